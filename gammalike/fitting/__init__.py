@@ -1,0 +1,1 @@
+"""Fits, TS maps and localisation."""

@@ -1,0 +1,1 @@
+"""The LAT's own files."""

@@ -1,0 +1,80 @@
+"""Readers for what gtbin, gtmodel, gtexpcube2, gtpsf and gtwtsmap write."""
+
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+
+from gammalike.errors import InputError
+from gammalike.response.exposure import Exposure
+from gammalike.response.psf import TablePSF
+from gammalike.sky.map_hdus import read_column, read_edges, read_map
+from gammalike.sky.skymap import SkyMap
+from gammalike.sky.values import Array, require_non_negative
+from gammalike.storage import PathLike, open_fits
+
+
+def read_counts(path: PathLike, frame: str | None = None) -> SkyMap:
+    """A gtbin cube, WCS or HEALPix. `frame` serves a HEALPix file that names none."""
+    with open_fits(path, "a counts cube from gtbin") as hdus:
+        if hdus[0].header.get("CREATOR") == "gtmodel":
+            raise InputError("this is a model cube from gtmodel, where a counts cube from gtbin was expected.")
+        return _cube(hdus, frame, "The counts cube")
+
+
+def read_model_cube(path: PathLike, frame: str | None = None) -> SkyMap:
+    """A gtmodel cube of predicted counts."""
+    with open_fits(path, "a cube of predicted counts from gtmodel") as hdus:
+        if hdus[0].data is not None and hdus[0].data.dtype.kind in "iu":
+            raise InputError("this holds whole numbers, where predicted counts from gtmodel were expected.")
+        return _cube(hdus, frame, "The model cube")
+
+
+def read_exposure(path: PathLike, frame: str | None = None) -> Exposure:
+    """A gtexpcube2 file. Its planes are the exposure *at* the listed energies, usually the bin edges."""
+    with open_fits(path, "an exposure cube from gtexpcube2") as hdus:
+        energies = read_column(hdus["ENERGIES"], 0, "MeV", "MeV")
+        exposure = Exposure(*read_map(_map_hdu(hdus), frame), energies)
+        if 0 < exposure.values.max() < 1:
+            raise InputError(f"its values reach only {exposure.values.max():.3g}, so it is not an exposure in cm² s.")
+        return exposure
+
+
+def read_psf(path: PathLike) -> TablePSF:
+    """A gtpsf table."""
+    with open_fits(path, "a PSF table from gtpsf") as hdus:
+        angles = read_column(hdus["THETA"], "Theta", "deg", "deg")
+        return TablePSF(angles, hdus["PSF"].data["Psf"], energies=read_column(hdus["PSF"], "Energy", "MeV", "MeV"))
+
+
+def read_weights(path: PathLike, counts: SkyMap, frame: str | None = None) -> Array:
+    """A gtwtsmap file, sampled at the centres of the counts' bins. Outside it the weight is 1."""
+    assert counts.energy_edges is not None
+    centres = np.log(counts.energy_edges[1:] * counts.energy_edges[:-1]) / 2
+    with open_fits(path, "a map of likelihood weights from gtwtsmap") as hdus:
+        planes, grid = read_map(_map_hdu(hdus), frame)
+        require_non_negative(planes, "The weights map")
+        planes = planes.reshape(len(planes), -1).astype(float)
+        if "EBOUNDS" in hdus:
+            place = np.searchsorted(np.log(read_edges(hdus["EBOUNDS"])), centres) - 1
+            planes = np.where(((place >= 0) & (place < len(planes)))[:, None], planes[place % len(planes)], 1)
+        elif len(planes) > 1:
+            known = np.log(read_column(hdus["ENERGIES"], 0, "MeV", "MeV"))
+            planes = np.array([np.interp(centres, known, hat) for hat in np.eye(len(known))]).T @ planes
+        pixels = grid.locate(np.nan_to_num(counts.grid.centres, nan=1.0))
+        if (pixels < 0).all():
+            raise InputError("this weights map does not overlap the counts.")
+        return np.where(pixels >= 0, planes[:, pixels], 1.0).reshape(-1, *counts.grid.shape)
+
+
+def _map_hdu(hdus: fits.HDUList) -> Any:
+    for hdu in hdus:
+        if (hdu.is_image and hdu.header["NAXIS"]) or "NSIDE" in hdu.header:
+            return hdu
+    raise ValueError("it holds no image and no HEALPix table")
+
+
+def _cube(hdus: fits.HDUList, frame: str | None, name: str) -> SkyMap:
+    planes, grid = read_map(_map_hdu(hdus), frame)
+    require_non_negative(planes, name)
+    return SkyMap(planes, grid, read_edges(hdus["EBOUNDS"]))

@@ -1,0 +1,1 @@
+"""Datasets, predicted counts and the Poisson likelihood."""

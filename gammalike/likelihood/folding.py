@@ -1,0 +1,115 @@
+"""Folds sources and backgrounds through the response, into the bins that the likelihood visits."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gammalike.errors import unknown
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.pixel_integrals import over_map, over_pixels
+from gammalike.models.shapes import Shape
+from gammalike.parallel import kernel, thread_count, thread_map
+from gammalike.sky.values import Array
+
+T = TypeVar("T")
+
+_CACHE_BYTES = 250e6
+_THREADED_BINS = 20_000
+_NUDGE = 1e-5
+
+
+class Footprint(NamedTuple):
+    """Where an emitter's photons land. The first axis is the value, then any position derivatives."""
+
+    bins: Array
+    """(1 or 3, profiles, bins): each profile's share in each listed bin."""
+    totals: Array
+    """(1 or 3, planes, profiles): its weighted sum over the whole map."""
+    exposure: Array
+    """(1 or 3, energies): the exposure times the energy rule's widths."""
+
+
+class Folder:
+    """Makes footprints for one dataset and remembers the recent ones, so that related fits share them."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.bins, self.instrument = data, data.bins, data.instrument
+        self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._bytes = 0
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, which returns a tuple, or what it returned for this key a short while ago."""
+        if key not in self._kept:
+            made: Any = make()
+            self._kept[key] = made, sum(getattr(part, "nbytes", 0) for part in made) + 1000
+            self._bytes += self._kept[key][1]
+            while self._bytes > _CACHE_BYTES and len(self._kept) > 1:
+                self._bytes -= self._kept.popitem(last=False)[1][1]
+        self._kept.move_to_end(key)
+        return self._kept[key][0]  # type: ignore[no-any-return]
+
+    def background(self, name: str) -> Footprint:
+        if name not in self.data.background_names:
+            raise unknown("background", name, self.data.background_names)
+        return self.remembered(name, lambda: self._background(name))
+
+    def _background(self, name: str) -> Footprint:
+        values, totals = np.zeros((1, 1, self.bins.size)), np.zeros((1, self.instrument.plane_count, 1))
+        for view, span in zip(self.instrument.views, self.bins.spans, strict=True):
+            if name in view.backgrounds:
+                values[0, 0, span] = view.backgrounds[name][self.bins.plane[span] - view.planes.start, self.bins.pixel[span]]
+                totals[0, view.planes, 0] = view.background_totals[name]
+        return Footprint(values, totals, np.empty(0))
+
+    def source(self, shape: Shape, size: float | None, axes: Array, *, slopes: bool) -> Footprint:
+        """A shape at `axes[0]`; with `slopes`, also its derivatives per radian along the other two."""
+        bins, instrument = self.bins, self.instrument
+        profiles = instrument.profiles(shape, size)
+        orders = 3 if slopes else 1
+        values = np.empty((orders, profiles.per_plane, bins.size))
+        totals = np.zeros((orders, instrument.plane_count, profiles.per_plane))
+
+        pieces = thread_count() if bins.size > _THREADED_BINS else 1
+        cuts = [bins.size * piece // pieces for piece in range(pieces + 1)]
+        running = thread_map(
+            lambda i: over_pixels(axes, profiles, bins.geometry, bins.corners, bins.plane, cuts[i], cuts[i + 1], values),
+            range(pieces),
+        )
+        for view, edges in zip(instrument.views, bins.edges, strict=True):
+            over_map(axes, profiles, view.planes.start, edges, view.areas * ~bins.crowded[view.planes], totals)
+        exposure = instrument.exposure_at(np.vstack([axes[0], axes[0] + _NUDGE * axes[1:orders]]))
+        exposure[1:] = (exposure[1:] - exposure[0]) / _NUDGE
+        list(running)
+
+        # A source with no photons in the map can come out a rounding error below zero.
+        np.maximum(totals[0], 0, out=totals[0])
+        for plane in np.flatnonzero(bins.crowded):
+            span = slice(bins.starts[plane], bins.starts[plane + 1])
+            totals[:, plane] = values[:, :, span] @ bins.sum_weight[span]
+        return Footprint(values, totals, exposure * instrument.rule.widths)
+
+    def size_slope(self, shape: Shape, size: float, axes: Array) -> Footprint:
+        """The derivative of an extended source's footprint with its size, per degree."""
+        step = 0.02 * min(size, math.degrees(math.sqrt(self.instrument.profiles(shape, size).core.min())))
+        larger, smaller = (self.source(shape, size + sign * step, axes, slopes=False) for sign in (1, -1))
+        return Footprint((larger.bins - smaller.bins) / (2 * step), (larger.totals - smaller.totals) / (2 * step), larger.exposure)
+
+    def add(self, footprint: Footprint, order: int, coefficients: Array, out: Array) -> float:
+        """Add to `out` the counts in the listed bins for these (planes, profiles) coefficients; return their total."""
+        return _add_planes(footprint.bins[order], footprint.totals[order], coefficients, self.bins.starts, out)
+
+
+@kernel
+def _add_planes(shares: Array, totals: Array, coefficients: Array, starts: Array, out: Array) -> float:
+    total = 0.0
+    for plane in range(len(coefficients)):
+        target = out[starts[plane] : starts[plane + 1]]
+        for j in range(len(shares)):
+            share, coefficient = shares[j, starts[plane] : starts[plane + 1]], coefficients[plane, j]
+            total += coefficient * totals[plane, j]
+            for i in range(len(target)):
+                target[i] += coefficient * share[i]
+    return total

@@ -1,0 +1,140 @@
+"""What a dataset's components have in common with any other counts from the same observation.
+
+The energy bins of all components are numbered in one run, and called planes.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from gammalike.likelihood.component import Component
+from gammalike.likelihood.pixel_integrals import Edges, pixel_geometry
+from gammalike.models.shapes import Extended, Shape
+from gammalike.response.radial import Profiles, convolve, tabulate
+from gammalike.sky.values import Array
+
+_WIDEST_SLICE = 0.6
+_KEPT_PROFILES = 32
+
+
+class EnergyRule:
+    """Integrates spectrum × exposure × PSF over each plane.
+
+    A plane is cut into slices of ln E. In each the PSF is taken as linear in ln E through two
+    Gauss nodes, so a source's image is a sum of fixed profiles whatever its spectrum. Their
+    coefficients come from a four-point rule.
+    """
+
+    def __init__(self, low: Array, high: Array) -> None:
+        width = np.log(high / low)
+        slices = math.ceil(width.max() / _WIDEST_SLICE)
+        (coarse, _), (fine, weights) = (np.polynomial.legendre.leggauss(points) for points in (2, 4))
+
+        def energies_at(nodes: Array) -> Array:
+            places = (np.arange(slices)[:, None] + (nodes + 1) / 2).ravel() / slices
+            return np.asarray(low[:, None] * np.exp(width[:, None] * places))
+
+        self.centres = np.sqrt(low * high)
+        self.psf_energies = energies_at(coarse)
+        self.energies = energies_at(fine).ravel()
+        self.widths = self.energies * np.outer(width / slices / 2, np.tile(weights, slices)).ravel()
+        self._lagrange = (1 + np.outer(fine, 1 / coarse)) / 2
+
+    def coefficients(self, counts: Array) -> Array:
+        """(..., planes, profiles) from the counts at each of `energies`, along the last axis."""
+        return (counts.reshape(-1, 4) @ self._lagrange).reshape(*counts.shape[:-1], *self.psf_energies.shape)
+
+
+class View:
+    """One component's pixels, weights and exposure, arranged for the kernels."""
+
+    def __init__(self, component: Component, planes: slice, rule: EnergyRule) -> None:
+        self.grid = grid = component.grid
+        self.planes = planes
+        self.plane_count = count = planes.stop - planes.start
+        per_plane = len(rule.energies) // len(rule.centres)
+        self.energies = slice(planes.start * per_plane, planes.stop * per_plane)
+
+        self.exposure = component.exposure
+        self.pixel_exposure = component.exposure.on(grid).astype(np.float32)
+        typical = self.pixel_exposure.mean(axis=1, dtype=float)
+        self.exposure_to_energies = component.exposure.energy_weights(rule.energies[self.energies], typical)
+        self.typical_exposure = self.exposure_to_energies @ typical
+        exposed = self.pixel_exposure > 0
+        self.live = grid.on_sky[None] & exposed.any(axis=0)
+        if (exposed != exposed[0]).any():
+            draws_on = self.exposure_to_energies.reshape(count, per_plane, -1).sum(axis=1) > 1e-3
+            self.live = self.live & (draws_on @ exposed)
+
+        weights = self.live.astype(float)
+        for factor in (component.mask, component.weights):
+            if factor is not None:
+                weights = weights * factor.reshape(len(factor), -1)
+        self.distinct_weights = weights[:1] if (weights == weights[0]).all() else weights
+        self.weights = np.broadcast_to(self.distinct_weights, (count, grid.size))
+        self.areas = np.broadcast_to(self.distinct_weights @ grid.solid_angles, count).copy()
+
+        clockwise = grid.signed_triangles.sum(axis=0) < 0
+        self.corners = np.where(clockwise[:, None, None], grid.corners[:, ::-1], grid.corners)
+        self.geometry = pixel_geometry(grid.corners, grid.signed_triangles)
+        self.edges = self._find_edges(clockwise)
+        self.backgrounds = {name: cube.data.reshape(count, -1) for name, cube in component.backgrounds.items()}
+        self.background_totals = {
+            name: np.einsum("kp,kp->k", cube, self.weights) for name, cube in self.backgrounds.items()
+        }
+
+    def _find_edges(self, clockwise: Array) -> Edges:
+        grid = self.grid
+        across = grid.neighbours[:, :4]
+        across = np.where(grid.on_sky[across], across, -1)
+        padded = np.pad(self.distinct_weights, ((0, 0), (0, 1)))
+        # A side shared by two pixels belongs to the one with the higher number.
+        owned = (across < np.arange(grid.size)[:, None]) & grid.on_sky[:, None]
+        changes = np.logical_or.reduce([plane[:-1, None] != plane[across] for plane in padded])
+        pixel, side = np.nonzero(owned & changes)
+        ends = np.stack([grid.corners[pixel, side], grid.corners[pixel, (side + 1) % 4]], axis=1)
+        ends = np.where(clockwise[pixel, None, None], ends[:, ::-1], ends)
+        # Sides on a pole have no length.
+        real = np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1) > 1e-12
+        inner, outer = (
+            np.broadcast_to(padded[:, pixels[real]], (self.plane_count, real.sum())).T.copy()
+            for pixels in (pixel, across[pixel, side])
+        )
+        return Edges(ends[real], inner, inner - outer)
+
+
+class Instrument:
+    """The response of all of a dataset's components."""
+
+    def __init__(self, components: Sequence[Component]) -> None:
+        edges = [component.energy_edges for component in components]
+        self.rule = EnergyRule(np.concatenate([e[:-1] for e in edges]), np.concatenate([e[1:] for e in edges]))
+        starts = np.cumsum([0] + [len(e) - 1 for e in edges]).tolist()
+        self.plane_count = starts[-1]
+        self.views = [
+            View(component, slice(start, stop), self.rule)
+            for component, start, stop in zip(components, starts, starts[1:], strict=False)
+        ]
+        psfs = [component.psf for component in components for _ in component.energy_edges[1:]]
+        self.psf = tabulate(psfs, self.rule.psf_energies)
+        self.typical_exposure = np.concatenate([view.typical_exposure for view in self.views])
+        self._spread: dict[tuple[type, float], Profiles] = {}
+
+    def exposure_at(self, vectors: Array) -> Array:
+        """(directions, energies of the rule), in cm² s."""
+        return np.vstack([view.exposure_to_energies @ view.exposure.at(vectors) for view in self.views]).T
+
+    def profiles(self, shape: Shape, size: float | None = None) -> Profiles:
+        """The image of a shape in each plane. `size`, in degrees, replaces the shape's own."""
+        if not isinstance(shape, Extended):
+            return self.psf
+        key = type(shape), size or list(shape.parameters.values())[-1].value
+        profiles = self._spread.get(key)
+        if profiles is None:
+            angle = math.radians(key[1])
+            reach = min(angle * shape.reach, math.pi)
+            profiles = convolve(self.psf, partial(shape.ring_mean, angle), reach, shape.sharp_edge)
+            self._spread = dict([*self._spread.items(), (key, profiles)][-_KEPT_PROFILES:])
+        return profiles

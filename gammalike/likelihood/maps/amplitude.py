@@ -1,0 +1,66 @@
+"""One position's amplitude, with the rest of the model held fixed."""
+
+import math
+
+import numpy as np
+
+from gammalike.parallel import inner
+from gammalike.sky.values import Array
+
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+@inner
+def log(x: float) -> float:
+    """ln x to 1e-12 for a positive, finite x. Unlike the library's, it vectorises."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    z = (mantissa - 1) / (mantissa + 1)
+    s = z * z
+    series = 1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * (1 / 11 + s / 13)))))
+    return float(exponent * math.log(2) + 2 * z * series)
+
+
+@inner
+def far_term(amplitude: float, second: float, typical: float) -> tuple[float, float, float]:
+    """What far bins take off the linear term, with its first two derivatives.
+
+    They act as one bin with ratio `typical` = Σ n·r³ / Σ n·r² and the same `second` = Σ n·r².
+    That matches the series of the logarithm to third order, and stays concave at any amplitude.
+    """
+    x = amplitude * typical
+    shape = 0.5 - x / 3 + x * x / 4 if x < 1e-3 else (x - log(1 + x)) / (x * x)
+    return second * amplitude**2 * shape, second * amplitude / (1 + x), second / (1 + x) ** 2
+
+
+@inner
+def best_amplitude(
+    counts: Array, ratios: Array, size: int, linear: float, second: float, typical: float
+) -> tuple[float, float, float]:
+    """The a ≥ 0 that maximises Σ n·ln(1 + a·r) + a·linear − far_term; that maximum; and the curvature there.
+
+    With S = Σ n·r / (1 + a·r), the condition is S = T. Since 1/S is concave and nearly linear in a,
+    Newton's method on it climbs from 0 in a few steps and never overshoots.
+    """
+    cost = second / typical - linear
+    amplitude, curvature, remaining = 0.0, 0.0, 0.0
+    for _ in range(100):
+        _, far_slope, curvature = far_term(amplitude, second, typical)
+        slope = linear - far_slope
+        for i in range(size):
+            share = ratios[i] / (1 + amplitude * ratios[i])
+            slope += counts[i] * share
+            curvature += counts[i] * share * share
+        if amplitude == 0 and slope <= 0:
+            return 0.0, 0.0, curvature
+        if not cost > 0:
+            return math.nan, math.nan, math.nan
+        amplitude += (1 + slope / cost) * slope / curvature
+        remaining = slope * slope / curvature
+        if remaining < 1e-3 and abs(slope) < 0.01 * cost:
+            break
+    value = amplitude * linear - far_term(amplitude, second, typical)[0]
+    for i in range(size):
+        value += counts[i] * log(1 + amplitude * ratios[i])
+    return amplitude, max(value, 0.0), curvature

@@ -1,0 +1,165 @@
+"""The sums over one component's bins of the smooth part of a test source, at every position."""
+
+import math
+
+import numpy as np
+
+from gammalike.likelihood.bins import Bins
+from gammalike.likelihood.instrument import View
+from gammalike.likelihood.maps.multigrid import MARGIN, coarser, convolve, deposit, interpolate
+from gammalike.likelihood.maps.probe import Null, Probe
+from gammalike.likelihood.maps.split import pixel_averaged, soften
+from gammalike.likelihood.maps.targets import Targets
+from gammalike.likelihood.pixel_integrals import AREA, LONGEST
+from gammalike.parallel import kernel, thread_map
+from gammalike.response.radial import NODES, Profiles
+from gammalike.sky.values import Array
+
+MOMENTS = 3
+"""The first columns of the far sums: Σ n·r − T, Σ n·r² and Σ n·r³. Then come Σ n·r·∂ln λ."""
+
+_CUT_IN_NODES = 5.0
+_CORE_IN_NODES = 4.0
+_TOP_LEVEL_NODES = 24
+_BATCH_BYTES = 150e6
+_CHUNK = 8192
+
+
+class FarField:
+    """Holds a lattice fitted round one component and the positions, with everything placed on it."""
+
+    def __init__(self, view: View, bins: Bins, span: slice, profiles: Profiles, targets: Targets) -> None:
+        self.view, self.bins, self.span = view, bins, span
+        self._used = np.flatnonzero(view.distinct_weights.any(axis=0))
+        self.spacing = spacing = self._choose_spacing(profiles, targets)
+        pixels = view.geometry[:3].take(self._used, axis=1)
+        frame = _tight_frame(view, self._used)
+        pixel_places, self._target_places = (_lat_lon(frame @ v) / spacing for v in (pixels, targets.vectors.T))
+        origin = np.minimum(pixel_places.min(axis=1), self._target_places.min(axis=1)) - (MARGIN + 1.001)
+        pixel_places -= origin[:, None]
+        self._target_places -= origin[:, None]
+        self._pixel_places = np.zeros((2, view.grid.size))
+        self._pixel_places[:, self._used] = pixel_places
+        self._latitude = origin[0] * spacing
+        low, high = self._target_places.min(axis=1).astype(int) - 1, self._target_places.max(axis=1).astype(int) + 3
+        self._box = np.array([low[0], high[0], low[1], high[1]])
+        self._shape = tuple(np.maximum(pixel_places.max(axis=1).astype(int) + 3, high) + MARGIN)
+
+        self._radii, size = [_CUT_IN_NODES * spacing], max(self._shape)
+        while size > _TOP_LEVEL_NODES and self._radii[-1] < 0.5:
+            self._radii.append(2 * self._radii[-1])
+            size = coarser(size)
+        widths = np.sqrt(profiles.core[view.planes]) / (_CORE_IN_NODES * spacing)
+        self._first_level = np.minimum(np.floor(np.log2(widths)).astype(int), len(self._radii) - 1)
+        """The level whose lattice resolves a plane's whole image; negative if none does."""
+        self.cut = np.where(self._first_level < 0, self._radii[0] ** 2, 0.0)
+        self._weight_images = [self._weight_image(pixel_places, weights) for weights in view.distinct_weights]
+
+    def _choose_spacing(self, profiles: Profiles, targets: Targets) -> float:
+        """Balance the near sums, which grow as the spacing squared, against the lattice, which shrinks so."""
+        view = self.view
+        pixel = math.radians(view.grid.pixel_size)
+        sharp = profiles.core[view.planes] < (2 * _CORE_IN_NODES * pixel) ** 2
+        listed = np.diff(self.bins.starts)[view.planes][sharp].sum() / len(self._used)
+        cost_ratio = view.plane_count / max(listed * (view.grid.pixel_size / targets.grid.pixel_size) ** 2, 1e-9)
+        longest = math.sqrt(view.geometry[LONGEST, self._used].max())
+        balanced = pixel * min(0.95 * cost_ratio**0.25, 8)
+        return max(balanced, 1.6 * longest, 2 * profiles.rim / _CUT_IN_NODES)
+
+    def _weight_image(self, places: Array, weights: Array) -> Array:
+        image = np.zeros((*self._shape, 1), np.float32)
+        deposit(places, (weights * self.view.grid.solid_angles)[self._used, None].astype(np.float32), image)
+        return image[..., 0]
+
+    def smooth_parts(self, image: Profiles) -> tuple[Array, Array]:
+        """(planes, levels, nodes): the image as each level resolves it; and the cap of the finest."""
+        density = pixel_averaged(image.density.T[self.view.planes], math.radians(self.view.grid.pixel_size) ** 2)
+        softened = [soften(density, radius**2) for radius in self._radii]
+        levels = np.stack([profiles for profiles, _ in softened], axis=1)
+        for plane, first in enumerate(self._first_level):
+            levels[plane, : max(first + 1, 0)] = density[plane]
+        return levels, softened[0][1]
+
+    def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array) -> None:
+        """Add this component's part to the (positions, MOMENTS + parameters) far sums."""
+        planes = self.view.plane_count
+        batch = int(min(max(_BATCH_BYTES // (4 * math.prod(self._shape) * sums.shape[1]), 1), planes))
+        for first in range(0, planes, batch):
+            self._add_batch(range(first, min(first + batch, planes)), levels, probe, null, sums)
+
+    def _add_batch(self, planes: range, levels: Array, probe: Probe, null: Null, sums: Array) -> None:
+        fields = np.empty((*self._shape, len(planes), sums.shape[1]), np.float32)
+        list(thread_map(lambda plane: self._fill(plane, levels[plane], null, fields[:, :, plane - planes.start]), planes))
+        flat, first_plane = fields.reshape(*self._shape, -1), self.view.planes.start + planes.start
+
+        def collect(first: int) -> None:
+            _collect(flat, self._target_places, probe.photons, first_plane, first, min(first + _CHUNK, len(sums)), sums)
+
+        list(thread_map(collect, range(0, len(sums), _CHUNK)))
+
+    def _fill(self, plane: int, levels: Array, null: Null, field: Array) -> None:
+        """One plane's far sums on the lattice, for a source that gives it one photon."""
+        bins, numbered = self.bins, self.view.planes.start + plane
+        span = slice(bins.starts[numbered], bins.starts[numbered + 1])
+        # Kernels of unit height keep the cubes within single precision.
+        peak = max(levels[0].max(), 1e-30)
+        places, share = self._pixel_places.take(bins.pixel[span], axis=1), peak * bins.geometry[AREA, span]
+        ratio = share * null.inverse[span]
+        first = bins.counts[span] * ratio
+        linear = np.empty((len(first), field.shape[2] - 2), np.float32)
+        linear[:, 0], linear[:, 1:] = first - bins.sum_weight[span] * share, first[:, None] * null.slopes[span]
+        with np.errstate(over="ignore"):
+            higher = [(first * ratio**power)[:, None].astype(np.float32) for power in (1, 2)]
+        for power, values in enumerate([linear, *higher], start=1):
+            image = np.zeros((*self._shape, values.shape[1]), np.float32)
+            deposit(places, values, image)
+            if power == 1 and not bins.crowded[numbered]:
+                image[..., 0] -= np.float32(peak) * self._weight_images[plane % len(self._weight_images)]
+            convolved = convolve(image, *_pieces(levels, peak, power), self._latitude, self.spacing, self._box)
+            field[..., power - 1] = convolved[..., 0]
+            if power == 1:
+                field[..., MOMENTS:] = convolved[..., 1:]
+
+
+@kernel
+def _pieces(levels: Array, peak: float, power: int) -> tuple[Array, Array]:
+    """What each level adds to the next for this power of the kernel, and the x beyond which that is nothing."""
+    pieces, supports, needed = np.zeros(levels.shape), np.zeros(len(levels)), 1
+    for level in range(len(levels)):
+        for node in range(levels.shape[1] - 1):
+            own, above = levels[level, node] / peak, levels[level + 1, node] / peak if level + 1 < len(levels) else 0.0
+            piece = own - above if power == 1 else own**2 - above**2 if power == 2 else own**3 - above**3
+            if abs(piece) > 1e-10:
+                pieces[level, node], supports[level], needed = piece, NODES[node + 1], level + 1
+    return pieces[:needed], supports
+
+
+@kernel
+def _collect(fields: Array, places: Array, photons: Array, first_plane: int, first: int, last: int, sums: Array) -> None:
+    columns = sums.shape[1]
+    values = np.empty(fields.shape[2], np.float32)
+    for target in range(first, last):
+        interpolate(fields, places[0, target], places[1, target], values)
+        for plane in range(len(values) // columns):
+            count, start = photons[target, first_plane + plane], np.uint64(plane * columns)
+            sums[target, 0] += count * values[start]
+            sums[target, 1] += count**2 * values[start + np.uint64(1)]
+            sums[target, 2] += count**3 * values[start + np.uint64(2)]
+            for column in range(np.uint64(MOMENTS), np.uint64(columns)):
+                sums[target, column] += count * values[start + column]
+
+
+def _lat_lon(vectors: Array) -> Array:
+    return np.array([np.arcsin(np.clip(vectors[2], -1, 1)), np.arctan2(vectors[1], vectors[0])])
+
+
+def _tight_frame(view: View, pixels: Array) -> Array:
+    """Axes whose equator runs through the map: along its pixel rows, or else its longest extent."""
+    sample = view.geometry.take(pixels[:: len(pixels) // 997 + 1], axis=1)
+    principal = np.linalg.eigh(sample[:3] @ sample[:3].T)[1].T[::-1]
+    principal = principal * np.copysign(1, principal[0] @ sample[:3].sum(axis=1))
+    middle = np.argmax(principal[0] @ sample[:3])
+    pole = np.cross(sample[:3, middle], sample[3:6, middle])
+    pole /= np.linalg.norm(pole)
+    aligned = np.array([sample[:3, middle], np.cross(pole, sample[:3, middle]), pole])
+    return min((aligned, principal), key=lambda frame: np.ptp(_lat_lon(frame @ sample[:3]), axis=1).prod())

@@ -1,0 +1,257 @@
+"""One position's amplitude, with the null model's parameters refitted too.
+
+With y = θ·∂ln λ in each bin, the null's own change is −½ θ·H·θ to second order. Near bins correct that to
+their exact Σ n·ln(1 + a·r + y). Far bins stay quadratic, about the amplitude found with θ = 0.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.likelihood.maps.amplitude import log
+from gammalike.likelihood.maps.probe import Null
+from gammalike.likelihood.quadratic import bounded_step
+from gammalike.parallel import inner, kernel
+from gammalike.sky.values import Array
+
+_NEGLIGIBLE_GAIN = 2e-3
+_NEGLIGIBLE_SHARE = 1e-7
+_CROSS_ERROR = 2e-3
+
+
+class Local(NamedTuple):
+    """The parameters that a block's near bins depend on, with working space for its positions."""
+
+    columns: Array
+    slopes: Array
+    """(columns, near bins): ∂ln λ."""
+    far_information: Array
+    """(parameters,): the share of each one's information that lies in far bins."""
+    far_size: Array
+    """(parameters,): the typical ∂ln λ in those."""
+    per_bin: Array
+    per_parameter: Array
+    hessian: Array
+
+
+class Far(NamedTuple):
+    """The far bins, expanded about `amplitude`."""
+
+    amplitude: float
+    slope: float
+    curvature: float
+    load: float
+    """The typical a·r."""
+    cross: Array
+    """(parameters,): Σ n·r·∂ln λ."""
+
+
+@kernel
+def third_moments(null: Null, counts: Array) -> Array:
+    moments = np.zeros(null.slopes.shape[1])
+    for i in range(len(counts)):
+        for j in range(len(moments)):
+            moments[j] += counts[i] * abs(null.slopes[i, j]) ** 3
+    return moments
+
+
+@kernel
+def gather_local(null: Null, listed: Array, counts: Array, thirds: Array) -> Local:
+    size, parameters = len(listed), len(thirds)
+    second, third = np.zeros(parameters), np.zeros(parameters)
+    for i in range(size if parameters else 0):
+        for j in range(parameters):
+            slope = null.slopes[listed[i], j]
+            second[j] += counts[i] * slope * slope
+            third[j] += counts[i] * abs(slope) ** 3
+    columns, count = np.empty(parameters, np.int64), 0
+    for j in range(parameters):
+        columns[count] = j
+        count += second[j] > _NEGLIGIBLE_SHARE
+        second[j] = max(1 - second[j], 1e-9)
+        third[j] = max(thirds[j] - third[j], 0.0) / second[j]
+    slopes = np.empty((count, size))
+    for i in range(size):
+        for k in range(count):
+            slopes[k, i] = null.slopes[listed[i], columns[k]]
+    work = np.empty((5, size if parameters else 0)), np.empty((8, parameters + 1))
+    return Local(columns[:count], slopes, second, third, *work, np.empty((parameters + 1, parameters + 1)))
+
+
+@inner
+def sum_of_products(first: Array, second: Array) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
+@inner
+def _derivatives(counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array, gradient: Array) -> None:
+    """The gradient at `point` (a, then θ) and the Hessian's first row. y must be in local.per_bin[0]."""
+    shift, pull, coupling, softening = local.per_bin[0], local.per_bin[1], local.per_bin[2], local.per_bin[3]
+    amplitude, theta, top = point[0], point[1:], local.hessian[0]
+    slope, curvature = 0.0, 0.0
+    for i in range(len(counts)):
+        inverse = 1 / (1 + amplitude * ratios[i] + shift[i])
+        pull[i] = counts[i] * (inverse - 1 + shift[i])
+        coupling[i] = counts[i] * ratios[i] * inverse * inverse
+        softening[i] = counts[i] * (inverse * inverse - 1)
+        slope += counts[i] * ratios[i] * inverse
+        curvature += coupling[i] * ratios[i]
+    rate = 1 / (1 + far.load) ** 2
+    level = far.amplitude / (1 + far.load) + rate * (amplitude - far.amplitude)
+    gradient[0] = slope + far.slope - far.curvature * (amplitude - far.amplitude) - rate * sum_of_products(far.cross, theta)
+    top[0] = curvature + far.curvature
+    for j in range(len(theta)):
+        gradient[1 + j] = null.gradient[j] - level * far.cross[j]
+        top[1 + j] = rate * far.cross[j]
+    for k, j in enumerate(local.columns):
+        top[1 + j] += sum_of_products(coupling, local.slopes[k])
+        if amplitude > 0:
+            gradient[1 + j] += sum_of_products(pull, local.slopes[k])
+
+
+@inner
+def _complete(local: Local, null: Null, point: Array, gradient: Array) -> None:
+    """The rest of the gradient and the Hessian, after `_derivatives`."""
+    hessian, softening, weighted = local.hessian, local.per_bin[3], local.per_bin[4]
+    for j in range(len(null.gradient)):
+        gradient[1 + j] -= sum_of_products(null.hessian[j], point[1:])
+        hessian[1 + j, 0] = hessian[0, 1 + j]
+        for m in range(len(null.gradient)):
+            hessian[1 + j, 1 + m] = null.hessian[j, m]
+    for k, j in enumerate(local.columns):
+        for i in range(len(weighted)):
+            weighted[i] = softening[i] * local.slopes[k, i]
+        for n, m in enumerate(local.columns[: k + 1]):
+            hessian[1 + j, 1 + m] += sum_of_products(weighted, local.slopes[n])
+            hessian[1 + m, 1 + j] = hessian[1 + j, 1 + m]
+
+
+@inner
+def _value(counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array) -> float:
+    """The objective at `point`, up to a constant. Leaves y in local.per_bin[0]."""
+    shift, amplitude, theta = local.per_bin[0], point[0], point[1:]
+    shift[:] = 0.0
+    for k, j in enumerate(local.columns):
+        for i in range(len(shift)):
+            shift[i] += theta[j] * local.slopes[k, i]
+    value, impossible = 0.0, 0
+    for i in range(len(counts)):
+        scale = 1 + amplitude * ratios[i] + shift[i]
+        impossible += (scale < 1e-12) & (counts[i] > 0)
+        value += counts[i] * (log(max(scale, 1e-12)) - shift[i] + shift[i] ** 2 / 2)
+    change = amplitude - far.amplitude
+    level = (far.amplitude + change / (1 + far.load)) / (1 + far.load)
+    value += change * (far.slope - far.curvature * change / 2) - level * sum_of_products(far.cross, theta)
+    for j in range(len(theta)):
+        value += theta[j] * (null.gradient[j] - sum_of_products(null.hessian[j], theta) / 2)
+    return -np.inf if impossible else value
+
+
+@inner
+def first_step(counts: Array, ratios: Array, local: Local, null: Null, far: Far) -> tuple[float, float, float, bool]:
+    """One Newton step with the null's own Hessian, left in local.per_parameter[0].
+
+    Returns its gain, the amplitude's variance, the share of the amplitude's information that the
+    other parameters take away, and whether the step is too small to need checking.
+    """
+    point, gradient, top = local.per_parameter[0], local.per_parameter[1], local.hessian[0]
+    point[:], local.per_bin[0, :] = 0.0, 0.0
+    point[0] = far.amplitude
+    _derivatives(counts, ratios, local, null, far, point, gradient)
+    response, curvature = local.per_parameter[2, 1:], top[0]
+    for j in range(len(response)):
+        response[j] = sum_of_products(null.covariance[j], top[1:])
+        curvature -= response[j] * top[1 + j]
+    curvature = max(curvature, 1e-9 * top[0])
+    shared = 1 - curvature / top[0] if top[0] > 0 else 0.0
+    if far.amplitude == 0:
+        return 0.0, 1 / curvature, shared, True
+    change = (gradient[0] - sum_of_products(response, gradient[1:])) / curvature
+    point[0] += change
+    gain, allowed = change * gradient[0] / 2, point[0] >= 0
+    for j in range(len(response)):
+        point[1 + j] = sum_of_products(null.covariance[j], gradient[1:]) - change * response[j]
+        gain += point[1 + j] * gradient[1 + j] / 2
+        allowed &= null.lower[j] <= point[1 + j] <= null.upper[j]
+    return gain, 1 / curvature, shared, allowed and gain < _NEGLIGIBLE_GAIN and shared < 0.5
+
+
+@kernel
+def refit(counts: Array, ratios: Array, local: Local, null: Null, far: Far, guess: float, slack: float) -> tuple[float, float]:
+    """Climb from `first_step`, which predicted a gain of `guess`, until the gain is known within `slack`.
+
+    Returns the gain and the amplitude's variance, or NaN for the variance if the first step was good.
+    """
+    work = local.per_parameter
+    point, gradient, trial, lower, upper = work[0], work[1], work[3], work[4], work[5]
+    trial[:], lower[0], upper[0] = 0.0, 0.0, np.inf
+    trial[0] = far.amplitude
+    for j in range(1, len(point)):
+        lower[j], upper[j] = null.lower[j - 1], null.upper[j - 1]
+    clipped = False
+    for j in range(len(point)):
+        clipped |= not lower[j] <= point[j] <= upper[j]
+        point[j] = min(max(point[j], lower[j]), upper[j])
+    start = _value(counts, ratios, local, null, far, trial)
+    value = _value(counts, ratios, local, null, far, point)
+    if not clipped and abs(value - start - guess) < slack:
+        return value - start, math.nan
+    if not value > start:
+        for j in range(len(point)):
+            point[j] = trial[j]
+        value = _value(counts, ratios, local, null, far, point)
+
+    below, above = work[6], work[7]
+    for _ in range(60):
+        point[0] = max(point[0], 1e-300)
+        _derivatives(counts, ratios, local, null, far, point, gradient)
+        _complete(local, null, point, gradient)
+        for j in range(len(point)):
+            below[j], above[j] = lower[j] - point[j], upper[j] - point[j]
+        step, predicted = bounded_step(local.hessian, gradient, below, above)
+        share, reached = 2.0, -np.inf
+        while not reached >= value - 1e-6 and share > 1e-6:
+            share /= 2
+            for j in range(len(point)):
+                trial[j] = point[j] + share * step[j]
+            reached = _value(counts, ratios, local, null, far, trial)
+        if not reached >= value - 1e-6:
+            break
+        settled = predicted < slack or (share == 1 and abs(reached - value - predicted) < slack)
+        value = reached
+        for j in range(len(point)):
+            point[j] = trial[j]
+        if settled:
+            break
+
+    # A unit push on the amplitude moves it by its variance.
+    for j in range(len(point)):
+        above[j] = np.inf if j == 0 or lower[j] < point[j] < upper[j] else 0.0
+        below[j], gradient[j] = -above[j], j == 0
+    return value - start, bounded_step(local.hessian, gradient, below, above)[0][0]
+
+
+@inner
+def far_doubt(counts: Array, local: Local, null: Null, far: Far, skewness: float) -> float:
+    """Roughly the error in TS from keeping far bins quadratic, after `refit`.
+
+    `skewness` is Σ n·r³ / (Σ n·r²)^1.5 over them.
+    """
+    theta, change = local.per_parameter[0, 1:], local.per_parameter[0, 0] - far.amplitude
+    own, largest, shift = 0.0, 0.0, local.per_bin[0]
+    for j in range(len(theta)):
+        own += theta[j] * sum_of_products(null.hessian[j], theta)
+        if theta[j] ** 2 * local.far_information[j] > 1e-4:
+            largest = max(largest, abs(theta[j]) * local.far_size[j])
+    for i in range(len(counts)):
+        own -= counts[i] * shift[i] ** 2
+    own, overlap = max(own, 1e-12), sum_of_products(far.cross, theta)
+    # Σ n·δ² over far bins, where δ is what the refit adds to a·r + y.
+    moved = max(own + 2 * change * overlap + far.curvature * change**2, 0.0)
+    typical = max(skewness * math.sqrt(moved), largest * min(math.sqrt(moved / own), 1.0))
+    mixed = far.load * (abs(far.amplitude * overlap) + 2 * moved)
+    return 2 / 3 * moved * typical + mixed + _CROSS_ERROR * abs(local.per_parameter[0, 0] * overlap)

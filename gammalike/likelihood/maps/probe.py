@@ -1,0 +1,74 @@
+"""The test source, and the null model that it is tried against."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gammalike.likelihood.instrument import Instrument
+from gammalike.likelihood.maps.targets import Targets
+from gammalike.likelihood.poisson import SkyLikelihood, count_ratio
+from gammalike.models.spectra import Spectrum
+from gammalike.response.radial import Profiles, mix
+from gammalike.sky.values import Array
+
+
+class Probe(NamedTuple):
+    """A test source, scaled to give one photon at a typical exposure."""
+
+    image: Profiles
+    """One profile per plane, each with about unit integral."""
+    photons: Array
+    """(positions, planes)"""
+    norm: float
+    """The spectrum's normalisation for that one photon."""
+
+    @classmethod
+    def of(cls, instrument: Instrument, profiles: Profiles, spectrum: Spectrum, targets: Targets) -> Self:
+        rule = instrument.rule
+        shape: Sequence[float] = [parameter.value for parameter in spectrum.parameters.values()][1:]
+        form = spectrum.form(rule.energies, shape)[0] * rule.widths
+        typical = rule.coefficients(form * instrument.typical_exposure)
+        norm, totals = 1 / typical.sum(), typical.sum(axis=1, keepdims=True)
+        shares = np.divide(typical, totals, out=np.full_like(typical, 1 / typical.shape[1]), where=totals > 0)
+        photons = np.empty((len(targets.pixels), instrument.plane_count), np.float32)
+        for view, exposure in zip(instrument.views, targets.exposures, strict=True):
+            per_energy = norm * form[view.energies, None] * view.exposure_to_energies
+            per_plane = per_energy.reshape(view.plane_count, -1, len(exposure)).sum(axis=1)
+            photons[:, view.planes] = exposure.T @ per_plane.T.astype(np.float32)
+        return cls(mix(profiles, shares), photons, norm)
+
+
+class Null(NamedTuple):
+    """The model without the test source, linear in the parameters that are refitted.
+
+    Those are measured from their fitted values, in units that give `hessian` a unit diagonal.
+    """
+
+    inverse: Array
+    """(bins,): 1 / predicted counts, or 0 where none are predicted."""
+    slopes: Array
+    """(bins, parameters): the derivatives of ln λ."""
+    hessian: Array
+    covariance: Array
+    """Of the parameters that are not at a limit, with zeros for the rest."""
+    gradient: Array
+    """Zero, except for parameters that press against a limit."""
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def at(cls, likelihood: SkyLikelihood, values: Array) -> Self:
+        """`values` must maximise the likelihood."""
+        likelihood.require_possible(values)
+        linear, (_, gradient, hessian) = likelihood.linearised(values), likelihood.expand(values)
+        inverse = count_ratio(np.ones_like(linear.expected), linear.expected)
+        used = np.diag(hessian) > 0
+        scale = np.diag(hessian)[used] ** -0.5
+        lower, upper = ((limit - values)[used] / scale for limit in (likelihood.lower, likelihood.upper))
+        loose = (lower < 0) & (upper > 0)
+        hessian = hessian[np.ix_(used, used)] * np.outer(scale, scale)
+        covariance = np.zeros_like(hessian)
+        covariance[np.ix_(loose, loose)] = np.linalg.inv(hessian[np.ix_(loose, loose)] + 1e-9 * np.eye(loose.sum()))
+        slopes = np.multiply((linear.jacobian[used] * inverse).T, scale, order="C")
+        return cls(inverse, slopes, hessian, covariance, np.where(loose, 0.0, gradient[used] * scale), lower, upper)

@@ -1,0 +1,256 @@
+"""Integrals of a radial profile over pixels and over whole maps, with their position derivatives.
+
+Three rules share the work. Far from the source two samples of the profile do; nearer, a 3 × 3
+Gauss rule; and where the profile is sharper than the pixel, Stokes' theorem turns the area into
+an integral round its outline, which holds for any ratio of the two. The last also gives a whole
+map's total from only those pixel sides across which the weight changes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.parallel import inner, kernel
+from gammalike.response.radial import Profiles, density_at, enclosed_at, interval
+from gammalike.sky.values import Array
+
+Vector = tuple[float, float, float]
+
+# The rows of a geometry array, which has one column per pixel.
+CENTRE, SIDE_1, SIDE_2, AREA, MEAN_SHIFT, SPREAD, LONGEST = 0, 3, 6, 9, 10, 11, 12
+GEOMETRY_ROWS = 13
+
+# How many pixel sides the profile must be smooth over, squared, for each rule to reach about 1e-4.
+TWO_SAMPLES, GAUSS = 8.0**2, 2.0**2
+
+EDGE_SAMPLES = 300
+_GAUSS_2 = 0.5 / math.sqrt(3)
+_GAUSS_3 = 0.5 * math.sqrt(0.6)
+
+
+class Edges(NamedTuple):
+    """The pixel sides across which the likelihood weight changes. The inner pixel is on their left."""
+
+    ends: Array
+    """(edges, 2, 3)"""
+    inner_weight: Array
+    """(edges, planes)"""
+    step: Array
+    """(edges, planes): the inner weight less the outer."""
+
+
+def pixel_geometry(corners: Array, triangles: Array) -> Array:
+    """The geometry array of pixels with these corners and signed half areas."""
+    first, second, third, fourth = np.ascontiguousarray(corners.transpose(1, 2, 0))
+    centroid = np.abs(triangles[0]) * (first + second + third) + np.abs(triangles[1]) * (first + third + fourth)
+    side_1, side_2 = (second + third - first - fourth) / 2, (third + fourth - first - second) / 2
+    square_1, square_2, skew = (side_1**2).sum(axis=0), (side_2**2).sum(axis=0), (side_1 * side_2).sum(axis=0)
+    return np.vstack(
+        [
+            centroid / np.linalg.norm(centroid, axis=0),
+            side_1,
+            side_2,
+            np.abs(triangles.sum(axis=0)),
+            (square_1 + square_2) / 12,
+            (square_1**2 + square_2**2) / 180 + skew**2 / 36,
+            np.maximum(square_1, square_2),
+        ]
+    )
+
+
+@inner
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inner
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inner
+def plus(a: Vector, scale: float, b: Vector) -> Vector:
+    return a[0] + scale * b[0], a[1] + scale * b[1], a[2] + scale * b[2]
+
+
+@inner
+def row_of(array: Array, row: int) -> Vector:
+    return array[row, 0], array[row, 1], array[row, 2]
+
+
+@inner
+def column_of(geometry: Array, first_row: int, pixel: int) -> Vector:
+    return geometry[first_row, pixel], geometry[first_row + 1, pixel], geometry[first_row + 2, pixel]
+
+
+@inner
+def smooth_over(x: float, core: float, rim: float) -> float:
+    """The squared angle over which a profile is smooth, at squared distance `x` from its centre."""
+    return core + (math.sqrt(x) - rim) ** 2 if rim else core + x
+
+
+@inner
+def two_samples(source: Vector, geometry: Array, pixel: int) -> tuple[float, float, float]:
+    """x at a pixel's centre, and the mean and standard deviation of x over the pixel."""
+    offset = plus(source, -1.0, column_of(geometry, CENTRE, pixel))
+    along_1, along_2 = dot(offset, column_of(geometry, SIDE_1, pixel)), dot(offset, column_of(geometry, SIDE_2, pixel))
+    x = dot(offset, offset)
+    return x, x + geometry[MEAN_SHIFT, pixel], math.sqrt((along_1**2 + along_2**2) / 3 + geometry[SPREAD, pixel])
+
+
+@inner
+def by_gauss(source: Vector, density: Array, row: int, geometry: Array, pixel: int) -> tuple[float, Vector]:
+    """A profile's integral over a pixel by the 3 × 3 rule, and its gradient with the source's position."""
+    offset = plus(source, -1.0, column_of(geometry, CENTRE, pixel))
+    side_1, side_2 = column_of(geometry, SIDE_1, pixel), column_of(geometry, SIDE_2, pixel)
+    total, gradient = 0.0, (0.0, 0.0, 0.0)
+    for i in range(-1, 2):
+        for j in range(-1, 2):
+            sample = plus(plus(offset, i * _GAUSS_3, side_1), j * _GAUSS_3, side_2)
+            weight = (5 if i else 8) * (5 if j else 8) / 324 * geometry[AREA, pixel]
+            value, slope = density_at(density, row, dot(sample, sample))
+            total += weight * value
+            gradient = plus(gradient, 2 * weight * slope, sample)
+    return total, gradient
+
+
+@inner
+def sample_edge(source: Vector, start: Vector, end: Vector, core: float, rim: float, samples: Array) -> int:
+    """Fill `samples` with rows of (x, share of the edge, sin²(distance) × azimuth swept); count them."""
+    chord = plus(end, -1.0, start)
+    length, moment = math.sqrt(dot(chord, chord)), dot(source, cross(start, chord))
+    count, done = 0, 0.0
+    while done < 1:
+        offset = plus(plus(start, done, chord), -1.0, source)
+        room = math.sqrt(smooth_over(dot(offset, offset), core, rim)) / length
+        points = 2 if room > 8 else 3
+        # Panels shrink towards the profile's sharpest feature. The floor keeps them within `samples`.
+        panel = min(1 - done, max(0.5 * room, 3.1 / EDGE_SAMPLES))
+        for k in range(points):
+            place = (2 * k - 1) * _GAUSS_2 if points == 2 else (k - 1) * _GAUSS_3
+            share = panel * (0.5 if points == 2 else (8 if k == 1 else 5) / 18)
+            point = plus(start, done + panel * (0.5 + place), chord)
+            shortfall = 1 / dot(point, point)
+            offset = plus(source, -math.sqrt(shortfall), point)
+            samples[count, 0] = min(max(dot(offset, offset), 1e-30), 4 - 1e-12)
+            samples[count, 1] = share
+            samples[count, 2] = share * moment * shortfall
+            count += 1
+        done = 1.0 if panel == 1 - done else done + panel
+    return count
+
+
+@inner
+def stokes_term(profiles: Profiles, row: int, x: float, node: np.uint64, along: float) -> float:
+    """What to multiply a sample's sweep by. A uniform sky is taken out, so the antipode is regular too."""
+    excess = enclosed_at(profiles, row, node, along) - profiles.enclosed[-1, row] * x / 4
+    return excess / (2 * np.pi * x * (1 - x / 4))
+
+
+@inner
+def by_outline(
+    source: Vector, profiles: Profiles, row: int, corners: Array, area: float, samples: Array
+) -> tuple[float, Vector]:
+    """As `by_gauss`, by Stokes' theorem. The corners run anticlockwise."""
+    total, circulation = profiles.enclosed[-1, row] * area / (4 * np.pi), (0.0, 0.0, 0.0)
+    core = profiles.core[row // profiles.per_plane]
+    for side in range(4):
+        start, end = row_of(corners, side), row_of(corners, (side + 1) % 4)
+        mean = 0.0
+        for k in range(sample_edge(source, start, end, core, profiles.rim, samples)):
+            x = samples[k, 0]
+            node, along = interval(x)
+            total += samples[k, 2] * stokes_term(profiles, row, x, node, along)
+            mean += samples[k, 1] * density_at(profiles.density, row, x)[0]
+        circulation = plus(circulation, mean, plus(end, -1.0, start))
+    return total, cross(source, circulation)
+
+
+@kernel
+def over_pixels(
+    axes: Array, profiles: Profiles, geometry: Array, corners: Array, planes: Array, first: int, last: int, out: Array
+) -> None:
+    """Fill out[0, j, i] with the integral of profile j of plane `planes[i]` over pixel i.
+
+    If `out` has room, out[1] and out[2] get its derivatives along `axes[1]` and `axes[2]`,
+    per radian. `axes[0]` is the source's position.
+    """
+    source, east, north = row_of(axes, 0), row_of(axes, 1), row_of(axes, 2)
+    samples = np.empty((EDGE_SAMPLES, 3))
+    for i in range(max(first, 0), last):
+        x, mean, spread = two_samples(source, geometry, i)
+        smoothness = smooth_over(x, profiles.core[planes[i]], profiles.rim)
+        for j in range(profiles.per_plane):
+            row = planes[i] * profiles.per_plane + j
+            if smoothness > TWO_SAMPLES * geometry[LONGEST, i]:
+                near, near_slope = density_at(profiles.density, row, max(mean - spread, 0.0))
+                far, far_slope = density_at(profiles.density, row, mean + spread)
+                out[0, j, i] = geometry[AREA, i] * (near + far) / 2
+                if len(out) == 1:
+                    continue
+                offset = plus(source, -1.0, column_of(geometry, CENTRE, i))
+                gradient = plus((0.0, 0.0, 0.0), geometry[AREA, i] * (near_slope + far_slope), offset)
+                widening = geometry[AREA, i] * (far_slope - near_slope) / (6 * spread)
+                side_1, side_2 = column_of(geometry, SIDE_1, i), column_of(geometry, SIDE_2, i)
+                gradient = plus(gradient, widening * dot(offset, side_1), side_1)
+                gradient = plus(gradient, widening * dot(offset, side_2), side_2)
+            else:
+                use_gauss = smoothness > GAUSS * geometry[LONGEST, i]
+                out[0, j, i], gradient = over_close_pixel(source, profiles, row, geometry, corners[i], i, use_gauss, samples)
+            if len(out) > 1:
+                out[1, j, i], out[2, j, i] = dot(gradient, east), dot(gradient, north)
+
+
+@inner
+def over_close_pixel(
+    source: Vector,
+    profiles: Profiles,
+    row: int,
+    geometry: Array,
+    corners: Array,
+    pixel: int,
+    use_gauss: bool,
+    samples: Array,
+) -> tuple[float, Vector]:
+    if not use_gauss:
+        total, gradient = by_outline(source, profiles, row, corners, geometry[AREA, pixel], samples)
+        # In a steep tail the four sides cancel to less than their own errors, and Gauss does better.
+        if total > 1e-5:
+            return total, gradient
+    return by_gauss(source, profiles.density, row, geometry, pixel)
+
+
+@kernel
+def over_map(axes: Array, profiles: Profiles, first_plane: int, edges: Edges, areas: Array, out: Array) -> None:
+    """Add to out[:, plane, j] each profile's weighted sum over a whole map, and its derivatives.
+
+    `areas` is the weighted solid angle of each plane. The rest is as in `over_pixels`.
+    """
+    source, east, north = row_of(axes, 0), row_of(axes, 1), row_of(axes, 2)
+    samples = np.empty((EDGE_SAMPLES, 3))
+    planes, per_plane = len(areas), profiles.per_plane
+    first_row, rows = first_plane * per_plane, planes * per_plane
+    swept, mean, total = np.empty(rows), np.empty(rows), np.zeros((3, rows))
+    core = profiles.core[first_plane : first_plane + planes].min()
+    for edge in range(len(edges.ends)):
+        start, end = row_of(edges.ends[edge], 0), row_of(edges.ends[edge], 1)
+        swept[:], mean[:] = 0.0, 0.0
+        for k in range(sample_edge(source, start, end, core, profiles.rim, samples)):
+            x, share, sweep = row_of(samples, k)
+            node, along = interval(x)
+            for row in range(rows):
+                swept[row] += sweep * stokes_term(profiles, first_row + row, x, node, along)
+                mean[row] += share * density_at(profiles.density, first_row + row, x)[0]
+        outward = cross(source, plus(end, -1.0, start))
+        eastward, northward = dot(outward, east), dot(outward, north)
+        for plane in range(planes):
+            step = edges.step[edge, plane]
+            for row in range(plane * per_plane, (plane + 1) * per_plane):
+                total[0, row] += step * swept[row]
+                total[1, row] += step * mean[row] * eastward
+                total[2, row] += step * mean[row] * northward
+    for row in range(rows):
+        total[0, row] += profiles.enclosed[-1, first_row + row] * areas[row // per_plane] / (4 * np.pi)
+        for order in range(len(out)):
+            out[order, first_plane + row // per_plane, row % per_plane] += total[order, row]

@@ -1,0 +1,253 @@
+"""The binned Poisson likelihood of a sky model."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.errors import InputError
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.protocol import Expansion
+from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term, fixed_counts
+from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
+from gammalike.models.sources import Emitter, Source
+from gammalike.sky.directions import axes_at, local_axes, to_lonlat
+from gammalike.sky.values import Array
+
+
+class _Varying(NamedTuple):
+    emitter: Emitter
+    term: Term
+    start: list[float]
+    rows: Rows
+
+    def values(self, free: list[float]) -> list[float]:
+        values = self.start.copy()
+        for place, row in self.rows:
+            values[place] = free[row]
+        return values
+
+
+class Linearised(NamedTuple):
+    """The predicted counts in the listed bins and their weighted total, with their derivatives."""
+
+    expected: Array
+    total: float
+    jacobian: Array
+    total_slopes: Array
+
+
+class SkyLikelihood:
+    """ln L = Σ w·(n·ln λ − λ), as a function of a model's free parameters or of some of them.
+
+    A position that is wholly free is measured in degrees east and north of where it starts,
+    under the names of its ra and dec, so that the poles are like anywhere else.
+    """
+
+    def __init__(self, folder: Folder, model: Model, free: Collection[str] | None = None) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"model must be a Model, not {type(model).__name__}.")
+        self.folder, self.model, self.counts = folder, model, folder.bins.counts
+        everything = model.parameters
+        self.names = model.free_parameters if free is None else list(free)
+        self.parameters: dict[str, Parameter] = {name: everything[name] for name in self.names}
+        row_of = {name: row for row, name in enumerate(self.names)}
+        self._shared = {row_of[p.link] for p in everything.values() if p.link in row_of}
+        self._varying: list[_Varying] = []
+        self._fixed, self._fixed_total = np.zeros(folder.bins.size), 0.0
+        self.is_norm = np.zeros(len(self.names), bool)
+        self._strides = np.full(len(self.names), math.inf)
+        for emitter in model:
+            owners = [p.link or f"{emitter.name}.{key}" for key, p in emitter.parameters.items()]
+            rows = [(place, row_of[owner]) for place, owner in enumerate(owners) if owner in row_of]
+            if rows:
+                self._varying.append(self._prepare(emitter, rows))
+            else:
+                counts, total = fixed_counts(folder, emitter)
+                self._fixed += counts
+                self._fixed_total += total
+        self.start = np.array([parameter.value for parameter in self.parameters.values()], float)
+        self.lower, self.upper = np.array([p.limits for p in self.parameters.values()]).reshape(-1, 2).T.copy()
+        self._latest: tuple[bytes, Linearised] | None = None
+
+    def _prepare(self, emitter: Emitter, rows: Rows) -> _Varying:
+        keys, start = list(emitter.parameters), [p.value for p in emitter.parameters.values()]
+        for place, row in rows:
+            self.is_norm[row] = place == 0
+            self._strides[row] = emitter.rules[keys[place]].stride
+        if not isinstance(emitter, Source):
+            return _Varying(emitter, BackgroundTerm(self.folder, emitter), start, rows)
+        first, shape = len(emitter.spectrum.parameters), emitter.shape
+        position = [row for place, row in rows if place in (first, first + 1)]
+        unlimited = shape.ra.limits == (-math.inf, math.inf) and shape.dec.limits == (-90, 90)
+        chart = None
+        if len(position) == 2 and unlimited and not self._shared.intersection(position):
+            chart = local_axes(shape.ra.value, shape.dec.value)
+            for row in position:
+                self.parameters[self.names[row]] = Parameter(0.0)
+        if any(place >= first for place, _ in rows):
+            width = image_width(self.folder, emitter)
+            for place, row in rows:
+                if place >= first:
+                    squeeze = max(math.cos(math.radians(shape.dec.value)), 0.01) if place == first and chart is None else 1
+                    self._strides[row] = width / squeeze
+        return _Varying(emitter, SourceTerm(self.folder, emitter, chart, bool(position)), start, rows)
+
+    def expected(self, values: Array) -> tuple[Array, float]:
+        """The predicted counts in the listed bins, and their weighted total over all bins."""
+        free, expected = values.tolist(), self._fixed.copy()
+        return expected, self._fixed_total + sum(v.term.add_counts(v.values(free), expected) for v in self._varying)
+
+    def linearised(self, values: Array) -> Linearised:
+        if self._latest is None or self._latest[0] != values.tobytes():
+            free = values.tolist()
+            jacobian, slopes = np.zeros((len(free), len(self.counts))), np.zeros(len(free))
+            for varying in self._varying:
+                varying.term.add_slopes(varying.values(free), varying.rows, jacobian, slopes)
+            self._latest = values.tobytes(), Linearised(*self.expected(values), jacobian, slopes)
+        return self._latest[1]
+
+    def log_likelihood(self, values: Array) -> float:
+        return poisson_log_likelihood(self.counts, *self.expected(values))
+
+    def gradient(self, values: Array) -> Array:
+        at = self.linearised(values)
+        return np.asarray(at.jacobian @ count_ratio(self.counts, at.expected) - at.total_slopes)
+
+    def expand(self, values: Array) -> Expansion:
+        """With the Gauss-Newton matrix, Σ n ∂λ ∂λ / λ², as the information."""
+        at = self.linearised(values)
+        scaled = at.jacobian * count_ratio(np.sqrt(self.counts), at.expected)
+        value = poisson_log_likelihood(self.counts, at.expected, at.total)
+        return Expansion(value, self.gradient(values), scaled @ scaled.T)
+
+    def hessian(self, values: Array) -> Array:
+        """The second derivatives of −ln L.
+
+        Beyond the Gauss-Newton matrix there is one small block for each emitter, from its own second
+        derivatives. Those are differences of its analytic first derivatives.
+        """
+        hessian = self.expand(values).information
+        ratio, free = count_ratio(self.counts, self.linearised(values).expected), values.tolist()
+        with np.errstate(divide="ignore"):
+            errors = np.minimum(np.diag(hessian) ** -0.5, self.strides(values))
+        for varying in self._varying:
+            own = varying.values(free)
+            places, rows = zip(*varying.rows, strict=True)
+            if places == (0,):
+                continue
+            centre = self._pull(varying, own, ratio)
+            block = np.zeros((len(rows), len(rows)))
+            for i, (place, row) in enumerate(varying.rows):
+                if place:
+                    # A longer step in space averages over the kinks of the tabulated PSF.
+                    step = errors[row] * (1e-4 if place < varying.term.spectral else 0.1)
+                    block[i] = (self._pull(varying, [*own[:place], own[place] + step, *own[place + 1 :]], ratio) - centre) / step
+            if places[0] == 0:
+                block[0] = block[:, 0]
+            np.subtract.at(hessian, np.ix_(rows, rows), (block + block.T) / 2)
+        return hessian
+
+    def _pull(self, varying: _Varying, own: list[float], ratio: Array) -> Array:
+        """One emitter's part of the gradient, with counts / expected held at `ratio`."""
+        rows = [(place, i) for i, (place, _) in enumerate(varying.rows)]
+        jacobian, slopes = np.zeros((len(rows), len(ratio))), np.zeros(len(rows))
+        varying.term.add_slopes(own, rows, jacobian, slopes)
+        return np.asarray(jacobian @ ratio - slopes)
+
+    def strides(self, values: Array) -> Array:
+        """How far each parameter can move before the model stops being roughly linear in it."""
+        return np.where(np.isinf(self._strides) & ~self.is_norm, 0.6 * np.abs(values), self._strides)
+
+    def moved(self, values: Array, step: Array) -> Array:
+        """`values + step`, bent so that each emitter gets the photons that the linear step promised.
+
+        A normalisation quoted far from where the photons are follows a curved valley as the
+        spectrum turns. This keeps Newton's method on its floor.
+        """
+        moved = np.clip(values + step, self.lower, self.upper)
+        before, after = values.tolist(), moved.tolist()
+        for varying in self._varying:
+            (first, norm), *others = varying.rows
+            if first or norm in self._shared or not others or not self.lower[norm] < moved[norm] < self.upper[norm]:
+                continue
+            old, new = varying.values(before), varying.values(after)
+            photons, *slopes = varying.term.yield_and_slopes(old)
+            turned = sum(slope * (new[place] - old[place]) for place, slope in enumerate(slopes, start=1))
+            promised, given = new[0] * photons + old[0] * turned, varying.term.yield_and_slopes(new)[0]
+            if promised > 0 and given > 0:
+                moved[norm] = min(max(promised / given, self.lower[norm]), self.upper[norm])
+        return moved
+
+    def dormant(self, values: Array) -> Array:
+        """Which parameters have no effect, because every emitter that uses them has zero flux."""
+        dormant, free = ~self.is_norm, values.tolist()
+        for varying in self._varying:
+            if varying.values(free)[0] > 0:
+                dormant[[row for _, row in varying.rows]] = False
+        return dormant
+
+    def require_possible(self, values: Array) -> None:
+        """Refuse a photon where these values predict nothing."""
+        impossible = (self.counts > 0) & ~(self.expected(values)[0] > 0)
+        if impossible.any():
+            raise InputError(
+                f"There is a photon in {self.folder.bins.describe(int(impossible.argmax()))}, where the model "
+                "predicts nothing. Add a background that covers that bin, or mask it."
+            )
+
+    def model_at(self, values: Array, errors: Array | None = None) -> Model:
+        """The model with these values. `errors` are those of the model's own parameters."""
+        numbers = dict(zip(self.names, values.tolist(), strict=True))
+        for name, axes, _ in self._charted(values):
+            numbers[f"{name}.ra"], numbers[f"{name}.dec"] = map(float, to_lonlat(axes[0]))
+        spreads = [math.nan] * len(values) if errors is None else errors.tolist()
+        old = self.model.parameters
+        return self.model.with_parameters(
+            {name: replace(old[name], value=numbers[name], error=error) for name, error in zip(self.names, spreads, strict=True)}
+        )
+
+    def to_model_units(self, values: Array) -> Array:
+        """The derivatives of the model's own parameters (ra and dec, not offsets) with these values."""
+        derivatives = np.eye(len(values))
+        for _, axes, rows in self._charted(values):
+            turn = axes_at(axes[0])[1:] @ axes[1:].T * [math.cos(math.radians(values[rows[1]])), 1]
+            derivatives[np.ix_(rows, rows)] = turn / [[max(math.hypot(*axes[0, :2]), 1e-12)], [1]]
+        return derivatives
+
+    def _charted(self, values: Array) -> list[tuple[str, Array, list[int]]]:
+        """For each position that is measured as offsets: the source's name, its axes and the two rows."""
+        return [
+            (v.emitter.name, v.term.axes(v.values(values.tolist())), [row for place, row in v.rows if place >= v.term.spectral][:2])
+            for v in self._varying
+            if isinstance(v.term, SourceTerm) and v.term.chart is not None
+        ]
+
+
+def poisson_log_likelihood(counts: Array, expected: Array, total: float) -> float:
+    if expected.min(initial=1) > 0:
+        return float(counts @ np.log(expected)) - total
+    seen = counts > 0
+    return float(counts[seen] @ np.log(expected[seen])) - total if (expected[seen] > 0).all() else -math.inf
+
+
+def count_ratio(counts: Array, expected: Array) -> Array:
+    """counts / expected, and 0 where nothing is expected."""
+    if expected.min(initial=1) > 0:
+        return counts / expected
+    return np.asarray(np.divide(counts, expected, out=np.zeros_like(expected), where=expected > 0))
+
+
+def image_width(folder: Folder, source: Source) -> float:
+    """Roughly the radius of the part of a source's image that locates it, in degrees."""
+    instrument = folder.instrument
+    profiles = instrument.profiles(source.shape)
+    shape = [parameter.value for parameter in source.spectrum.parameters.values()][1:]
+    photons = source.spectrum.form(instrument.rule.energies, shape)[0] * instrument.typical_exposure * instrument.rule.widths
+    photons = photons.reshape(instrument.plane_count, -1).sum(axis=1)
+    pixels = np.concatenate([np.full(v.plane_count, math.radians(v.grid.pixel_size)) for v in instrument.views])
+    squares = profiles.core + profiles.rim**2 / 4 + pixels**2 / 4
+    return math.degrees(math.sqrt(photons.sum() / (photons @ (1 / squares))))

@@ -1,0 +1,128 @@
+"""One emitter's counts and their derivatives, as a function of its own parameters."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from gammalike.likelihood.folding import Folder, Footprint
+from gammalike.models.sources import Background, Emitter, Source
+from gammalike.sky.directions import local_axes
+from gammalike.sky.values import Array
+
+Rows = Sequence[tuple[int, int]]
+"""Pairs of a parameter's place among the emitter's own, and its row in a Jacobian."""
+
+
+class Term(ABC):
+    """Its values are in the order of the emitter's parameters, so the first is the normalisation."""
+
+    folder: Folder
+    spectral: int
+    """How many of the values belong to the spectrum."""
+
+    @abstractmethod
+    def _coefficients(self, values: Sequence[float]) -> Array:
+        """For a normalisation of 1: the value, then the derivative with each other spectral parameter."""
+
+    @abstractmethod
+    def _footprint(self, values: Sequence[float]) -> Footprint: ...
+
+    @abstractmethod
+    def yield_and_slopes(self, values: Sequence[float]) -> Array:
+        """Roughly the photons that a normalisation of 1 gives, and the derivatives with the spectral shape."""
+
+    def add_counts(self, values: Sequence[float], out: Array) -> float:
+        """Add the counts in the listed bins to `out`, and return the weighted total over all bins."""
+        return self.folder.add(self._footprint(values), 0, values[0] * self._coefficients(values)[0], out)
+
+    def add_slopes(self, values: Sequence[float], rows: Rows, jacobian: Array, totals: Array) -> None:
+        """Add the derivatives of the counts to rows of `jacobian`, and those of their total to `totals`."""
+        footprint, coefficients = self._footprint(values), self._coefficients(values)
+        for place, row in rows:
+            if place < self.spectral:
+                scaled = coefficients[place] * (values[0] if place else 1.0)
+                totals[row] += self.folder.add(footprint, 0, scaled, jacobian[row])
+
+
+class BackgroundTerm(Term):
+    def __init__(self, folder: Folder, background: Background) -> None:
+        self.folder, self.background, self.spectral = folder, background, 2
+        self.footprint = folder.background(background.name)
+
+    def _coefficients(self, values: Sequence[float]) -> Array:
+        form, slopes = self.background.form(self.folder.instrument.rule.centres, values[1:])
+        return np.array([form, form * slopes[0]])[:, :, None]
+
+    def _footprint(self, values: Sequence[float]) -> Footprint:
+        return self.footprint
+
+    def yield_and_slopes(self, values: Sequence[float]) -> Array:
+        return self._coefficients(values)[:, :, 0] @ self.footprint.totals[0, :, 0]
+
+
+class SourceTerm(Term):
+    """After the spectrum's values come a longitude and a latitude in `chart`, and then any size."""
+
+    def __init__(self, folder: Folder, source: Source, chart: Array | None, moves: bool) -> None:
+        self.folder, self.source, self.chart, self.moves = folder, source, chart, moves
+        self.spectral = len(source.spectrum.parameters)
+        self._spectrum: tuple[Sequence[float], Array] | None = None
+
+    def axes(self, values: Sequence[float]) -> Array:
+        axes = local_axes(values[self.spectral], values[self.spectral + 1])
+        return axes if self.chart is None else axes @ self.chart
+
+    def _size(self, values: Sequence[float]) -> float | None:
+        return values[-1] if len(values) > self.spectral + 2 else None
+
+    def _footprint(self, values: Sequence[float]) -> Footprint:
+        shape, chart = self.source.shape, None if self.chart is None else self.chart.tobytes()
+        return self.folder.remembered(
+            (type(shape), chart, self.moves, *values[self.spectral :]),
+            lambda: self.folder.source(shape, self._size(values), self.axes(values), slopes=self.moves),
+        )
+
+    def _forms(self, values: Sequence[float]) -> Array:
+        shape = values[1 : self.spectral]
+        if self._spectrum is None or self._spectrum[0] != shape:
+            form, slopes = self.source.spectrum.form(self.folder.instrument.rule.energies, shape)
+            self._spectrum = shape, np.array([form, *(form * slope for slope in slopes)])
+        return self._spectrum[1]
+
+    def _coefficients(self, values: Sequence[float]) -> Array:
+        return self.folder.instrument.rule.coefficients(self._forms(values) * self._footprint(values).exposure[0])
+
+    def add_slopes(self, values: Sequence[float], rows: Rows, jacobian: Array, totals: Array) -> None:
+        super().add_slopes(values, rows, jacobian, totals)
+        spatial = [(place - self.spectral + 1, row) for place, row in rows if place >= self.spectral]
+        if not spatial:
+            return
+        folder, footprint = self.folder, self._footprint(values)
+        coefficients = folder.instrument.rule.coefficients(values[0] * self._forms(values)[0] * footprint.exposure)
+        for order, row in spatial:
+            if order == 3:
+                slope = folder.size_slope(self.source.shape, values[-1], self.axes(values))
+                totals[row] += folder.add(slope, 0, coefficients[0], jacobian[row])
+                continue
+            per_degree = math.radians(math.cos(math.radians(values[self.spectral + 1])) if order == 1 else 1)
+            totals[row] += folder.add(footprint, order, per_degree * coefficients[0], jacobian[row])
+            totals[row] += folder.add(footprint, 0, per_degree * coefficients[order], jacobian[row])
+
+    def yield_and_slopes(self, values: Sequence[float]) -> Array:
+        instrument = self.folder.instrument
+        return np.asarray(self._forms(values) @ (instrument.typical_exposure * instrument.rule.widths))
+
+
+def fixed_counts(folder: Folder, emitter: Emitter) -> tuple[Array, float]:
+    """An emitter's counts in the listed bins, and their weighted total over all bins."""
+    values = [parameter.value for parameter in emitter.parameters.values()]
+
+    def fold() -> tuple[Array, float]:
+        term = SourceTerm(folder, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(folder, emitter)
+        counts = np.zeros(folder.bins.size)
+        return counts, term.add_counts(values, counts)
+
+    parts = (emitter.shape, emitter.spectrum) if isinstance(emitter, Source) else (emitter,)
+    return folder.remembered((*map(type, parts), *parts[-1].constants.items(), *values), fold)

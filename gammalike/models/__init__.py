@@ -1,0 +1,1 @@
+"""Parameters, spectra, shapes, sources and the model that holds them."""

@@ -1,0 +1,94 @@
+"""Where a source is, and how its emission is spread round that position."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from astropy.coordinates import SkyCoord
+
+from gammalike.errors import InputError
+from gammalike.models.parameter import Parameter, Parametrised, Rule
+from gammalike.sky.directions import as_radec, to_vector
+from gammalike.sky.values import Array
+
+_POSITION = {"ra": Rule("deg", free=False), "dec": Rule("deg", free=False, possible=(-90, 90))}
+_SIZE = Rule("deg", free=False, possible=(1e-4, 30))
+
+
+class Shape(Parametrised):
+    """Radially symmetric about a position, given as a SkyCoord or as `ra` and `dec` in degrees."""
+
+    ra: Parameter
+    dec: Parameter
+
+    def _place(self, ra: Any, dec: Any, **size: Any) -> None:
+        if isinstance(ra, SkyCoord) != (dec is None):
+            raise InputError(f"A {type(self).__name__} needs either a SkyCoord, or both ra and dec.")
+        if dec is None:
+            ra, dec = as_radec(ra)
+        self._define({"ra": ra, "dec": dec, **size})
+
+    @property
+    def position(self) -> SkyCoord:
+        return SkyCoord(self.ra.value, self.dec.value, unit="deg")
+
+    @property
+    def vector(self) -> Array:
+        return to_vector(self.ra.value, self.dec.value)
+
+
+class Point(Shape):
+    """A point source."""
+
+    rules: ClassVar = _POSITION
+
+    def __init__(self, ra: Any, dec: Any = None) -> None:
+        self._place(ra, dec)
+
+
+class Extended(Shape):
+    """A shape with a size, which is its last parameter. The methods work in radians."""
+
+    sharp_edge: ClassVar[bool]
+    reach: ClassVar[float]
+    """The radius beyond which it emits nothing, in units of its size."""
+
+    @staticmethod
+    def ring_mean(size: float, offset: Array, radius: Array) -> Array:
+        """Its brightness, on any scale, averaged round a circle of `radius` at `offset` from its centre."""
+        raise NotImplementedError
+
+
+class Disk(Extended):
+    """A uniform disk of `radius` degrees."""
+
+    rules: ClassVar = _POSITION | {"radius": _SIZE}
+    sharp_edge = True
+    reach = 1.0
+
+    def __init__(self, ra: Any, dec: Any = None, *, radius: Any) -> None:
+        self._place(ra, dec, radius=radius)
+
+    @staticmethod
+    def ring_mean(size: float, offset: Array, radius: Array) -> Array:
+        # The haversine formula gives the half-angle of the arc that lies inside the disk.
+        spare = np.sin(size / 2) ** 2 - np.sin((offset - radius) / 2) ** 2
+        haversine = spare / np.maximum(np.sin(offset) * np.sin(radius), 1e-100)
+        return np.asarray(np.arcsin(np.sqrt(np.clip(haversine, 0, 1))))
+
+
+class Gaussian(Extended):
+    """exp(−r²/2σ²), with `sigma` in degrees. 68% of the emission lies within 1.51 σ."""
+
+    rules: ClassVar = _POSITION | {"sigma": _SIZE}
+    sharp_edge = False
+    reach = 6.0
+
+    def __init__(self, ra: Any, dec: Any = None, *, sigma: Any) -> None:
+        self._place(ra, dec, sigma=sigma)
+
+    @staticmethod
+    def ring_mean(size: float, offset: Array, radius: Array) -> Array:
+        from scipy.special import i0e
+
+        nearest = 2 * np.sin((offset - radius) / 2) / size
+        return np.asarray(np.exp(-(nearest**2) / 2) * i0e(np.sin(offset) * np.sin(radius) / size**2))

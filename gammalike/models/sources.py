@@ -1,0 +1,94 @@
+"""The two kinds of emitter in a model: sources and backgrounds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from astropy.coordinates import SkyCoord
+
+from gammalike.errors import InputError
+from gammalike.models.parameter import AMPLITUDE, Parameter, Parametrised, Rule
+from gammalike.models.shapes import Shape
+from gammalike.models.spectra import Spectrum
+from gammalike.sky.values import Array, positive
+
+
+def _require_name(name: Any) -> None:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable() or name != name.strip():
+        raise InputError(f"A name must be printable text that does not start or end with a space, not {name!r}.")
+
+
+@dataclass(frozen=True)
+class SearchRegion:
+    """Where a source's position was looked for: within `radius` degrees of (ra, dec), or in the whole field."""
+
+    ra: float | None = None
+    dec: float | None = None
+    radius: float | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A named shape with a spectrum.
+
+    `searched` is set when the position came from the data. It outlives freezing the source,
+    since such a position was never known in advance.
+    """
+
+    name: str
+    shape: Shape
+    spectrum: Spectrum
+    _: KW_ONLY
+    searched: SearchRegion | None = None
+
+    def __post_init__(self) -> None:
+        _require_name(self.name)
+        if not isinstance(self.shape, Shape) or not isinstance(self.spectrum, Spectrum):
+            raise InputError("A Source takes a name, a shape such as Point, then a spectrum such as PowerLaw.")
+
+    @property
+    def position(self) -> SkyCoord:
+        return self.shape.position
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        """The spectrum's, starting with its normalisation, then the shape's."""
+        return self.spectrum.parameters | self.shape.parameters
+
+    @property
+    def rules(self) -> Mapping[str, Rule]:
+        return {**self.spectrum.rules, **self.shape.rules}
+
+    def with_parameters(self, changes: Mapping[str, Parameter]) -> Self:
+        shape, spectrum = self.shape.with_parameters(changes), self.spectrum.with_parameters(changes)
+        return replace(self, shape=shape, spectrum=spectrum)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.shape}, {self.spectrum}"
+
+
+class Background(Parametrised):
+    """The dataset's cube of predicted counts called `name`, times norm · (E / reference)^−tilt.
+
+    E is each bin's geometric centre. Components that have no cube of this name get nothing.
+    """
+
+    rules: ClassVar = {"norm": AMPLITUDE, "tilt": Rule(free=False, usual=(-2, 2), possible=(-20, 20), stride=0.5)}
+    name: str
+    reference: float
+
+    def __init__(self, name: str = "background", *, norm: Any = 1.0, tilt: Any = 0.0, reference: Any = 1000.0):
+        _require_name(name)
+        self._define({"norm": norm, "tilt": tilt}, name=name, reference=positive(reference, "MeV", "reference"))
+
+    def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
+        """As `Spectrum.form`."""
+        log_energy = np.log(energy / self.reference)
+        return np.exp(-values[0] * log_energy), [-log_energy]
+
+    def __repr__(self) -> str:
+        return f"{self.name}: " + ", ".join(f"{name}={value}" for name, value in self.parameters.items())
+
+
+Emitter = Source | Background

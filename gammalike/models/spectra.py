@@ -1,0 +1,132 @@
+"""Photon spectra. The first parameter of each is its normalisation."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gammalike.errors import InputError
+from gammalike.models.parameter import AMPLITUDE, Parametrised, Rule
+from gammalike.sky.values import FLUX_UNIT, Array, in_unit, positive
+
+_DENSITY = AMPLITUDE._replace(unit=f"{FLUX_UNIT} MeV-1")
+_INDEX = Rule(usual=(0, 10), possible=(-20, 20), stride=1)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(128)
+
+
+class Spectrum(Parametrised, ABC):
+    """dN/dE in cm⁻² s⁻¹ MeV⁻¹."""
+
+    @abstractmethod
+    def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
+        """dN/dE for a normalisation of 1, given the other parameters; and its logarithm's derivatives."""
+
+    def __call__(self, energy: Any) -> Array:
+        norm, *values = (parameter.value for parameter in self.parameters.values())
+        return np.asarray(norm * self.form(in_unit(energy, "MeV", "energy"), values)[0])
+
+    def integral(self, emin: Any, emax: Any) -> float:
+        """The photon flux between two energies, in cm⁻² s⁻¹."""
+        norm = next(iter(self.parameters.values())).value
+        return float(norm * self.integral_gradient(emin, emax)[0])
+
+    def integral_gradient(self, emin: Any, emax: Any) -> Array:
+        """The derivative of `integral` with respect to each parameter."""
+        low, high = math.log(positive(emin, "MeV", "emin")), math.log(positive(emax, "MeV", "emax"))
+        energy = np.exp(low + (high - low) * (_NODES + 1) / 2)
+        norm, *values = (parameter.value for parameter in self.parameters.values())
+        form, slopes = self.form(energy, values)
+        terms = form * energy * _WEIGHTS * (high - low) / 2
+        return np.array([terms.sum(), *(norm * terms @ slope for slope in slopes)])
+
+
+class PowerLaw(Spectrum):
+    """dN/dE ∝ E^−index.
+
+    Give either `flux`, the photon flux from `emin` to `emax`, or `density`, dN/dE at `reference`.
+    """
+
+    rules: ClassVar = {"flux": AMPLITUDE._replace(unit=FLUX_UNIT), "density": _DENSITY, "index": _INDEX}
+    emin: float
+    emax: float
+    reference: float
+
+    def __init__(
+        self,
+        *,
+        flux: Any = None,
+        emin: Any = None,
+        emax: Any = None,
+        density: Any = None,
+        reference: Any = 1000.0,
+        index: Any = 2.0,
+    ) -> None:
+        by_flux = [given is not None for given in (flux, emin, emax)]
+        if density is not None and not any(by_flux):
+            self._define({"density": density, "index": index}, reference=positive(reference, "MeV", "reference"))
+        elif density is None and all(by_flux):
+            emin, emax = positive(emin, "MeV", "emin"), positive(emax, "MeV", "emax")
+            if emin >= emax:
+                raise InputError(f"emin ({emin:g} MeV) must be below emax ({emax:g} MeV).")
+            self._define({"flux": flux, "index": index}, emin=emin, emax=emax)
+        else:
+            raise InputError("A PowerLaw needs either flux, emin and emax, or density and reference.")
+
+    def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
+        (index,) = values
+        if hasattr(self, "reference"):
+            log_energy = np.log(energy / self.reference)
+            return np.exp(-index * log_energy), [-log_energy]
+        # About the middle of the range in ln E, the integral is a sinh, which is regular at index 1.
+        half_range = math.log(self.emax / self.emin) / 2
+        middle = math.sqrt(self.emin * self.emax)
+        z = (1 - index) * half_range
+        sinhc, mean = (1 + z * z / 6, z / 3) if abs(z) < 1e-4 else (math.sinh(z) / z, 1 / math.tanh(z) - 1 / z)
+        log_energy = np.log(energy / middle)
+        return np.exp(-index * log_energy) / (2 * half_range * middle * sinhc), [half_range * mean - log_energy]
+
+
+class LogParabola(Spectrum):
+    """dN/dE = density · y^−(index + curvature · ln y), with y = E / reference."""
+
+    rules: ClassVar = {
+        "density": _DENSITY,
+        "index": _INDEX._replace(usual=(-5, 10)),
+        "curvature": Rule(usual=(-1, 3), possible=(-3, 20), stride=0.3),
+    }
+    reference: float
+
+    def __init__(self, *, density: Any, index: Any = 2.0, curvature: Any = 0.0, reference: Any = 1000.0) -> None:
+        parameters = {"density": density, "index": index, "curvature": curvature}
+        self._define(parameters, reference=positive(reference, "MeV", "reference"))
+
+    def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
+        index, curvature = values
+        log_energy = np.log(energy / self.reference)
+        return np.exp(-(index + curvature * log_energy) * log_energy), [-log_energy, -(log_energy**2)]
+
+
+class CutoffPowerLaw(Spectrum):
+    """dN/dE = density · (E / reference)^−index · exp(−(E / cutoff)^sharpness)."""
+
+    rules: ClassVar = {
+        "density": _DENSITY,
+        "index": _INDEX._replace(usual=(-2, 10)),
+        "cutoff": Rule("MeV", usual=(10, 1e8), possible=(1e-6, math.inf)),
+        "sharpness": Rule(free=False, usual=(0.1, 3), possible=(0.01, 10), stride=0.3),
+    }
+    reference: float
+
+    def __init__(
+        self, *, density: Any, cutoff: Any, index: Any = 2.0, sharpness: Any = 1.0, reference: Any = 1000.0
+    ) -> None:
+        parameters = {"density": density, "index": index, "cutoff": cutoff, "sharpness": sharpness}
+        self._define(parameters, reference=positive(reference, "MeV", "reference"))
+
+    def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
+        index, cutoff, sharpness = values
+        log_energy, beyond = np.log(energy / self.reference), np.log(energy / cutoff)
+        depth = np.exp(sharpness * beyond)
+        return np.exp(-index * log_energy - depth), [-log_energy, depth * sharpness / cutoff, -depth * beyond]

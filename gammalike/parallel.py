@@ -1,0 +1,95 @@
+"""Compiled kernels and the threads that run them."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+from numba.core import event
+from threadpoolctl import ThreadpoolController
+
+from gammalike.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
+log = logging.getLogger("gammalike")
+
+# Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls or that allocates arrays. The result is cached on disk."""
+    return cast(F, numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+def inner(function: F) -> F:
+    """Compile a helper that only kernels call and that allocates nothing.
+
+    It skips reference counting, which would otherwise cost more than most helpers do.
+    """
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(**options, **_OPTIONS)(function))
+
+
+class _CompileNotice(event.Listener):
+    """Explains the pause when a kernel is not in the cache yet."""
+
+    announced = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("gammalike."):
+            self.announced = True
+            log.info("Compiling the numerical kernels for this machine. This happens once per installation.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+def thread_count() -> int:
+    """`GAMMALIKE_THREADS`, or else the number of cores that this process may use."""
+    setting = os.environ.get("GAMMALIKE_THREADS")
+    if not setting:
+        return int(numba.config.NUMBA_NUM_THREADS)
+    if not setting.isdecimal() or int(setting) < 1:
+        raise InputError(f"GAMMALIKE_THREADS must be a positive whole number, not {setting!r}.")
+    return int(setting)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    # Keyed on the process, because a forked child inherits the pool but not its threads.
+    return ThreadPoolExecutor(threads, thread_name_prefix="gammalike")
+
+
+def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, in order, on the shared threads. `function` must not call this again."""
+    work = list(items)
+    if thread_count() == 1 or len(work) < 2:
+        return map(function, work)
+    return _pool(thread_count(), os.getpid()).map(function, work)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def serial_blas(function: Callable[P, R]) -> Callable[P, R]:
+    """Keep BLAS to one thread: its idle threads spin on our cores, and its sums depend on their number."""
+
+    @wraps(function)
+    def limited(*args: P.args, **kwargs: P.kwargs) -> R:
+        with _libraries().limit(limits=1, user_api="blas"):
+            return function(*args, **kwargs)
+
+    return limited

@@ -1,0 +1,1 @@
+"""Drawing. Matplotlib loads when a plot is first made."""

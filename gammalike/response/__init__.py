@@ -1,0 +1,1 @@
+"""The PSF and the exposure, for any instrument."""

@@ -1,0 +1,98 @@
+"""Exposure as a function of direction and true energy."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gammalike.errors import InputError
+from gammalike.sky.directions import to_lonlat
+from gammalike.sky.grid import Grid
+from gammalike.sky.values import Array, in_unit, increasing, read_only, require_non_negative
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Exposure:
+    """Maps in cm² s, one *at* each of `energies`, on any grid that covers the counts."""
+
+    values: Array
+    grid: Grid
+    energies: Array
+
+    def __init__(self, values: Any, grid: Grid, energies: Any) -> None:
+        energies = increasing(energies, "MeV", "The exposure's energies")
+        values = read_only(in_unit(values, "cm2 s", "The exposure"))
+        if len(energies) < 2 or values.shape != (len(energies), *grid.shape):
+            raise InputError(
+                f"The exposure has shape {values.shape}, but needs a map of shape {grid.shape} "
+                f"for each of at least two energies ({len(energies)} given)."
+            )
+        require_non_negative(values, "The exposure")
+        vars(self).update(values=values, grid=grid, energies=energies)
+
+    @classmethod
+    def from_array(cls, values: Any, grid: Grid, edges: Array) -> Self:
+        """From one number, one map, or a number or map for each bin edge or each bin centre."""
+        values = in_unit(values, "cm2 s", "The exposure")
+        require_non_negative(values, "The exposure")
+        if values.shape in ((), grid.shape):
+            return cls(np.broadcast_to(values, (2, *grid.shape)), grid, edges[[0, -1]])
+        if values.shape[1:] not in ((), grid.shape) or len(values) not in (len(edges), len(edges) - 1):
+            raise InputError(
+                f"The exposure has shape {values.shape}. Give one number, a map of shape {grid.shape}, "
+                f"or {len(edges)} of either (at the bin edges) or {len(edges) - 1} (at the bin centres)."
+            )
+        planes = np.broadcast_to(values.reshape(len(values), -1), (len(values), grid.size))
+        if len(planes) == len(edges):
+            return cls(planes.reshape(-1, *grid.shape), grid, edges)
+        centres = np.sqrt(edges[1:] * edges[:-1])
+        low, high = _continued(planes, centres, edges[0]), _continued(planes[::-1], centres[::-1], edges[-1])
+        return cls(np.vstack([low, planes, high]).reshape(-1, *grid.shape), grid, [edges[0], *centres, edges[-1]])
+
+    def at(self, vectors: Array) -> Array:
+        """(energies, directions), interpolated bilinearly; beyond the map, its edge's value."""
+        pixels, weights = self.grid.interpolation(vectors)
+        planes = self.values.reshape(len(self.values), -1)
+        return np.asarray(sum(planes[:, pixels[:, corner]] * weights[:, corner] for corner in range(4)))
+
+    def on(self, grid: Grid) -> Array:
+        """(energies, pixels) at the pixel centres of a grid, all of which must be covered."""
+        if grid == self.grid:
+            return self.values.reshape(len(self.values), -1)
+        centres = grid.centres[grid.on_sky]
+        containing = self.grid.locate(centres)
+        if (containing < 0).any():
+            ra, dec = to_lonlat(centres[containing < 0])
+            ra = (ra - ra[0] + 180) % 360 - 180 + ra[0]
+            raise InputError(
+                f"The exposure does not cover {len(ra)} pixels of the counts, at ra {ra.min() % 360:.2f}° "
+                f"to {ra.max() % 360:.2f}° and dec {dec.min():.2f}° to {dec.max():.2f}°."
+            )
+        exposed = self.values.reshape(len(self.values), -1)[:, containing] > 0
+        resampled = np.zeros((len(self.values), grid.size))
+        resampled[:, grid.on_sky] = self.at(centres) * exposed
+        return resampled
+
+    def energy_weights(self, energies: Array, typical: Array) -> Array:
+        """The matrix that takes values at `self.energies` to `energies`.
+
+        It is exact for a power law between neighbouring values of `typical`, and linear in
+        departures from it, so that it serves a whole map at once and copes with zeros.
+        """
+        known, wanted = np.log(self.energies), np.log(energies)
+        below = np.clip(np.searchsorted(known, wanted) - 1, 0, len(known) - 2)
+        along = np.clip((wanted - known[below]) / np.diff(known)[below], 0, 1)
+        low, high = typical[below], typical[below + 1]
+        rise = np.divide(high, low, out=np.ones_like(low), where=(low > 0) & (high > 0))
+        weights = np.zeros((len(wanted), len(known)))
+        weights[np.arange(len(wanted)), below] = (1 - along) * rise**along
+        weights[np.arange(len(wanted)), below + 1] = along * rise ** (along - 1)
+        return weights
+
+
+def _continued(planes: Array, energies: Array, energy: float) -> Array:
+    """The power law through the first two planes, at `energy`."""
+    if len(planes) == 1:
+        return np.asarray(planes[0])
+    ratio = np.divide(planes[1], planes[0], out=np.ones(planes.shape[1]), where=planes[0] * planes[1] > 0)
+    return np.asarray(planes[0] * ratio ** (np.log(energy / energies[0]) / np.log(energies[1] / energies[0])))

@@ -1,0 +1,127 @@
+"""Radial profiles, tabulated so that compiled code can read them quickly.
+
+The argument is always x, the squared chord between two unit vectors. On the sphere
+dΩ = π dx exactly, so a profile that is piecewise linear in x integrates exactly. The nodes
+are 64 to an octave of x + X0, which lets the bits of a float give the interval with no logarithm.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.parallel import inner, kernel
+from gammalike.response.psf import PSF
+from gammalike.sky.values import Array
+
+X0 = 2.0**-34
+_SHIFT = 52 - 6
+_FIRST = int(np.float64(X0).view(np.int64))
+NODES: Array = (_FIRST + (np.arange(36 * 64 + 2) << _SHIFT)).view(np.float64) - X0
+_LAST = len(NODES) - 2
+_ANGLES = 2 * np.arcsin(np.sqrt(np.minimum(NODES, 4)) / 2)
+
+
+class Profiles(NamedTuple):
+    """The same number of profiles for each energy plane. Row `plane * per_plane + j` is its j-th."""
+
+    density: Array
+    """(nodes, rows), per steradian."""
+    enclosed: Array
+    """(nodes, rows): the integral of the density within each node."""
+    core: Array
+    """(planes,): the squared angle over which the profiles change near their sharpest feature."""
+    rim: float
+    """The radius of that feature, in radians: a disk's edge, or else 0."""
+    per_plane: int
+
+
+@inner
+def interval(x: float) -> tuple[np.uint64, float]:
+    """The node below `x`, and how far `x` is on its way to the next. `x` must not be negative."""
+    bits = np.uint64(np.float64(x + X0).view(np.int64) - _FIRST)
+    along = np.int64(bits & np.uint64((1 << _SHIFT) - 1)) * 2.0**-_SHIFT
+    return min(bits >> np.uint64(_SHIFT), np.uint64(_LAST)), float(along)
+
+
+@inner
+def density_at(density: Array, row: int, x: float) -> tuple[float, float]:
+    """A profile's value at `x`, and its derivative."""
+    node, along = interval(x)
+    above, column = node + np.uint64(1), np.uint64(row)
+    rise = density[above, column] - density[node, column]
+    return density[node, column] + along * rise, rise / (NODES[above] - NODES[node])
+
+
+@inner
+def enclosed_at(profiles: Profiles, row: int, node: np.uint64, along: float) -> float:
+    """A profile's integral within the place that `interval` returned."""
+    above, column = node + np.uint64(1), np.uint64(row)
+    low = profiles.density[node, column]
+    mean = low + 0.5 * along * (profiles.density[above, column] - low)
+    return profiles.enclosed[node, column] + np.pi * along * (NODES[above] - NODES[node]) * mean
+
+
+def integrate(density: Array) -> Array:
+    """The integral within each node of densities that run along the first axis."""
+    rings = np.pi / 2 * np.diff(np.minimum(NODES, 4))[:, None] * (density[1:] + density[:-1])
+    return np.vstack([np.zeros((1, density.shape[1])), np.cumsum(rings, axis=0)])
+
+
+def profiles_from(density: Array, totals: Array, per_plane: int) -> Profiles:
+    """Smooth, centrally peaked densities, scaled to the given integrals."""
+    enclosed = integrate(density)
+    scale = totals / enclosed[-1]
+    half_height = NODES[np.argmax(np.maximum.accumulate(density[::-1])[::-1] < density.max(axis=0) / 2, axis=0)]
+    # For a King function with gamma = 2, this factor gives 2γσ².
+    core = 2.4 * np.where(half_height > 0, half_height, 4).reshape(-1, per_plane).min(axis=1)
+    return Profiles(np.ascontiguousarray(density * scale), enclosed * scale, core, 0.0, per_plane)
+
+
+def tabulate(psfs: list[PSF], energies: Array) -> Profiles:
+    """For each plane, its PSF at a row of `energies`."""
+    rows = [(psf, energy) for psf, row in zip(psfs, energies, strict=True) for energy in row]
+    density = np.column_stack([psf.density(energy, np.degrees(_ANGLES)) for psf, energy in rows])
+    density[density < 1e-200] = 0
+    return profiles_from(density, np.array([psf.total(energy) for psf, energy in rows]), energies.shape[1])
+
+
+def mix(profiles: Profiles, weights: Array) -> Profiles:
+    """One profile per plane: the sum of its rows with `weights` (planes, per_plane)."""
+    density, enclosed = (
+        np.einsum("npj,pj->np", table.reshape(len(NODES), *weights.shape), weights, order="C")
+        for table in (profiles.density, profiles.enclosed)
+    )
+    return Profiles(density, enclosed, profiles.core, profiles.rim, 1)
+
+
+def convolve(psf: Profiles, ring_mean: Callable[[Array, Array], Array], reach: float, sharp_edge: bool) -> Profiles:
+    """The PSF spread by a radial shape that ends at `reach` radians. See `Extended.ring_mean`."""
+    # Far inside the shape and the PSF, the result is flat.
+    first = int(np.searchsorted(NODES, 1e-4 * reach**2))
+    offsets = _ANGLES[first:, None]
+    # Only circles whose radius is within `reach` of the offset cross the shape's outline. Crowding them
+    # at both ends follows the square-root behaviour of a disk's arcs there.
+    steps = (1 - np.cos(np.linspace(0, np.pi, 129))) / 2
+    inmost = np.abs(offsets - reach) if sharp_edge else np.maximum(offsets - reach, 0)
+    radii = inmost + (np.minimum(offsets + reach, np.pi) - inmost) * steps
+    middles = np.hstack([inmost / 2, radii[:, 1::2]])
+    density = _sum_rings(psf, 4 * np.sin(radii[:, ::2] / 2) ** 2, ring_mean(offsets, middles))
+    spread = profiles_from(np.pad(density, ((first, 0), (0, 0)), "edge"), psf.enclosed[-1], psf.per_plane)
+    return spread._replace(core=psf.core, rim=reach) if sharp_edge else spread
+
+
+@kernel
+def _sum_rings(psf: Profiles, bounds: Array, brightness: Array) -> Array:
+    """Σ brightness × the PSF's share between one bound and the one before it, for each offset."""
+    rows = psf.density.shape[1]
+    total, previous = np.zeros((len(bounds), rows)), np.zeros(rows)
+    for offset in range(len(bounds)):
+        for ring in range(bounds.shape[1]):
+            node, along = interval(bounds[offset, ring])
+            for row in range(rows):
+                inside = enclosed_at(psf, row, node, along)
+                share = inside - previous[row] if ring else inside
+                total[offset, row] += max(share, 0.0) * brightness[offset, ring]
+                previous[row] = inside
+    return total

@@ -1,0 +1,1 @@
+"""Pixel grids, the energy axis and maps."""

@@ -1,0 +1,65 @@
+"""Turning what users pass into checked plain numbers."""
+
+from typing import Any, TypeAlias
+
+import astropy.units as u
+import numpy as np
+from numpy.typing import NDArray
+
+from gammalike.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+
+FLUX_UNIT = "cm-2 s-1"
+
+
+def in_unit(value: Any, unit: str, name: str) -> Array:
+    """`value` as floats in `unit`. A bare number is taken to be in that unit already."""
+    try:
+        if isinstance(value, np.ndarray | float | int) and not hasattr(value, "unit"):
+            return np.asarray(value, dtype=float)
+        quantity = u.Quantity(value, dtype=float)
+        return np.asarray(quantity.value if quantity.unit == u.one else quantity.to_value(unit))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a number{f' in {unit}' if unit else ''}: {error}") from None
+
+
+def number(value: Any, unit: str, name: str) -> float:
+    """One finite number in `unit`."""
+    converted = in_unit(value, unit, name)
+    if converted.ndim or not np.isfinite(converted):
+        raise InputError(f"{name} must be one finite number, not {value}.")
+    return float(converted)
+
+
+def positive(value: Any, unit: str, name: str) -> float:
+    """One finite number above zero in `unit`."""
+    converted = number(value, unit, name)
+    if converted <= 0:
+        raise InputError(f"{name} must be above zero, not {value}.")
+    return converted
+
+
+def increasing(values: Any, unit: str, name: str) -> Array:
+    """A read-only, strictly increasing list of finite numbers that are not negative."""
+    converted = np.atleast_1d(in_unit(values, unit, name))
+    if converted.ndim > 1 or not converted.size or not (np.diff(converted) > 0).all():
+        raise InputError(f"{name} must be an increasing list of numbers, not {converted}.")
+    require_non_negative(converted, name)
+    return read_only(converted)
+
+
+def require_non_negative(values: Array, name: str) -> None:
+    """Refuse NaN, infinity and negative numbers, naming the first."""
+    if values.size and not (values.min() >= 0 and values.max() < np.inf):
+        place = tuple(int(i) for i in np.argwhere(~((values >= 0) & np.isfinite(values)))[0])
+        where = f" at index {place}, counted from 0" if place else ""
+        raise InputError(f"{name} must be finite and not negative, but holds {values[place]}{where}.")
+
+
+def read_only(values: Any, dtype: Any = None) -> Array:
+    """A copy in native byte order that nobody can change."""
+    source = np.asarray(values)
+    copy = np.array(source, dtype=dtype or source.dtype.newbyteorder("="), order="C")
+    copy.flags.writeable = False
+    return copy
