@@ -1,1 +1,34 @@
+"""Fast likelihood searches for gamma-ray sources in Fermi-LAT data.
 
+import gammalike as gl
+
+data, model = gl.load("config.yaml")
+found = gl.find_sources(data, model, min_ts=25)
+print(found)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gammalike._version import __version__
+
+if TYPE_CHECKING:
+    from gammalike._public import *  # noqa: F403
+
+__all__ = [
+    "Background", "Component", "CutoffPowerLaw", "Dataset", "Disk", "Exposure", "Gaussian", "GaussianPSF",
+    "HealpixGrid", "InputError", "KingPSF", "Likelihood", "LogParabola", "Model", "Parameter", "Point",
+    "PowerLaw", "SkyMap", "Source", "TablePSF", "WcsGrid", "__version__", "demo_field", "find_sources", "fit",
+    "load", "localize", "predict", "read", "simulate", "ts_map",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    # The numerical libraries load on first use, so that the command line can answer --help at once.
+    if name not in __all__:
+        raise AttributeError(f"module 'gammalike' has no attribute {name!r}")
+    return getattr(import_module("gammalike._public"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

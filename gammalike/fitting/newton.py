@@ -24,14 +24,17 @@ class Summit(NamedTuple):
         return self.at.value + self.remaining
 
 
-def climb(likelihood: SkyLikelihood, start: Array | None = None, *, tolerance: float = 1e-3) -> Summit:
-    """Gauss-Newton steps within the limits, until ln L is within about `tolerance` of a maximum."""
+def climb(likelihood: SkyLikelihood, start: Array | None = None, *, tolerance: float = 1e-3, held: Array | None = None) -> Summit:
+    """Gauss-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
+
+    `held` marks parameters, other than normalisations, to keep as they start.
+    """
     values, at = _rescale_norms(likelihood, likelihood.start if start is None else start)
     if at.value == -math.inf:
         return Summit(values, at, 0.0)
-    trust, previous = np.ones(len(values)), np.zeros(len(values))
+    trust, previous = np.ones(len(values)) if held is None else 1.0 - held, np.zeros(len(values))
     for _ in range(_MAX_STEPS):
-        reach = np.where(likelihood.is_norm, math.inf, trust * likelihood.strides(values))
+        reach = trust * likelihood.strides(values)
         lower, upper = np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach)
         step, gain = bounded_step(at.information, at.gradient, lower, upper)
         if gain < tolerance:

@@ -71,6 +71,7 @@ class Component:
         if not isinstance(exposure, Exposure):
             values = self._array_of(exposure, "The exposure") if isinstance(exposure, SkyMap) else exposure
             exposure = Exposure.from_array(values, self.grid, self.energy_edges)
+        exposure.require_covers(self.grid)
         self._require_covers(exposure.energies, "The exposure")
         if psf.energies is not None and len(psf.energies) > 1:
             self._require_covers(psf.energies, "The PSF")

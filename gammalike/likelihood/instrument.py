@@ -120,6 +120,7 @@ class Instrument:
         psfs = [component.psf for component in components for _ in component.energy_edges[1:]]
         self.psf = tabulate(psfs, self.rule.psf_energies)
         self.typical_exposure = np.concatenate([view.typical_exposure for view in self.views])
+        self.pixel_areas = np.concatenate([np.full(v.plane_count, math.radians(v.grid.pixel_size) ** 2) for v in self.views])
         self._spread: dict[tuple[type, float], Profiles] = {}
 
     def exposure_at(self, vectors: Array) -> Array:

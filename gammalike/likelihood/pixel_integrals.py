@@ -12,20 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.parallel import inner, kernel
-from gammalike.response.radial import Profiles, density_at, enclosed_at, interval
+from gammalike.response.radial import X0, Profiles, density_at, enclosed_at, interval, line_at
 from gammalike.sky.values import Array
 
 Vector = tuple[float, float, float]
 
 # The rows of a geometry array, which has one column per pixel.
-CENTRE, SIDE_1, SIDE_2, AREA, MEAN_SHIFT, SPREAD, LONGEST = 0, 3, 6, 9, 10, 11, 12
-GEOMETRY_ROWS = 13
+CENTRE, SIDE_1, SIDE_2, AREA, MEAN_SHIFT, SPREAD, LONGEST, ELONGATION = 0, 3, 6, 9, 10, 11, 12, 13
 
 # How many pixel sides the profile must be smooth over, squared, for each rule to reach about 1e-4.
 TWO_SAMPLES, GAUSS = 8.0**2, 2.0**2
 
 EDGE_SAMPLES = 300
-_GAUSS_2 = 0.5 / math.sqrt(3)
+_BATCH = 256
+GAUSS_2 = 0.5 / math.sqrt(3)
 _GAUSS_3 = 0.5 * math.sqrt(0.6)
 
 
@@ -55,6 +55,7 @@ def pixel_geometry(corners: Array, triangles: Array) -> Array:
             (square_1 + square_2) / 12,
             (square_1**2 + square_2**2) / 180 + skew**2 / 36,
             np.maximum(square_1, square_2),
+            np.hypot((square_1 - square_2) / 2, skew),
         ]
     )
 
@@ -92,26 +93,30 @@ def smooth_over(x: float, core: float, rim: float) -> float:
 
 @inner
 def two_samples(source: Vector, geometry: Array, pixel: int) -> tuple[float, float, float]:
-    """x at a pixel's centre, and the mean and standard deviation of x over the pixel."""
+    """x at a pixel's centre; then X0 plus the mean of x over the pixel, less and plus its standard deviation."""
     offset = plus(source, -1.0, column_of(geometry, CENTRE, pixel))
     along_1, along_2 = dot(offset, column_of(geometry, SIDE_1, pixel)), dot(offset, column_of(geometry, SIDE_2, pixel))
     x = dot(offset, offset)
-    return x, x + geometry[MEAN_SHIFT, pixel], math.sqrt((along_1**2 + along_2**2) / 3 + geometry[SPREAD, pixel])
+    mean, spread = x + geometry[MEAN_SHIFT, pixel] + X0, math.sqrt((along_1**2 + along_2**2) / 3 + geometry[SPREAD, pixel])
+    return x, max(mean - spread, X0), mean + spread
 
 
 @inner
-def by_gauss(source: Vector, density: Array, row: int, geometry: Array, pixel: int) -> tuple[float, Vector]:
+def by_gauss(source: Vector, lines: Array, row: int, geometry: Array, pixel: int) -> tuple[float, Vector]:
     """A profile's integral over a pixel by the 3 × 3 rule, and its gradient with the source's position."""
     offset = plus(source, -1.0, column_of(geometry, CENTRE, pixel))
     side_1, side_2 = column_of(geometry, SIDE_1, pixel), column_of(geometry, SIDE_2, pixel)
     total, gradient = 0.0, (0.0, 0.0, 0.0)
     for i in range(-1, 2):
-        for j in range(-1, 2):
-            sample = plus(plus(offset, i * _GAUSS_3, side_1), j * _GAUSS_3, side_2)
-            weight = (5 if i else 8) * (5 if j else 8) / 324 * geometry[AREA, pixel]
-            value, slope = density_at(density, row, dot(sample, sample))
-            total += weight * value
-            gradient = plus(gradient, 2 * weight * slope, sample)
+        middle = plus(offset, i * _GAUSS_3, side_1)
+        # A hair above X0, so that rounding cannot take a sample below the table.
+        x, tilt = dot(middle, middle) + 1.00001 * X0, 2 * _GAUSS_3 * dot(middle, side_2)
+        outer = x + _GAUSS_3**2 * dot(side_2, side_2)
+        (a, a_slope), (b, b_slope), (c, c_slope) = line_at(lines, row, outer - tilt), line_at(lines, row, x), line_at(lines, row, outer + tilt)
+        weight = (5 if i else 8) / 324 * geometry[AREA, pixel]
+        total += weight * (5 * (a + c) + 8 * b)
+        gradient = plus(gradient, 2 * weight * (5 * (a_slope + c_slope) + 8 * b_slope), middle)
+        gradient = plus(gradient, 10 * weight * _GAUSS_3 * (c_slope - a_slope), side_2)
     return total, gradient
 
 
@@ -128,7 +133,7 @@ def sample_edge(source: Vector, start: Vector, end: Vector, core: float, rim: fl
         # Panels shrink towards the profile's sharpest feature. The floor keeps them within `samples`.
         panel = min(1 - done, max(0.5 * room, 3.1 / EDGE_SAMPLES))
         for k in range(points):
-            place = (2 * k - 1) * _GAUSS_2 if points == 2 else (k - 1) * _GAUSS_3
+            place = (2 * k - 1) * GAUSS_2 if points == 2 else (k - 1) * _GAUSS_3
             share = panel * (0.5 if points == 2 else (8 if k == 1 else 5) / 18)
             point = plus(start, done + panel * (0.5 + place), chord)
             shortfall = 1 / dot(point, point)
@@ -162,7 +167,7 @@ def by_outline(
             x = samples[k, 0]
             node, along = interval(x)
             total += samples[k, 2] * stokes_term(profiles, row, x, node, along)
-            mean += samples[k, 1] * density_at(profiles.density, row, x)[0]
+            mean += samples[k, 1] * density_at(profiles, row, node, along)
         circulation = plus(circulation, mean, plus(end, -1.0, start))
     return total, cross(source, circulation)
 
@@ -177,29 +182,46 @@ def over_pixels(
     per radian. `axes[0]` is the source's position.
     """
     source, east, north = row_of(axes, 0), row_of(axes, 1), row_of(axes, 2)
-    samples = np.empty((EDGE_SAMPLES, 3))
-    for i in range(max(first, 0), last):
-        x, mean, spread = two_samples(source, geometry, i)
-        smoothness = smooth_over(x, profiles.core[planes[i]], profiles.rim)
+    samples, work = np.empty((EDGE_SAMPLES, 3)), np.empty((7, _BATCH))
+    for start in range(first, last, _BATCH):
+        size, base = min(_BATCH, last - start), np.uint64(start)
+        # Geometry first, in loops that vectorise; then the look-ups, which do not.
+        for k in range(size):
+            work[0, k], work[1, k], work[2, k] = two_samples(source, geometry, base + np.uint64(k))
+        if len(out) > 1:
+            _sample_slopes(source, east, geometry, base, work[1, :size], work[2], work[3], work[4])
+            _sample_slopes(source, north, geometry, base, work[1, :size], work[2], work[5], work[6])
         for j in range(profiles.per_plane):
-            row = planes[i] * profiles.per_plane + j
-            if smoothness > TWO_SAMPLES * geometry[LONGEST, i]:
-                near, near_slope = density_at(profiles.density, row, max(mean - spread, 0.0))
-                far, far_slope = density_at(profiles.density, row, mean + spread)
-                out[0, j, i] = geometry[AREA, i] * (near + far) / 2
-                if len(out) == 1:
-                    continue
-                offset = plus(source, -1.0, column_of(geometry, CENTRE, i))
-                gradient = plus((0.0, 0.0, 0.0), geometry[AREA, i] * (near_slope + far_slope), offset)
-                widening = geometry[AREA, i] * (far_slope - near_slope) / (6 * spread)
-                side_1, side_2 = column_of(geometry, SIDE_1, i), column_of(geometry, SIDE_2, i)
-                gradient = plus(gradient, widening * dot(offset, side_1), side_1)
-                gradient = plus(gradient, widening * dot(offset, side_2), side_2)
-            else:
-                use_gauss = smoothness > GAUSS * geometry[LONGEST, i]
-                out[0, j, i], gradient = over_close_pixel(source, profiles, row, geometry, corners[i], i, use_gauss, samples)
-            if len(out) > 1:
-                out[1, j, i], out[2, j, i] = dot(gradient, east), dot(gradient, north)
+            for k in range(size):
+                i = base + np.uint64(k)
+                row, half_area = planes[i] * profiles.per_plane + j, geometry[AREA, i] / 2
+                (near, near_slope), (far, far_slope) = line_at(profiles.lines, row, work[1, k]), line_at(profiles.lines, row, work[2, k])
+                out[0, j, i] = half_area * (near + far)
+                if len(out) > 1:
+                    out[1, j, i] = half_area * (near_slope * work[3, k] + far_slope * work[4, k])
+                    out[2, j, i] = half_area * (near_slope * work[5, k] + far_slope * work[6, k])
+        for k in range(size):
+            i = start + k
+            smoothness = smooth_over(work[0, k], profiles.core[np.uint64(planes[np.uint64(i)])], profiles.rim) / geometry[LONGEST, np.uint64(i)]
+            for j in range(profiles.per_plane if smoothness <= TWO_SAMPLES else 0):
+                row = planes[i] * profiles.per_plane + j
+                out[0, j, i], gradient = over_close_pixel(source, profiles, row, geometry, corners[i], i, smoothness > GAUSS, samples)
+                if len(out) > 1:
+                    out[1, j, i], out[2, j, i] = dot(gradient, east), dot(gradient, north)
+
+
+@inner
+def _sample_slopes(
+    source: Vector, direction: Vector, geometry: Array, base: np.uint64, low: Array, high: Array, low_slope: Array, high_slope: Array
+) -> None:
+    """How fast the two samples of each pixel from `base` on change, as the source moves in a direction."""
+    for k in range(len(low)):
+        i = base + np.uint64(k)
+        offset = plus(source, -1.0, column_of(geometry, CENTRE, i))
+        side_1, side_2 = column_of(geometry, SIDE_1, i), column_of(geometry, SIDE_2, i)
+        widening = dot(offset, side_1) * dot(direction, side_1) + dot(offset, side_2) * dot(direction, side_2)
+        mean_slope, spread_slope = 2 * dot(offset, direction), widening / (1.5 * (high[k] - low[k]))
+        low_slope[k], high_slope[k] = mean_slope - spread_slope, mean_slope + spread_slope
 
 
 @inner
@@ -218,7 +240,7 @@ def over_close_pixel(
         # In a steep tail the four sides cancel to less than their own errors, and Gauss does better.
         if total > 1e-5:
             return total, gradient
-    return by_gauss(source, profiles.density, row, geometry, pixel)
+    return by_gauss(source, profiles.lines, row, geometry, pixel)
 
 
 @kernel
@@ -241,7 +263,7 @@ def over_map(axes: Array, profiles: Profiles, first_plane: int, edges: Edges, ar
             node, along = interval(x)
             for row in range(rows):
                 swept[row] += sweep * stokes_term(profiles, first_row + row, x, node, along)
-                mean[row] += share * density_at(profiles.density, first_row + row, x)[0]
+                mean[row] += share * density_at(profiles, first_row + row, node, along)
         outward = cross(source, plus(end, -1.0, start))
         eastward, northward = dot(outward, east), dot(outward, north)
         for plane in range(planes):

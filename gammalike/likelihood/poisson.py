@@ -162,6 +162,9 @@ class SkyLikelihood:
         """How far each parameter can move before the model stops being roughly linear in it."""
         return np.where(np.isinf(self._strides) & ~self.is_norm, 0.6 * np.abs(values), self._strides)
 
+    def rows(self, *names: str) -> list[int]:
+        return [self.names.index(name) for name in names]
+
     def moved(self, values: Array, step: Array) -> Array:
         """`values + step`, bent so that each emitter gets the photons that the linear step promised.
 
@@ -248,6 +251,5 @@ def image_width(folder: Folder, source: Source) -> float:
     shape = [parameter.value for parameter in source.spectrum.parameters.values()][1:]
     photons = source.spectrum.form(instrument.rule.energies, shape)[0] * instrument.typical_exposure * instrument.rule.widths
     photons = photons.reshape(instrument.plane_count, -1).sum(axis=1)
-    pixels = np.concatenate([np.full(v.plane_count, math.radians(v.grid.pixel_size)) for v in instrument.views])
-    squares = profiles.core + profiles.rim**2 / 4 + pixels**2 / 4
+    squares = profiles.core + profiles.rim**2 / 4 + instrument.pixel_areas / 4
     return math.degrees(math.sqrt(photons.sum() / (photons @ (1 / squares))))

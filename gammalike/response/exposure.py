@@ -55,22 +55,26 @@ class Exposure:
         planes = self.values.reshape(len(self.values), -1)
         return np.asarray(sum(planes[:, pixels[:, corner]] * weights[:, corner] for corner in range(4)))
 
-    def on(self, grid: Grid) -> Array:
-        """(energies, pixels) at the pixel centres of a grid, all of which must be covered."""
+    def require_covers(self, grid: Grid) -> None:
         if grid == self.grid:
-            return self.values.reshape(len(self.values), -1)
+            return
         centres = grid.centres[grid.on_sky]
-        containing = self.grid.locate(centres)
-        if (containing < 0).any():
-            ra, dec = to_lonlat(centres[containing < 0])
+        outside = centres[self.grid.locate(centres) < 0]
+        if len(outside):
+            ra, dec = to_lonlat(outside)
             ra = (ra - ra[0] + 180) % 360 - 180 + ra[0]
             raise InputError(
                 f"The exposure does not cover {len(ra)} pixels of the counts, at ra {ra.min() % 360:.2f}° "
                 f"to {ra.max() % 360:.2f}° and dec {dec.min():.2f}° to {dec.max():.2f}°."
             )
-        exposed = self.values.reshape(len(self.values), -1)[:, containing] > 0
-        resampled = np.zeros((len(self.values), grid.size))
-        resampled[:, grid.on_sky] = self.at(centres) * exposed
+
+    def on(self, grid: Grid) -> Array:
+        """(energies, pixels) at the pixel centres of a grid that it covers. An unexposed pixel stays so."""
+        planes = self.values.reshape(len(self.values), -1)
+        if grid == self.grid:
+            return planes
+        centres, resampled = grid.centres[grid.on_sky], np.zeros((len(planes), grid.size))
+        resampled[:, grid.on_sky] = self.at(centres) * (planes[:, self.grid.locate(centres)] > 0)
         return resampled
 
     def energy_weights(self, energies: Array, typical: Array) -> Array:

@@ -6,7 +6,7 @@ are 64 to an octave of x + X0, which lets the bits of a float give the interval 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -29,11 +29,24 @@ class Profiles(NamedTuple):
     """(nodes, rows), per steradian."""
     enclosed: Array
     """(nodes, rows): the integral of the density within each node."""
+    lines: Array
+    """The density again, for `line_at`."""
     core: Array
     """(planes,): the squared angle over which the profiles change near their sharpest feature."""
     rim: float
     """The radius of that feature, in radians: a disk's edge, or else 0."""
     per_plane: int
+
+    @classmethod
+    def of(cls, density: Array, enclosed: Array, core: Array, rim: float, per_plane: int) -> Self:
+        density = np.ascontiguousarray(density)
+        return cls(density, np.ascontiguousarray(enclosed), as_lines(density.T), core, rim, per_plane)
+
+
+def as_lines(density: Array) -> Array:
+    """(rows, nodes) densities as a flat list of each interval's intercept and slope in x + X0."""
+    slopes = np.diff(density) / np.diff(NODES)
+    return np.stack([density[:, :-1] - slopes * (NODES[:-1] + X0), slopes], axis=-1).ravel()
 
 
 @inner
@@ -45,21 +58,26 @@ def interval(x: float) -> tuple[np.uint64, float]:
 
 
 @inner
-def density_at(density: Array, row: int, x: float) -> tuple[float, float]:
-    """A profile's value at `x`, and its derivative."""
-    node, along = interval(x)
-    above, column = node + np.uint64(1), np.uint64(row)
-    rise = density[above, column] - density[node, column]
-    return density[node, column] + along * rise, rise / (NODES[above] - NODES[node])
+def line_at(lines: Array, row: int, shifted: float) -> tuple[float, float]:
+    """A profile's value and derivative at x = `shifted` − X0. This is the innermost step of most sums."""
+    node = min(np.uint64((np.float64(shifted).view(np.int64) >> _SHIFT) - (_FIRST >> _SHIFT)), np.uint64(_LAST))
+    place = np.uint64(2) * (np.uint64(row) * np.uint64(_LAST + 1) + node)
+    slope = lines[place + np.uint64(1)]
+    return lines[place] + slope * shifted, slope
+
+
+@inner
+def density_at(profiles: Profiles, row: int, node: np.uint64, along: float) -> float:
+    """A profile's value at the place that `interval` returned; the way to read many rows at one place."""
+    low = profiles.density[node, np.uint64(row)]
+    return low + along * (profiles.density[node + np.uint64(1), np.uint64(row)] - low)
 
 
 @inner
 def enclosed_at(profiles: Profiles, row: int, node: np.uint64, along: float) -> float:
     """A profile's integral within the place that `interval` returned."""
-    above, column = node + np.uint64(1), np.uint64(row)
-    low = profiles.density[node, column]
-    mean = low + 0.5 * along * (profiles.density[above, column] - low)
-    return profiles.enclosed[node, column] + np.pi * along * (NODES[above] - NODES[node]) * mean
+    width = NODES[node + np.uint64(1)] - NODES[node]
+    return profiles.enclosed[node, np.uint64(row)] + np.pi * along * width * density_at(profiles, row, node, along / 2)
 
 
 def integrate(density: Array) -> Array:
@@ -75,7 +93,7 @@ def profiles_from(density: Array, totals: Array, per_plane: int) -> Profiles:
     half_height = NODES[np.argmax(np.maximum.accumulate(density[::-1])[::-1] < density.max(axis=0) / 2, axis=0)]
     # For a King function with gamma = 2, this factor gives 2γσ².
     core = 2.4 * np.where(half_height > 0, half_height, 4).reshape(-1, per_plane).min(axis=1)
-    return Profiles(np.ascontiguousarray(density * scale), enclosed * scale, core, 0.0, per_plane)
+    return Profiles.of(density * scale, enclosed * scale, core, 0.0, per_plane)
 
 
 def tabulate(psfs: list[PSF], energies: Array) -> Profiles:
@@ -89,10 +107,10 @@ def tabulate(psfs: list[PSF], energies: Array) -> Profiles:
 def mix(profiles: Profiles, weights: Array) -> Profiles:
     """One profile per plane: the sum of its rows with `weights` (planes, per_plane)."""
     density, enclosed = (
-        np.einsum("npj,pj->np", table.reshape(len(NODES), *weights.shape), weights, order="C")
+        np.einsum("npj,pj->np", table.reshape(len(NODES), *weights.shape), weights)
         for table in (profiles.density, profiles.enclosed)
     )
-    return Profiles(density, enclosed, profiles.core, profiles.rim, 1)
+    return Profiles.of(density, enclosed, profiles.core, profiles.rim, 1)
 
 
 def convolve(psf: Profiles, ring_mean: Callable[[Array, Array], Array], reach: float, sharp_edge: bool) -> Profiles:

@@ -36,7 +36,7 @@ def far_term(amplitude: float, second: float, typical: float) -> tuple[float, fl
 
 @inner
 def best_amplitude(
-    counts: Array, ratios: Array, size: int, linear: float, second: float, typical: float
+    counts: Array, ratios: Array, linear: float, second: float, typical: float
 ) -> tuple[float, float, float]:
     """The a ≥ 0 that maximises Σ n·ln(1 + a·r) + a·linear − far_term; that maximum; and the curvature there.
 
@@ -48,7 +48,7 @@ def best_amplitude(
     for _ in range(100):
         _, far_slope, curvature = far_term(amplitude, second, typical)
         slope = linear - far_slope
-        for i in range(size):
+        for i in range(len(counts)):
             share = ratios[i] / (1 + amplitude * ratios[i])
             slope += counts[i] * share
             curvature += counts[i] * share * share
@@ -61,6 +61,6 @@ def best_amplitude(
         if remaining < 1e-3 and abs(slope) < 0.01 * cost:
             break
     value = amplitude * linear - far_term(amplitude, second, typical)[0]
-    for i in range(size):
+    for i in range(len(counts)):
         value += counts[i] * log(1 + amplitude * ratios[i])
     return amplitude, max(value, 0.0), curvature

@@ -8,7 +8,7 @@ from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.instrument import View
 from gammalike.likelihood.maps.multigrid import MARGIN, coarser, convolve, deposit, interpolate
 from gammalike.likelihood.maps.probe import Null, Probe
-from gammalike.likelihood.maps.split import pixel_averaged, soften
+from gammalike.likelihood.maps.split import soften
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.pixel_integrals import AREA, LONGEST
 from gammalike.parallel import kernel, thread_map
@@ -20,7 +20,7 @@ MOMENTS = 3
 
 _CUT_IN_NODES = 5.0
 _CORE_IN_NODES = 4.0
-_TOP_LEVEL_NODES = 24
+_TOP_LEVEL_NODES = 18
 _BATCH_BYTES = 150e6
 _CHUNK = 8192
 
@@ -63,7 +63,7 @@ class FarField:
         listed = np.diff(self.bins.starts)[view.planes][sharp].sum() / len(self._used)
         cost_ratio = view.plane_count / max(listed * (view.grid.pixel_size / targets.grid.pixel_size) ** 2, 1e-9)
         longest = math.sqrt(view.geometry[LONGEST, self._used].max())
-        balanced = pixel * min(0.95 * cost_ratio**0.25, 8)
+        balanced = pixel * min(0.88 * cost_ratio**0.25, 8)
         return max(balanced, 1.6 * longest, 2 * profiles.rim / _CUT_IN_NODES)
 
     def _weight_image(self, places: Array, weights: Array) -> Array:
@@ -71,9 +71,8 @@ class FarField:
         deposit(places, (weights * self.view.grid.solid_angles)[self._used, None].astype(np.float32), image)
         return image[..., 0]
 
-    def smooth_parts(self, image: Profiles) -> tuple[Array, Array]:
-        """(planes, levels, nodes): the image as each level resolves it; and the cap of the finest."""
-        density = pixel_averaged(image.density.T[self.view.planes], math.radians(self.view.grid.pixel_size) ** 2)
+    def smooth_parts(self, density: Array) -> tuple[Array, Array]:
+        """(planes, levels, nodes): pixel-averaged profiles as each level resolves it; and the cap of the finest."""
         softened = [soften(density, radius**2) for radius in self._radii]
         levels = np.stack([profiles for profiles, _ in softened], axis=1)
         for plane, first in enumerate(self._first_level):
@@ -129,7 +128,7 @@ def _pieces(levels: Array, peak: float, power: int) -> tuple[Array, Array]:
         for node in range(levels.shape[1] - 1):
             own, above = levels[level, node] / peak, levels[level + 1, node] / peak if level + 1 < len(levels) else 0.0
             piece = own - above if power == 1 else own**2 - above**2 if power == 2 else own**3 - above**3
-            if abs(piece) > 1e-10:
+            if abs(piece) > (1e-10 if power == 1 else 1e-7):
                 pieces[level, node], supports[level], needed = piece, NODES[node + 1], level + 1
     return pieces[:needed], supports
 

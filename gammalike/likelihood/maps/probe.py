@@ -56,19 +56,26 @@ class Null(NamedTuple):
     """Zero, except for parameters that press against a limit."""
     lower: Array
     upper: Array
+    bends: Array
+    """(2, parameters): the linear model is off in TS by about θ²·(bends[0] + bends[1]·|θ|) for each."""
 
     @classmethod
-    def at(cls, likelihood: SkyLikelihood, values: Array) -> Self:
-        """`values` must maximise the likelihood."""
-        likelihood.require_possible(values)
+    def at(cls, likelihood: SkyLikelihood, values: Array, floor: float = 0.0) -> Self:
+        """`values` must maximise the likelihood. A `floor` on the predicted counts serves searches that need no TS."""
+        if not floor:
+            likelihood.require_possible(values)
         linear, (_, gradient, hessian) = likelihood.linearised(values), likelihood.expand(values)
-        inverse = count_ratio(np.ones_like(linear.expected), linear.expected)
+        inverse = count_ratio(np.ones_like(linear.expected), np.maximum(linear.expected, floor))
         used = np.diag(hessian) > 0
         scale = np.diag(hessian)[used] ** -0.5
         lower, upper = ((limit - values)[used] / scale for limit in (likelihood.lower, likelihood.upper))
         loose = (lower < 0) & (upper > 0)
+        bends = np.zeros((2, len(scale)))
+        if not likelihood.is_norm.all():
+            bends[0] = (np.abs(likelihood.hessian(values) - hessian)[np.ix_(used, used)] @ scale) * scale
+            bends[1] = scale / likelihood.strides(values)[used]
         hessian = hessian[np.ix_(used, used)] * np.outer(scale, scale)
         covariance = np.zeros_like(hessian)
         covariance[np.ix_(loose, loose)] = np.linalg.inv(hessian[np.ix_(loose, loose)] + 1e-9 * np.eye(loose.sum()))
         slopes = np.multiply((linear.jacobian[used] * inverse).T, scale, order="C")
-        return cls(inverse, slopes, hessian, covariance, np.where(loose, 0.0, gradient[used] * scale), lower, upper)
+        return cls(inverse, slopes, hessian, covariance, np.where(loose, 0.0, gradient[used] * scale), lower, upper, bends)

@@ -1,28 +1,28 @@
 """Runs the far, near and exact sums of a map."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.maps.block import EXACT, ROUGH, Accuracy, Listed, close_ranges
 from gammalike.likelihood.maps.farfield import MOMENTS, FarField
 from gammalike.likelihood.maps.nuisance import third_moments
-from gammalike.likelihood.maps.outline import subtract_totals
+from gammalike.likelihood.maps.outline import Outline, subtract_totals
 from gammalike.likelihood.maps.probe import Null, Probe
-from gammalike.likelihood.maps.split import Split, remainder
-from gammalike.likelihood.maps.sweep import AMPLITUDE, DOUBT, ERROR, RESULT_COLUMNS, TS, Listed, sweep
+from gammalike.likelihood.maps.split import Split, pixel_averaged, remainder
+from gammalike.likelihood.maps.sweep import DOUBT, RESULT_COLUMNS, TS, sweep
 from gammalike.likelihood.maps.targets import Nearby, Targets
 from gammalike.models.spectra import Spectrum
-from gammalike.parallel import thread_count, thread_map
+from gammalike.parallel import thread_map
 from gammalike.progress import track
-from gammalike.response.radial import NODES, Profiles
+from gammalike.response.radial import Profiles, as_lines
 from gammalike.sky.values import Array
 
 DOUBT_LIMIT = 0.5
 """The share of the tolerance that a position's estimated error may use."""
 
-_EXACT_PAIRS = 1e6
+_EXACT_PAIRS = 8e6
 
 
 class Scanner:
@@ -42,14 +42,11 @@ class Scanner:
         self._cut = np.zeros(self.instrument.plane_count)
         for field in self._fields:
             self._cut[field.view.planes] = field.cut
-        self._near_bins = targets.nearby(bins.geometry[:3], np.where(self._cut > 0, np.sqrt(self._cut), -1)[bins.plane])
-        self._near_edges = [
-            targets.nearby(
-                np.ascontiguousarray(edges.ends.mean(axis=1).T),
-                math.sqrt(self._cut[view.planes].max()) + np.linalg.norm(edges.ends[:, 0] - edges.ends[:, 1], axis=1),
-            )
-            for view, edges in zip(views, bins.edges, strict=True)
-        ]
+        searches = [(bins.geometry[:3], np.sqrt(self._cut)[bins.plane])]
+        for view, edges in zip(views, bins.edges, strict=True):
+            lengths = np.linalg.norm(edges.ends[:, 0] - edges.ends[:, 1], axis=1)
+            searches.append((edges.ends.mean(axis=1).T.copy(), math.sqrt(self._cut[view.planes].max()) + lengths))
+        self._pieces = list(thread_map(lambda piece: [targets.nearby(piece, *search) for search in searches], targets.pieces()))
 
     def estimate(self, spectrum: Spectrum, null: Null) -> Array:
         """(positions, RESULT_COLUMNS), with amplitudes as the spectrum's normalisation. See `doubtful`."""
@@ -57,25 +54,32 @@ class Scanner:
             return self.exact(spectrum, null, np.arange(len(self.targets.pixels)))
         probe = Probe.of(self.instrument, self.profiles, spectrum, self.targets)
         sums = np.zeros((len(self.targets.pixels), MOMENTS + len(null.gradient)), np.float32)
-        smooth, cap = np.zeros((len(self._cut), len(NODES))), np.zeros((4, len(self._cut)))
+        averaged = pixel_averaged(probe.image, self.instrument.pixel_areas)
+        smooth, cap = np.zeros_like(averaged), np.zeros((4, len(self._cut)))
         for field in self._fields:
-            levels, cap[:, field.view.planes] = field.smooth_parts(probe.image)
+            levels, cap[:, field.view.planes] = field.smooth_parts(averaged[field.view.planes])
             smooth[field.view.planes] = levels[:, 0]
             field.add_sums(levels, probe, null, sums)
-        split = Split(self._cut, cap, remainder(probe.image, smooth, self._cut))
-        return self._solve(self.targets, probe, null, split, sums, self._near_bins, self._near_edges, exact=False)
+        split = Split(self._cut, cap, as_lines(averaged), self.instrument.pixel_areas, remainder(probe.image, smooth, self._cut))
+        return self._solve(self.targets, probe, null, split, sums, self._pieces, ROUGH)
 
     def exact(self, spectrum: Spectrum, null: Null, chosen: Array) -> Array:
         """As `estimate`, for the chosen positions, with every bin summed exactly."""
         targets = self.targets.subset(chosen)
         probe = Probe.of(self.instrument, self.profiles, spectrum, targets)
         sums = np.zeros((len(chosen), MOMENTS + len(null.gradient)), np.float32)
-        near_bins, *near_edges = (
-            Nearby.everything(len(chosen), items) for items in (self.bins.size, *(len(e.ends) for e in self.bins.edges))
-        )
-        results = self._solve(targets, probe, null, Split.none(probe.image), sums, near_bins, near_edges, exact=True)
+        sizes = self.bins.size, *(len(edges.ends) for edges in self.bins.edges)
+        pieces = [[Nearby.everything(piece, size) for size in sizes] for piece in targets.pieces()]
+        areas = self.instrument.pixel_areas
+        split = Split.none(probe.image, pixel_averaged(probe.image, areas), areas)
+        results = self._solve(targets, probe, null, split, sums, pieces, EXACT)
         results[:, DOUBT] = 0
         return results
+
+    def correct(self, spectrum: Spectrum, null: Null, results: Array, wanted: Array) -> None:
+        """Replace the wanted rows of an estimate with exact ones."""
+        if wanted.any():
+            results[wanted] = self.exact(spectrum, null, np.flatnonzero(wanted))
 
     def _solve(
         self,
@@ -84,45 +88,27 @@ class Scanner:
         null: Null,
         split: Split,
         sums: Array,
-        near_bins: Nearby,
-        near_edges: list[Nearby],
-        *,
-        exact: bool,
+        pieces: list[list[Nearby]],
+        accuracy: Accuracy,
     ) -> Array:
-        count = len(targets.pixels)
-        linear, results = np.zeros(count), np.empty((count, RESULT_COLUMNS))
+        """Each piece lists the bins near its positions, then each component's edges."""
+        linear, results = np.zeros(len(sums)), np.empty((len(sums), RESULT_COLUMNS))
         thirds = third_moments(null, self.bins.counts)
-        outlines = []
-        for view, edges, homes, near in zip(self.instrument.views, self.bins.edges, targets.homes, near_edges, strict=True):
-            photons = probe.photons[:, view.planes] * ~self.bins.crowded[view.planes]
-            reach = _reach(split.remainder.enclosed[:, view.planes][:, ~self.bins.crowded[view.planes]])
-            outlines.append((photons, homes, view.distinct_weights, edges, near, split.remainder, view.planes.start, reach))
+        ranges = close_ranges(self._listed, probe.image, split, accuracy)
+        outlines = [
+            Outline.of(view, edges, ~self.bins.crowded[view.planes], split.remainder)
+            for view, edges in zip(self.instrument.views, self.bins.edges, strict=True)
+        ]
 
-        def solve(first: int, last: int) -> None:
-            for photons, homes, weights, edges, near, *rest in outlines:
-                subtract_totals(targets.vectors, photons, homes, weights, edges, near.part(first, last), *rest, linear)
-            near = near_bins.part(first, last)
-            sweep(targets.vectors, self._listed, near, probe, split, null, thirds, sums, linear, exact, results)
+        def solve(piece: list[Nearby]) -> None:
+            for outline, homes, near in zip(outlines, targets.homes, piece[1:], strict=True):
+                subtract_totals(targets.vectors, probe.photons, homes, outline, split.remainder, near, linear)
+            sweep(targets.vectors, self._listed, piece[0], probe, split, null, thirds, sums, linear, ranges, accuracy, results)
 
-        _in_pieces(solve, near_bins, "Exact sums" if exact else "TS map")
-        results[:, [AMPLITUDE, ERROR]] *= probe.norm
+        list(track(thread_map(solve, pieces), "Exact sums" if accuracy is EXACT else "TS map", len(pieces)))
         return results
 
 
 def doubtful(results: Array) -> Array:
     """Which positions of an estimate need their exact sums."""
     return np.asarray(~(results[:, DOUBT] <= DOUBT_LIMIT) | np.isnan(results[:, TS]))
-
-
-def _reach(enclosed: Array) -> float:
-    """The distance beyond which these profiles hold next to nothing."""
-    outside = np.flatnonzero((np.abs(enclosed[-1] - enclosed) > 2e-5).any(axis=1))
-    return min(math.sqrt(NODES[outside[-1] + 1]), 1.99) if len(outside) else 0.0
-
-
-def _in_pieces(solve: Callable[[int, int], None], near: Nearby, label: str) -> None:
-    """Run `solve` on ranges of positions, enough of them to keep every thread busy."""
-    count = near.blocks[-1]
-    pieces = min(8 * thread_count(), -(-count // 8))
-    cuts = np.linspace(0, count, pieces + 1).astype(int).tolist()
-    list(track(thread_map(lambda i: solve(cuts[i], cuts[i + 1]), range(pieces)), label, pieces))

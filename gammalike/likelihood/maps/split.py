@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gammalike.response.radial import NODES, Profiles, integrate
+from gammalike.response.radial import NODES, Profiles, as_lines, integrate
 from gammalike.sky.values import Array
 
 
@@ -15,23 +15,25 @@ class Split(NamedTuple):
     """(planes,): the squared radius within which bins enter exactly."""
     cap: Array
     """(4, planes): the smooth part within the cut, as a cubic in 1 − x / cut."""
+    averaged: Array
+    """The image averaged over a square pixel of its component's mean area, for `line_at`."""
+    pixel_area: Array
+    """(planes,): that area."""
     remainder: Profiles
     """The image less its smooth part."""
 
     @classmethod
-    def none(cls, image: Profiles) -> Self:
+    def none(cls, image: Profiles, averaged: Array, pixel_area: Array) -> Self:
         """Every bin is near."""
-        return cls(np.full(len(image.core), 5.0), np.zeros((4, len(image.core))), image)
+        return cls(np.full(len(pixel_area), 5.0), np.zeros((4, len(pixel_area))), as_lines(averaged), pixel_area, image)
 
 
-def _sample(density: Array, x: Array) -> Array:
-    return np.array([np.interp(x, NODES, profile) for profile in density])
-
-
-def pixel_averaged(density: Array, pixel_area: float) -> Array:
-    """(planes, nodes) profiles averaged over a square pixel, by the two-sample rule."""
-    mean, spread = NODES + pixel_area / 6, np.sqrt(NODES * pixel_area / 3 + pixel_area**2 / 90)
-    return np.asarray(_sample(density, mean - spread) + _sample(density, mean + spread)) / 2
+def pixel_averaged(image: Profiles, pixel_area: Array) -> Array:
+    """(planes, nodes): the image averaged over a square pixel, by the two-sample rule."""
+    area = pixel_area[:, None]
+    mean, spread = NODES + area / 6, np.sqrt(NODES * area / 3 + area**2 / 90)
+    low, high = ([np.interp(x, NODES, row) for x, row in zip(places, image.density.T, strict=True)] for places in (mean - spread, mean + spread))
+    return np.asarray(np.add(low, high) / 2)
 
 
 def soften(density: Array, cut: float) -> tuple[Array, Array]:
@@ -41,7 +43,7 @@ def soften(density: Array, cut: float) -> tuple[Array, Array]:
     the cut, since a table's own third differences are mostly noise.
     """
     step = 0.15
-    samples = _sample(density, cut * np.exp([-step, 0, step]))
+    samples = np.array([np.interp(cut * np.exp([-step, 0, step]), NODES, profile) for profile in density])
     inner_slope, outer_slope = np.clip(-np.diff(np.log(np.maximum(samples, 1e-300))).T / step, -5, 30)
     slope = (inner_slope + outer_slope) / 2
     bend = np.clip(1 - (outer_slope - inner_slope) / step / np.maximum(slope, 1e-3), 0, 2)
@@ -59,4 +61,4 @@ def remainder(image: Profiles, smooth: Array, cut: Array) -> Profiles:
     rings = np.pi * np.gradient(np.minimum(NODES, 4)) * np.r_[0.5, np.ones(len(NODES) - 1)]
     enclosed, wanted = integrate(density), image.enclosed[-1] - smooth @ rings
     scale = np.divide(wanted, enclosed[-1], out=np.zeros_like(wanted), where=enclosed[-1] != 0)
-    return image._replace(density=np.ascontiguousarray(density * scale), enclosed=enclosed * scale)
+    return Profiles.of(density * scale, enclosed * scale, image.core, image.rim, 1)

@@ -6,12 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gammalike.likelihood.instrument import Instrument
-from gammalike.likelihood.pixel_integrals import column_of, dot, plus, row_of
-from gammalike.parallel import kernel
+from gammalike.likelihood.pixel_integrals import Vector, column_of, dot, plus, row_of
+from gammalike.parallel import inner, kernel
 from gammalike.sky.grid import Grid
 from gammalike.sky.values import Array
 
 _BLOCK_BITS = 4
+_PIECES = 32
 
 
 class Nearby(NamedTuple):
@@ -22,13 +23,8 @@ class Nearby(NamedTuple):
     items: Array
 
     @classmethod
-    def everything(cls, positions: int, items: int) -> Self:
-        return cls(np.array([0, positions]), np.array([0, items]), np.arange(items, dtype=np.int32))
-
-    def part(self, first: int, last: int) -> Self:
-        """The same lists for positions first:last alone."""
-        low, high = np.searchsorted(self.blocks, first, side="right") - 1, np.searchsorted(self.blocks, last) + 1
-        return type(self)(self.blocks[low:high].clip(first, last), self.starts[low:high], self.items)
+    def everything(cls, positions: range, items: int) -> Self:
+        return cls(np.array([positions.start, positions.stop]), np.array([0, items]), np.arange(items, dtype=np.int32))
 
 
 class Targets(NamedTuple):
@@ -61,40 +57,66 @@ class Targets(NamedTuple):
         homes, exposures = [home[chosen] for home in self.homes], [e.take(chosen, axis=1) for e in self.exposures]
         return type(self)(self.grid, self.pixels[chosen], self.vectors[chosen], homes, exposures)
 
-    def nearby(self, points: Array, reach: Array) -> Nearby:
-        """For blocks of up to 4 × 4 positions, those of the (3, n) points that have one within their reach.
+    def pieces(self) -> list[range]:
+        """Runs of positions to hand to threads. They do not depend on the number of threads."""
+        count = len(self.pixels)
+        size = 16 * -(-count // (16 * _PIECES))
+        return [range(first, min(first + size, count)) for first in range(0, count, size)]
 
-        Points with a negative reach are left out.
-        """
-        codes = self.grid.z_order[self.pixels]
-        items = np.flatnonzero(reach >= 0).astype(np.int32)
-        lists = Nearby(np.array([0, len(codes)]), np.array([0, len(items)]), items)
-        levels = max(int(codes[0] ^ codes[-1]).bit_length() - _BLOCK_BITS - 1, 0) // 2
-        for shift in range(_BLOCK_BITS + 2 * levels, _BLOCK_BITS - 1, -2):
-            blocks = np.flatnonzero(np.diff(codes >> shift, prepend=-1, append=-1))
-            parents = np.searchsorted(lists.blocks, blocks[:-1], side="right") - 1
-            room = np.empty(np.diff(lists.starts)[parents].sum() + 1, np.int32)
-            starts = _narrow(self.vectors, blocks, parents, lists, points, reach, room)
-            lists = Nearby(blocks, starts, room[: starts[-1]])
-        return lists
+    def nearby(self, piece: range, points: Array, reach: Array) -> Nearby:
+        """For blocks of up to 4 × 4 positions, those of the (3, n) points that have one within their reach."""
+        codes = self.grid.z_order[self.pixels[piece.start : piece.stop]]
+        return Nearby(*_descend(self.vectors, piece.start, codes, points, reach))
 
 
 @kernel
-def _narrow(vectors: Array, blocks: Array, parents: Array, wider: Nearby, points: Array, reach: Array, out: Array) -> Array:
-    """Keep, for each block, those of its parent's items that can reach a ball round it."""
-    starts, count = np.zeros(len(blocks), np.int64), 0
-    for block in range(len(parents)):
-        first, last = blocks[block], blocks[block + 1]
-        centre, squared_radius = (0.0, 0.0, 0.0), 0.0
-        for target in range(first, last):
-            centre = plus(centre, 1 / (last - first), row_of(vectors, target))
-        for target in range(first, last):
-            offset = plus(centre, -1.0, row_of(vectors, target))
-            squared_radius = max(squared_radius, dot(offset, offset))
-        radius = math.sqrt(squared_radius)
-        for item in wider.items[wider.starts[parents[block]] : wider.starts[parents[block] + 1]]:
-            offset = plus(centre, -1.0, column_of(points, 0, np.uint32(item)))
-            out[count] = item
-            count += dot(offset, offset) < (radius + reach[item]) ** 2
-        starts[block + 1] = count
-    return starts
+def _descend(vectors: Array, offset: int, codes: Array, points: Array, reach: Array) -> tuple[Array, Array, Array]:
+    """Split the positions into ever smaller patches, each keeping the items of its parent that can reach it."""
+    blocks, starts, items = np.array([0, len(codes)]), np.array([0, 0]), np.empty(len(reach) + 1, np.int32)
+    for item in range(len(reach)):
+        items[starts[1]] = item
+        starts[1] += reach[item] > 0
+    shift = 62
+    while shift >= _BLOCK_BITS:
+        count, parent = 0, 0
+        new_blocks, new_starts = np.zeros(len(codes) + 1, np.int64), np.zeros(len(codes) + 1, np.int64)
+        kept = np.empty(4 * starts[len(blocks) - 1] + 1, np.int32)
+        while new_blocks[count] < len(codes):
+            first = last = new_blocks[count]
+            while last < len(codes) and codes[last] >> shift == codes[first] >> shift:
+                last += 1
+            parent += first >= blocks[parent + 1]
+            candidates, out = items[starts[parent] : starts[parent + 1]], kept[new_starts[count] :]
+            found = _reaching(vectors[offset + first : offset + last], candidates, points, reach, out)
+            count += 1
+            new_blocks[count], new_starts[count] = last, new_starts[count - 1] + found
+        blocks, starts, items = new_blocks[: count + 1], new_starts[: count + 1], kept[: new_starts[count]]
+        shift -= 2
+        while shift > _BLOCK_BITS and codes[0] >> shift == codes[-1] >> shift:
+            shift -= 2
+    for block in range(len(blocks)):
+        blocks[block] += offset
+    return blocks.copy(), starts.copy(), items.copy()
+
+
+@inner
+def ball_round(vectors: Array) -> tuple[Vector, float]:
+    """A centre and a radius that hold all of these positions."""
+    centre, squared_radius = (0.0, 0.0, 0.0), 0.0
+    for target in range(len(vectors)):
+        centre = plus(centre, 1 / len(vectors), row_of(vectors, target))
+    for target in range(len(vectors)):
+        offset = plus(centre, -1.0, row_of(vectors, target))
+        squared_radius = max(squared_radius, dot(offset, offset))
+    return centre, math.sqrt(squared_radius)
+
+
+@inner
+def _reaching(vectors: Array, candidates: Array, points: Array, reach: Array, out: Array) -> int:
+    """Copy to `out` the candidates that can reach a ball round these positions, and count them."""
+    (centre, radius), count = ball_round(vectors), np.uint64(0)
+    for k in range(len(candidates)):
+        item = out[count] = np.uint32(candidates[k])
+        offset = plus(centre, -1.0, column_of(points, 0, item))
+        count += np.uint64(dot(offset, offset) < (radius + reach[item]) ** 2)
+    return int(count)

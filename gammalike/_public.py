@@ -1,0 +1,39 @@
+"""The names that `gammalike` exports."""
+
+from typing import Any
+
+from gammalike.config.loader import load as load
+from gammalike.errors import InputError as InputError
+from gammalike.fitting.maps import ts_map as ts_map
+from gammalike.fitting.position import localize as localize
+from gammalike.fitting.sky_fit import fit as fit
+from gammalike.likelihood.component import Component as Component
+from gammalike.likelihood.dataset import Dataset as Dataset
+from gammalike.likelihood.prediction import predict as predict
+from gammalike.likelihood.prediction import simulate as simulate
+from gammalike.likelihood.protocol import Likelihood as Likelihood
+from gammalike.models.model import Model as Model
+from gammalike.models.parameter import Parameter as Parameter
+from gammalike.models.shapes import Disk as Disk
+from gammalike.models.shapes import Gaussian as Gaussian
+from gammalike.models.shapes import Point as Point
+from gammalike.models.sources import Background as Background
+from gammalike.models.sources import Source as Source
+from gammalike.models.spectra import CutoffPowerLaw as CutoffPowerLaw
+from gammalike.models.spectra import LogParabola as LogParabola
+from gammalike.models.spectra import PowerLaw as PowerLaw
+from gammalike.response.exposure import Exposure as Exposure
+from gammalike.response.psf import GaussianPSF as GaussianPSF
+from gammalike.response.psf import KingPSF as KingPSF
+from gammalike.response.psf import TablePSF as TablePSF
+from gammalike.search.catalogue import find_sources as find_sources
+from gammalike.search.demo import demo_field as demo_field
+from gammalike.sky.healpix_grid import HealpixGrid as HealpixGrid
+from gammalike.sky.skymap import SkyMap as SkyMap
+from gammalike.sky.wcs_grid import WcsGrid as WcsGrid
+from gammalike.storage import PathLike, read_saved
+
+
+def read(path: PathLike) -> Any:
+    """Reopen any result, dataset, model or map that was saved with its `write` method."""
+    return read_saved(path)

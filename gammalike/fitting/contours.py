@@ -1,0 +1,101 @@
+"""Error ellipses from a source's profile likelihood in position."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
+from gammalike.fitting.newton import climb
+from gammalike.fitting.sky_fit import Fit
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.sky.values import Array
+
+_ANGLES = np.arange(8) * np.pi / 4
+_RAYS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_CORRELATED = 0.05
+_IRREGULAR = 0.35
+
+
+class Regions(NamedTuple):
+    inner: Ellipse
+    outer: Ellipse
+    flags: list[str]
+
+
+def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regions:
+    """The 68% and 95% ellipses of a source whose position was free and unlimited in a fit.
+
+    Along eight rays it finds where the profile falls to each level, and fits an ellipse to those points.
+    """
+    likelihood = SkyLikelihood(folder, result.model, _entangled(result, name))
+    rows, width = likelihood.rows(f"{name}.ra", f"{name}.dec"), image_width(folder, result.model.source(name))
+    top, _, information = likelihood.expand(likelihood.start)
+    held = np.isin(np.arange(len(likelihood.names)), rows)
+    loose = ~held & (np.diag(information) > 0) & (likelihood.start > likelihood.lower) & (likelihood.start < likelihood.upper)
+    scale = np.diag(information)[loose] ** -0.5
+    coupling = information[np.ix_(loose, rows)] * scale[:, None]
+    response = np.linalg.pinv(information[np.ix_(loose, loose)] * np.outer(scale, scale), hermitian=True) @ coupling
+    curvatures, directions = np.linalg.eigh(information[np.ix_(rows, rows)] - coupling.T @ response)
+    # Rays are spread evenly in the frame where the Gaussian approximation is round.
+    frame = directions / np.sqrt(np.maximum(curvatures, width**-2))
+
+    def root_drop(offset: Array) -> float:
+        step = np.zeros(len(held))
+        step[rows] = offset
+        limits = np.minimum(likelihood.strides(likelihood.start), np.where(likelihood.is_norm, likelihood.start / 2, math.inf))
+        step[loose] = np.clip(-scale * (response @ offset), -limits[loose], limits[loose])
+        summit = climb(likelihood, likelihood.moved(likelihood.start, step), tolerance=0.05, held=held)
+        return math.sqrt(min(max(2 * (top - summit.log_likelihood), 0.0), 1e6))
+
+    ellipses, misfit, reach = [], 0.0, np.ones(len(_RAYS))
+    for drop in (DROP_68, DROP_95):
+        level = math.sqrt(drop)
+        if ts > drop:
+            reach = np.array([_crossing(root_drop, frame @ ray, guess, level, 30 * width) for ray, guess in zip(_RAYS, reach, strict=True)])
+        if ts <= drop or np.isinf(reach).any():
+            ellipses.append(Ellipse.unbounded())
+            continue
+        # The ellipse stays centred on the best position, so opposite rays are averaged.
+        radii = np.sqrt((reach[:4] ** 2 + reach[4:] ** 2) / 2)
+        x, y = _RAYS[:4].T
+        xx, xy, yy = np.linalg.lstsq(np.column_stack([x * x, 2 * x * y, y * y]) * radii[:, None] ** 2, np.ones(4))[0]
+        form = np.array([[xx, xy], [xy, yy]]) if xx * yy > xy**2 and xx > 0 else np.eye(2) / radii.max() ** 2
+        misfit = np.abs(np.log(reach * np.sqrt(np.einsum("ri,ij,rj->r", _RAYS, form, _RAYS)))).max()
+        ellipses.append(Ellipse.from_matrix(drop * frame @ np.linalg.inv(form) @ frame.T))
+    if math.isinf(ellipses[1].radius):
+        return Regions(ellipses[0], ellipses[1], ["position_unbounded"])
+    return Regions(ellipses[0], ellipses[1], ["not_elliptical"] if misfit > _IRREGULAR else [])
+
+
+def _crossing(root_drop: Callable[[Array], float], ray: Array, guess: float, level: float, limit: float) -> float:
+    """Where along a ray √(drop in TS) reaches `level`, as a multiple of the Gaussian prediction."""
+    (below, below_height), (above, above_height) = (0.0, 0.0), (math.inf, math.inf)
+    distance = guess * level
+    for _ in range(25):
+        if distance * math.hypot(*ray) > limit:
+            return math.inf
+        height = root_drop(distance * ray)
+        if abs(height / level - 1) < 0.04:
+            return distance / height
+        if height < level:
+            below, below_height = distance, height
+        else:
+            above, above_height = distance, height
+        if math.isinf(above):
+            distance *= min(max(level / max(height, 1e-9), 1.1), 2)
+        else:
+            distance = below + (above - below) * min(max((level - below_height) / (above_height - below_height), 0.1), 0.9)
+    return distance / level
+
+
+def _entangled(result: Fit, name: str) -> list[str]:
+    """The free parameters of the source, and of any emitter that is correlated with its position."""
+    names = result.model.free_parameters
+    rows, errors = [names.index(f"{name}.{key}") for key in ("ra", "dec")], np.sqrt(np.diag(result.covariance))
+    correlated = (np.abs(result.covariance[rows]) > _CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
+    owners = {name} | {other.rpartition(".")[0] for other, chosen in zip(names, correlated, strict=True) if chosen}
+    linked = {parameter.link for parameter in result.model[name].parameters.values()}
+    return [other for other in names if other.rpartition(".")[0] in owners or other in linked]

@@ -1,0 +1,178 @@
+"""Makes TS maps of one field, for any model and set of test indices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gammalike.errors import InputError, unknown
+from gammalike.fitting.newton import climb
+from gammalike.fitting.refit import Refit, Refitter
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.maps.probe import Null
+from gammalike.likelihood.maps.scanner import DOUBT_LIMIT, Scanner, doubtful
+from gammalike.likelihood.maps.sweep import AMPLITUDE, BEND, DOUBT, ERROR, SHARED, TS
+from gammalike.likelihood.maps.targets import Targets
+from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.quadratic import bounded_step
+from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
+from gammalike.models.shapes import Point
+from gammalike.models.sources import Source
+from gammalike.models.spectra import PowerLaw
+from gammalike.progress import track
+from gammalike.sky.directions import as_radec, to_lonlat, to_vector
+from gammalike.sky.grid import Grid
+from gammalike.sky.values import Array, in_unit, positive
+
+REFITS = ("none", "norms", "all")
+
+_ENTANGLED = 0.25
+
+
+def check_refit(refit: str) -> str:
+    if refit not in REFITS:
+        raise unknown("refit mode", refit, REFITS)
+    return refit
+
+
+def check_indices(index: Any) -> tuple[float, ...]:
+    indices = np.atleast_1d(in_unit(index, "", "index"))
+    if indices.ndim > 1 or not indices.size or not (np.abs(indices) <= 20).all():
+        raise InputError(f"index must be a number between -20 and 20, or a list of them, not {index}.")
+    return tuple(dict.fromkeys(indices.tolist()))
+
+
+def search_grid(data: Dataset) -> Grid:
+    """The components' finest grid, grown to cover them all."""
+    views = sorted(data.instrument.views, key=lambda view: round(view.grid.pixel_size, 6))
+    grid = views[0].grid
+    for view in views[1:]:
+        if view.grid != views[0].grid:
+            grid = grid.covering(view.grid.centres[view.distinct_weights.any(axis=0)])
+    return grid
+
+
+def targets_in(data: Dataset, region: Any, grid: Grid | None = None) -> Targets:
+    """The pixel centres in a region: None for all, (centre, radius), or a boolean map."""
+    grid = grid or search_grid(data)
+    if region is None:
+        wanted = np.ones(grid.size, bool)
+    elif isinstance(region, tuple | list) and len(region) == 2:
+        centre = to_vector(*as_radec(region[0], "the region's centre"))
+        radius = min(positive(region[1], "deg", "the region's radius"), 180)
+        wanted = grid.centres @ centre >= math.cos(math.radians(radius))
+        home = grid.locate(centre[None])
+        wanted[home[home >= 0]] = True
+    elif np.shape(wanted := np.asarray(getattr(region, "data", region))) != grid.shape:
+        raise InputError(f"region must be (centre, radius), or a boolean map of shape {grid.shape}.")
+    targets = Targets.on(data.instrument, grid, wanted.ravel().astype(bool))
+    if not len(targets.pixels):
+        raise InputError("The region holds no pixel with data: it lies off the map, or is masked or unexposed.")
+    return targets
+
+
+def peaks(targets: Targets, ts: Array, threshold: float) -> Array:
+    """The positions above a threshold that no neighbour exceeds, highest first."""
+    high = np.flatnonzero(ts > threshold)
+    image = np.full(targets.grid.size + 1, -np.inf)
+    image[targets.pixels[high]] = ts[high]
+    summits = high[ts[high] >= image[targets.grid.neighbours[targets.pixels[high]]].max(axis=1)]
+    return summits[np.argsort(-ts[summits], kind="stable")]
+
+
+class Layers(NamedTuple):
+    """A map in the making: the `sweep` results for each test index, and the null that they were tried against."""
+
+    results: list[Array]
+    indices: tuple[float, ...]
+    model: Model
+    null: Null
+
+    def best(self) -> tuple[Array, Array]:
+        """At each position, the results of the index with the highest TS; and that index."""
+        best, index = self.results[0].copy(), np.full(len(self.results[0]), self.indices[0])
+        for results, other in zip(self.results[1:], self.indices[1:], strict=True):
+            better = np.flatnonzero(results[:, TS] > best[:, TS])
+            best[better], index[better] = results[better], other
+        return best, index
+
+    def contenders(self) -> list[Array]:
+        """For each index, where it could turn out to be the best."""
+        if len(self.results) == 1:
+            return [np.ones(len(self.results[0]), bool)]
+        lowest, highest = [], []
+        for results in self.results:
+            margin = 4 * (results[:, DOUBT] + results[:, BEND]) * np.maximum(0.05, 0.005 * results[:, TS])
+            lowest.append(results[:, TS] - margin)
+            highest.append(results[:, TS] + margin)
+        floor = np.fmax.reduce(lowest)
+        return [~(high < floor) for high in highest]
+
+
+class Mapper:
+    def __init__(self, folder: Folder, targets: Targets) -> None:
+        self.folder, self.targets = folder, targets
+        self.scanner = Scanner(folder.data, targets, folder.instrument.psf)
+
+    def spectrum(self, index: float, flux: float = 1.0) -> PowerLaw:
+        emin, emax = self.folder.data.energy_range
+        return PowerLaw(flux=flux, index=Parameter(index, free=False), emin=emin, emax=emax)
+
+    def sketch(self, model: Model, indices: Sequence[float], refit: str) -> Layers:
+        """A map that shows where the peaks are, but may be inexact round bright sources."""
+        free = [] if refit == "none" else model.free_parameters
+        likelihood = SkyLikelihood(self.folder, model, free)
+        if refit == "norms" and not likelihood.is_norm.all():
+            likelihood = SkyLikelihood(self.folder, model, [name for name, norm in zip(free, likelihood.is_norm, strict=True) if norm])
+        values = climb(likelihood, tolerance=1e-5).values if likelihood.names else likelihood.start
+        null = Null.at(likelihood, values)
+        results = [self.scanner.estimate(self.spectrum(index), null) for index in indices]
+        for index, layer in zip(indices, results, strict=True):
+            self.scanner.correct(self.spectrum(index), null, layer, np.isnan(layer[:, TS]))
+        return Layers(results, tuple(indices), likelihood.model_at(values), null)
+
+    def finish(self, layers: Layers) -> Layers:
+        """Bring a sketch within the tolerance everywhere."""
+        for index, results, contends in zip(layers.indices, layers.results, layers.contenders(), strict=True):
+            self.scanner.correct(self.spectrum(index), layers.null, results, doubtful(results) & contends)
+        if layers.null.bends.any():
+            refitter = Refitter(self.folder, layers.model)
+            for index, results, contends in zip(layers.indices, layers.results, layers.contenders(), strict=True):
+                chosen = np.flatnonzero((contends & (results[:, BEND] > DOUBT_LIMIT)) | (results[:, SHARED] > _ENTANGLED))
+                for target in track(chosen, "Refitting neighbours", len(chosen)):
+                    results[target, [TS, AMPLITUDE, ERROR]] = self._refit_at(refitter, target, index, results[target])
+        return layers
+
+    def _refit_at(self, refitter: Refitter, target: int, index: float, linear: Array) -> tuple[float, float, float]:
+        """TS, flux and its error from a real fit, for a position where the null model is not linear enough."""
+        model = refitter.model
+        name = "+" * (1 + max(map(len, model.names), default=0))
+        shape = Point(*map(float, to_lonlat(self.targets.vectors[target])))
+
+        def attempt(flux: float) -> Refit:
+            return refitter.refit(model.with_sources(Source(name, shape, self.spectrum(index, flux))))
+
+        best = attempt(0.0)
+        if linear[SHARED] > _ENTANGLED and math.isfinite(linear[ERROR]):
+            # Beside a neighbour that can move, splitting its photons in two is a separate maximum.
+            split = attempt(3 * linear[ERROR] * math.sqrt(1 - linear[SHARED]))
+            if split.log_likelihood > best.log_likelihood + 1e-3 and _keeps_neighbours(model, split.model, self.folder.data):
+                best = split
+        row, values = best.likelihood.rows(f"{name}.flux")[0], best.summit.values
+        room = np.where((values > best.likelihood.lower) & (values < best.likelihood.upper), math.inf, 0.0)
+        room[row] = math.inf
+        variance = bounded_step(best.summit.at.information, np.eye(len(room))[row], -room, room)[0][row]
+        ts = max(2 * (best.log_likelihood - refitter.log_likelihood), 0.0) if values[row] else 0.0
+        return ts, values[row], math.sqrt(variance) if variance > 0 else linear[ERROR]
+
+
+def _keeps_neighbours(before: Model, after: Model, data: Dataset) -> bool:
+    """False if the test source has taken the place of a source that was free to leave."""
+    return all(
+        after.source(source.name).spectrum.integral(*data.energy_range) >= source.spectrum.integral(*data.energy_range) / 2
+        for source in before.sources
+        if source.shape.ra.free or source.shape.dec.free
+    )

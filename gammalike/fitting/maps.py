@@ -1,0 +1,124 @@
+"""Profile-likelihood TS maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from astropy.coordinates import SkyCoord
+from astropy.io import fits
+
+from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, targets_in
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.maps.sweep import AMPLITUDE, ERROR, TS
+from gammalike.likelihood.maps.targets import Targets
+from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.models.model import Model
+from gammalike.parallel import serial_blas
+from gammalike.sky.directions import to_skycoord
+from gammalike.sky.grid import Grid
+from gammalike.sky.map_hdus import map_hdu, read_map
+from gammalike.sky.skymap import SkyMap
+from gammalike.sky.values import FLUX_UNIT
+from gammalike.storage import Saved
+
+_UNITS = {"ts": "", "flux": FLUX_UNIT, "flux_error": FLUX_UNIT, "index": ""}
+_NULLS = {"none": "the model held fixed", "norms": "normalisations refitted", "all": "all free parameters refitted"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TSMap(Saved, kind="tsmap"):
+    """The result of `ts_map`. Pixels that were not searched are NaN.
+
+    Attributes
+    ----------
+    flux, flux_error
+        The test source's photon flux over the analysed energies, and its error from the curvature.
+    index
+        Which of `indices` gave the highest TS.
+    model
+        The null model, after any refit.
+    """
+
+    ts: SkyMap
+    flux: SkyMap
+    flux_error: SkyMap
+    index: SkyMap
+    indices: tuple[float, ...]
+    refit: str
+    model: Model
+
+    @classmethod
+    def from_layers(cls, layers: Layers, targets: Targets, refit: str) -> Self:
+        best, index = layers.best()
+        errors = np.where(best[:, ERROR] < 1e20 * best[:, ERROR].min(), best[:, ERROR], np.nan)
+        maps = {}
+        for (name, unit), values in zip(_UNITS.items(), (best[:, TS], best[:, AMPLITUDE], errors, index), strict=True):
+            image = np.full(targets.grid.size, np.nan)
+            image[targets.pixels] = values
+            maps[name] = SkyMap(image.reshape(targets.grid.shape), targets.grid, unit=unit)
+        return cls(**maps, indices=layers.indices, refit=refit, model=layers.model)
+
+    @property
+    def peak(self) -> SkyCoord:
+        """The centre of the highest pixel."""
+        return to_skycoord(self.ts.grid.centres[np.nanargmax(self.ts.data)])
+
+    def plot(self, ax: Any = None, *, sources: Any = None) -> Any:
+        """Draw √TS, marking the model's sources and those of a source table. Returns the axes."""
+        from gammalike.plots.sky import draw_ts_map
+
+        known = np.array([source.shape.vector for source in self.model.sources]).reshape(-1, 3)
+        return draw_ts_map(self.ts, ax, title=self._settings(), known=known, found=sources)
+
+    def _settings(self) -> str:
+        indices = ", ".join(f"{index:g}" for index in self.indices)
+        return f"{'best of indices' if len(self.indices) > 1 else 'index'} {indices}; {_NULLS[self.refit]}"
+
+    def __repr__(self) -> str:
+        peak = self.peak
+        return (
+            f"TS map of {self.ts.grid}: {self._settings()}\n"
+            f"Highest TS {np.nanmax(self.ts.data):.1f} at ra {peak.ra.deg:.3f}°, dec {peak.dec.deg:.3f}°"
+        )
+
+    def to_hdus(self, prefix: str = "") -> tuple[list[Any], dict[str, Any]]:
+        hdus = [map_hdu(getattr(self, name).data, self.ts.grid, prefix + name.upper(), unit) for name, unit in _UNITS.items()]
+        return hdus, {"indices": self.indices, "refit": self.refit, "model": self.model.to_record()}
+
+    @classmethod
+    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any], prefix: str = "") -> Self:
+        planes = {name: read_map(hdus[prefix + name.upper()]) for name in _UNITS}
+        maps = {name: SkyMap(planes[name][0][0], planes["ts"][1], unit=unit) for name, unit in _UNITS.items()}
+        return cls(**maps, indices=tuple(record["indices"]), refit=record["refit"], model=Model.from_record(record["model"]))
+
+
+@serial_blas
+def ts_map(
+    data: Dataset,
+    model: Model,
+    *,
+    index: float | Sequence[float] = 2.0,
+    refit: str = "norms",
+    region: Any = None,
+    grid: Grid | None = None,
+) -> TSMap:
+    """The TS of one more point source at each pixel centre, within 0.05 or 0.5%, whichever is larger.
+
+    Parameters
+    ----------
+    index
+        The test source's power-law index, or several, of which each pixel takes the best.
+    refit
+        What is maximised with and without the test source: "none", the model's free "norms",
+        or "all" its free parameters.
+    region
+        A part of the field: (centre, radius), or a boolean map.
+    grid
+        Where to put the test source. By default the finest component's grid, grown to cover the others.
+    """
+    require_data_and_model(data, model)
+    indices, refit = check_indices(index), check_refit(refit)
+    mapper = Mapper(Folder(data), targets_in(data, region, grid))
+    return TSMap.from_layers(mapper.finish(mapper.sketch(model, indices, refit)), mapper.targets, refit)

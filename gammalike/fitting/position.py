@@ -1,0 +1,211 @@
+"""Localising a source."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import astropy.units as u
+import numpy as np
+from astropy.coordinates import Angle, SkyCoord
+from astropy.io import fits
+from astropy.table import Table
+
+from gammalike.errors import InputError
+from gammalike.fitting.contours import Regions, position_regions
+from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
+from gammalike.fitting.mapper import peaks, search_grid
+from gammalike.fitting.newton import climb
+from gammalike.fitting.refit import Refitter
+from gammalike.fitting.sky_fit import Fit, fit_with, row_of
+from gammalike.fitting.table import ellipse_columns, source_table
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.maps.probe import Null
+from gammalike.likelihood.maps.scanner import Scanner
+from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
+from gammalike.likelihood.maps.targets import Targets
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
+from gammalike.models.sources import SearchRegion
+from gammalike.parallel import serial_blas
+from gammalike.sky.directions import axes_at, separation, to_lonlat
+from gammalike.sky.grid import Grid
+from gammalike.sky.values import Array, number, positive
+from gammalike.storage import Saved, hdu_table, table_hdu
+
+_MOST_PEAKS = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Localization(Saved, kind="localization"):
+    """The result of `localize`.
+
+    Attributes
+    ----------
+    model
+        With the source at its best position and everything free refitted.
+    ellipse_68, ellipse_95
+        Including `systematic`.
+    table
+        The source's row.
+    """
+
+    name: str
+    model: Model
+    ts: float
+    ellipse_68: Ellipse
+    ellipse_95: Ellipse
+    systematic: float
+    flags: tuple[str, ...]
+    table: Table
+
+    @property
+    def position(self) -> SkyCoord:
+        return self.model.source(self.name).position
+
+    @property
+    def r68(self) -> Angle:
+        """The radius of a circle with the 68% ellipse's area."""
+        return Angle(self.ellipse_68.radius, u.deg)
+
+    @property
+    def r95(self) -> Angle:
+        """The radius of a circle with the 95% ellipse's area."""
+        return Angle(self.ellipse_95.radius, u.deg)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the ellipses round the best position, with the starting one marked. Returns the axes."""
+        from gammalike.plots.position import draw_ellipses
+
+        source = self.model.source(self.name)
+        start = source.searched and source.searched.ra is not None and (source.searched.ra, source.searched.dec)
+        return draw_ellipses(self.name, source.shape.vector, {"68%": self.ellipse_68, "95%": self.ellipse_95}, start or None, ax)
+
+    def __repr__(self) -> str:
+        position, ellipse = self.position, self.ellipse_95
+        kind = f"including a systematic {self.systematic:g}°" if self.systematic else "statistical"
+        lines = [
+            f"{self.name}: ra {position.ra.deg:.4f}°, dec {position.dec.deg:.4f}°, TS {self.ts:.1f}",
+            f"r68 {self.ellipse_68.radius:.4f}°, r95 {ellipse.radius:.4f}° ({kind})",
+            f"95% ellipse: {ellipse.semi_major:.4f}° × {ellipse.semi_minor:.4f}°, {ellipse.position_angle:.0f}° east of north",
+        ]
+        return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
+
+    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
+        record = {"name": self.name, "model": self.model.to_record(), "ts": self.ts, "systematic": self.systematic}
+        record |= {"ellipses": [asdict(self.ellipse_68), asdict(self.ellipse_95)], "flags": self.flags}
+        return [table_hdu(self.table, "SOURCES")], record
+
+    @classmethod
+    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
+        inner, outer = (Ellipse(**fields) for fields in record["ellipses"])
+        model, table = Model.from_record(record["model"]), hdu_table(hdus["SOURCES"])
+        return cls(record["name"], model, record["ts"], inner, outer, record["systematic"], tuple(record["flags"]), table)
+
+
+class Peak(NamedTuple):
+    log_likelihood: float
+    model: Model
+
+
+@serial_blas
+def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, systematic: Any = 0.0) -> Localization:
+    """A source's best position, with 68% and 95% ellipses from the profile likelihood.
+
+    The source's normalisation and the model's free parameters are refitted at every position.
+
+    Parameters
+    ----------
+    radius
+        How far from its present position to look for the highest peak. By default 0.5°, or more for a wide PSF.
+    systematic
+        A 95% radius to add to the ellipses in quadrature.
+    """
+    require_data_and_model(data, model)
+    folder, source = Folder(data), model.source(name)
+    radius = max(0.5, 2 * image_width(folder, source)) if radius is None else positive(radius, "deg", "radius")
+    if (systematic := number(systematic, "deg", "systematic")) < 0:
+        raise InputError(f"systematic must not be negative, but is {systematic}°.")
+    if any(p.link in (f"{name}.ra", f"{name}.dec") for p in model.parameters.values()) or source.shape.ra.link or source.shape.dec.link:
+        raise InputError(f"The position of {name!r} is linked to another source's. Free it and use `fit` instead.")
+
+    norm = f"{name}.{next(iter(source.parameters))}"
+    likelihood = SkyLikelihood(folder, model.freed(norm))
+    start = likelihood.model_at(climb(likelihood, tolerance=0.1).values)
+    summits = position_peaks(folder, search_grid(data), with_free_position(start, name), name, radius)
+    result = fit_with(folder, summits[0].model)
+    ts = Refitter(folder, result.model).ts(name)
+    inner, outer, flags = regions_and_flags(folder, result, name, ts, summits)
+    moved = result.model.source(name)
+    if separation(moved.shape.vector, source.shape.vector) > radius:
+        flags.append("outside_search_radius")
+    inner, outer = inner.widened(systematic * math.sqrt(DROP_68 / DROP_95)), outer.widened(systematic)
+    row = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer)
+
+    searched = source.searched or SearchRegion(source.shape.ra.value, source.shape.dec.value, radius)
+    final, before = result.model.replaced(replace(moved, searched=searched)), model.parameters
+    after = final.parameters
+    restored = {key: replace(after[key], free=before[key].free) for key in (before[norm].link or norm, f"{name}.ra", f"{name}.dec")}
+    every_flag = (*result.flags_of(name), *flags)
+    return Localization(name, final.with_parameters(restored), ts, inner, outer, systematic, every_flag, source_table([row]))
+
+
+def with_free_position(model: Model, name: str, vector: Array | None = None) -> Model:
+    """With a source's position free and unlimited, where it is or at `vector`."""
+    shape = model.source(name).shape
+    ra, dec = (shape.ra.value, shape.dec.value) if vector is None else map(float, to_lonlat(vector))
+    return model.with_parameters({f"{name}.ra": Parameter(ra), f"{name}.dec": Parameter(dec, min=-90.0, max=90.0)})
+
+
+def position_peaks(folder: Folder, grid: Grid, model: Model, name: str, radius: float, refitter: Refitter | None = None) -> list[Peak]:
+    """The competing maxima of the likelihood in a source's position, highest first.
+
+    The source must be free to move. A `refitter` says that `model` is at one of them already.
+    """
+    source = model.source(name)
+    here, pixel = source.shape.vector, grid.pixel_size
+    targets = Targets.on(folder.instrument, grid, grid.centres @ here >= math.cos(math.radians(min(max(radius, pixel), 180))))
+    starts = []
+    if len(targets.pixels):
+        rest = SkyLikelihood(folder, model.without(name), [])
+        # The floor lets a source be found where nothing else is predicted.
+        null = Null.at(rest, rest.start, floor=1e-9)
+        scanner = Scanner(folder.data, targets, folder.instrument.profiles(source.shape))
+        results = scanner.estimate(source.spectrum, null)
+        scanner.correct(source.spectrum, null, results, np.isnan(results[:, TS]))
+        # Moving off the pixel centre and tuning the spectrum can lift a lower peak above the highest.
+        threshold = max(0.7 * np.nanmax(results[:, TS], initial=0) - 10, 0)
+        norm = f"{name}.{next(iter(source.parameters))}"
+        low, high = model.parameters[norm].limits
+        for peak in peaks(targets, results[:, TS], threshold)[:_MOST_PEAKS]:
+            if separation(targets.vectors[peak], here) < pixel and model.parameters[norm].value > 0:
+                starts.append(model)
+            else:
+                amplitude = min(max(results[peak, AMPLITUDE], low), high)
+                starts.append(with_free_position(model, name, targets.vectors[peak]).with_values({norm: amplitude}))
+    elif refitter is None:
+        raise InputError(f"There is no data within {radius:.3g}° of {name!r}, so it cannot be localised.")
+
+    found = [Peak(refitter.log_likelihood, model)] if refitter else []
+    for start in starts or [model]:
+        if refitter is None:
+            likelihood = SkyLikelihood(folder, start)
+            summit = climb(likelihood)
+            found.append(Peak(summit.log_likelihood, likelihood.model_at(summit.values)))
+        elif start is not model:
+            refit = refitter.refit(start)
+            found.append(Peak(refit.log_likelihood, refit.model))
+    return sorted(found, key=lambda peak: -peak.log_likelihood)
+
+
+def regions_and_flags(folder: Folder, result: Fit, name: str, ts: float, summits: list[Peak]) -> Regions:
+    """`position_regions`, flagged if the 95% region has a second part outside its ellipse."""
+    regions = position_regions(folder, result, name, ts)
+    axes = axes_at(result.model.source(name).shape.vector)
+    for other in summits[1:]:
+        rival = 2 * (summits[0].log_likelihood - other.log_likelihood) < DROP_95
+        if rival and not regions.outer.contains(*np.degrees(axes[1:] @ other.model.source(name).shape.vector)):
+            return regions._replace(flags=[*regions.flags, "multiple_peaks"])
+    return regions

@@ -1,0 +1,74 @@
+"""Refits after a local change to a fitted model, without paying for the sources that barely respond."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.fitting.newton import Summit, climb
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.poisson import SkyLikelihood, count_ratio
+from gammalike.likelihood.quadratic import bounded_step
+from gammalike.models.model import Model
+from gammalike.sky.values import Array
+
+_LINEAR_GAIN = 0.01
+
+
+class Refit(NamedTuple):
+    log_likelihood: float
+    likelihood: SkyLikelihood
+    """Of the parameters that responded."""
+    summit: Summit
+
+    @property
+    def model(self) -> Model:
+        return self.likelihood.model_at(self.summit.values)
+
+
+class Refitter:
+    """Starts from a model at its maximum.
+
+    Sources join a refit when the gradient shows that they want to move. What the others would still
+    add is second order in that gradient, and is added from the original information matrix.
+    """
+
+    def __init__(self, folder: Folder, model: Model) -> None:
+        self.folder, self.model = folder, model
+        self._base = base = SkyLikelihood(folder, model)
+        self._linear = base.linearised(base.start)
+        self.log_likelihood, _, self._information = base.expand(base.start)
+        self._owners = np.array([name.rpartition(".")[0] for name in base.names])
+
+    def ts(self, name: str) -> float:
+        """Twice the drop in ln L when a source is removed and the rest are refitted."""
+        return max(2 * (self.log_likelihood - self.refit(self.model.without(name)).log_likelihood), 0.0)
+
+    def refit(self, model: Model) -> Refit:
+        """Maximise a changed model. Parameters that are new, or that it has changed, always take part."""
+        base, free = self._base, model.free_parameters
+        old, new = self.model.parameters, model.parameters
+        changed = {name.rpartition(".")[0] for name in free if new[name] is not old.get(name) and new[name] != old.get(name)}
+        changed |= {background.name for background in model.backgrounds}
+        kept = np.isin(base.names, free)
+        reach = base.strides(base.start)
+        room = np.maximum(base.lower - base.start, -reach) * kept, np.minimum(base.upper - base.start, reach) * kept
+        while True:
+            likelihood = SkyLikelihood(self.folder, model, [name for name in free if name.rpartition(".")[0] in changed])
+            summit = climb(likelihood)
+            waiting = kept & ~np.isin(self._owners, list(changed))
+            if not waiting.any():
+                return Refit(summit.log_likelihood, likelihood, summit)
+            if summit.at.value == -math.inf:
+                changed.update(self._owners[waiting].tolist())
+                continue
+            gradient = self._gradient(likelihood.linearised(summit.values).expected) * waiting
+            step, gain = bounded_step(self._information, gradient, *room)
+            if gain < _LINEAR_GAIN:
+                return Refit(summit.log_likelihood + gain, likelihood, summit)
+            urge = np.where(waiting, np.abs(step * gradient) + step**2 * np.diag(self._information), -1)
+            changed.update(self._owners[urge >= min(_LINEAR_GAIN / 2, urge.max())].tolist())
+            model = likelihood.model_at(summit.values)
+
+    def _gradient(self, expected: Array) -> Array:
+        return np.asarray(self._linear.jacobian @ count_ratio(self._base.counts, expected) - self._linear.total_slopes)

@@ -1,0 +1,106 @@
+"""The table of sources that results carry."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from astropy.table import Column, Table
+
+from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.prediction import predict
+from gammalike.likelihood.terms import fixed_counts
+from gammalike.models.model import Model
+from gammalike.models.sources import Source
+from gammalike.sky.directions import named_axes, to_lonlat
+from gammalike.sky.values import FLUX_UNIT, Array
+
+# Name: unit, display format, description.
+COLUMNS = {
+    "name": (None, None, None),
+    "ra": ("deg", "{:.4f}", "right ascension (ICRS)"),
+    "dec": ("deg", "{:.4f}", "declination (ICRS)"),
+    "glon": ("deg", "{:.4f}", "Galactic longitude"),
+    "glat": ("deg", "{:.4f}", "Galactic latitude"),
+    "r68": ("deg", "{:.4f}", "radius of a circle with the 68% ellipse's area"),
+    "r95": ("deg", "{:.4f}", "radius of a circle with the 95% ellipse's area"),
+    "semi_major_95": ("deg", "{:.4f}", "of the 95% position ellipse"),
+    "semi_minor_95": ("deg", "{:.4f}", "of the 95% position ellipse"),
+    "position_angle": ("deg", "{:.1f}", "of the major axis, east of celestial north"),
+    "flux": (FLUX_UNIT, "{:.3e}", "photon flux over the analysed energies"),
+    "flux_error": (FLUX_UNIT, "{:.2e}", "from the Hessian"),
+    "index": (None, "{:.2f}", "positive for a falling spectrum"),
+    "index_error": (None, "{:.2f}", "from the Hessian"),
+    "npred": (None, "{:.1f}", "predicted photons in the bins used"),
+    "ts": (None, "{:.1f}", "source removed, other free parameters refitted"),
+    "flags": (None, None, "comma-separated warnings"),
+}
+_TEXT = ("name", "flags")
+
+
+def source_table(rows: Sequence[Mapping[str, Any]]) -> Table:
+    """Every column is present, in an empty table too. What a row lacks is NaN."""
+    columns = []
+    for name, (unit, display, description) in COLUMNS.items():
+        values = np.array([row.get(name, math.nan) for row in rows], dtype=str if name in _TEXT else float)
+        columns.append(Column(values, name, unit=unit, format=display, description=description))
+    return Table(columns)
+
+
+def describe(folder: Folder, model: Model, name: str, names: Sequence[str], covariance: Array) -> dict[str, Any]:
+    """A source's row, but for its TS and flags. `covariance` is that of the parameters in `names`."""
+    source = model.source(name)
+
+    def covariance_of(keys: Iterable[str]) -> Array:
+        """Zero for fixed parameters."""
+        owners = [source.parameters[key].link or f"{name}.{key}" for key in keys]
+        rows = [names.index(owner) if owner in names else -1 for owner in owners]
+        return np.pad(covariance, (0, 1))[np.ix_(rows, rows)]
+
+    spectral = covariance_of(source.spectrum.parameters)
+    slopes = source.spectrum.integral_gradient(*folder.data.energy_range)
+    # A shape parameter at its limit is held there; without a normalisation there is no error at all.
+    flux_variance = math.nan if np.isnan(spectral[0, 0]) else slopes @ np.nan_to_num(spectral) @ slopes
+    glon, glat = to_lonlat(named_axes("galactic") @ source.shape.vector)
+    row = {
+        "name": name,
+        "ra": source.shape.ra.value % 360,
+        "dec": source.shape.dec.value,
+        "glon": glon,
+        "glat": glat,
+        "flux": source.spectrum.integral(*folder.data.energy_range),
+        "flux_error": math.sqrt(flux_variance) if flux_variance > 0 else math.nan,
+        "index": source.parameters["index"].value,
+        "index_error": math.sqrt(covariance_of(["index"])[0, 0]) or math.nan,
+        "npred": _predicted_photons(folder, source),
+    }
+    to_arc = np.array([max(math.cos(math.radians(row["dec"])), 1e-12), 1])
+    position = covariance_of(["ra", "dec"]) * np.outer(to_arc, to_arc)
+    if (np.diag(position) > 0).all():
+        row |= ellipse_columns(*(Ellipse.from_matrix(drop * position) for drop in (DROP_68, DROP_95)))
+    return row
+
+
+def ellipse_columns(inner: Ellipse, outer: Ellipse) -> dict[str, float]:
+    return {
+        "r68": inner.radius,
+        "r95": outer.radius,
+        "semi_major_95": outer.semi_major,
+        "semi_minor_95": outer.semi_minor,
+        "position_angle": outer.position_angle,
+    }
+
+
+def _predicted_photons(folder: Folder, source: Source) -> float:
+    data = folder.data
+    if all(component.weights is None for component in data.components):
+        return fixed_counts(folder, source)[1]
+    unlinked = source.with_parameters({key: type(p)(p.value) for key, p in source.parameters.items()})
+    pairs = zip(predict(data, Model([unlinked])), data.instrument.views, strict=True)
+    return float(sum(cube.data.reshape(view.weights.shape)[view.weights > 0].sum() for cube, view in pairs))
+
+
+def summary(table: Table, columns: Sequence[str]) -> str:
+    """Some columns as text."""
+    return "\n".join(table[list(columns)].pformat(max_lines=-1, max_width=-1))

@@ -1,0 +1,151 @@
+"""A test source's counts in the bins near a small block of positions."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.likelihood.maps.split import Split
+from gammalike.likelihood.maps.targets import ball_round
+from gammalike.likelihood.pixel_integrals import (
+    AREA,
+    CENTRE,
+    EDGE_SAMPLES,
+    ELONGATION,
+    GAUSS,
+    LONGEST,
+    MEAN_SHIFT,
+    TWO_SAMPLES,
+    Vector,
+    column_of,
+    dot,
+    over_close_pixel,
+    plus,
+    smooth_over,
+    two_samples,
+)
+from gammalike.parallel import inner, kernel
+from gammalike.response.radial import X0, Profiles, line_at
+from gammalike.sky.values import Array
+
+# The rows of a block's table. The first three hold the pixel's centre, and the last five change with the position.
+COUNTS, _SUM_WEIGHT, _AREA, _INVERSE, _CUT, _CAP, _CLOSE, _X, _SHARE, _PHOTONS, RATIO, SMOOTH = 3, 4, 5, 6, 7, 8, *range(12, 18)
+_LANES = 8
+
+
+class Listed(NamedTuple):
+    """The arrays of `Bins`."""
+
+    geometry: Array
+    corners: Array
+    plane: Array
+    counts: Array
+    sum_weight: Array
+
+
+class Accuracy(NamedTuple):
+    """When each way of integrating over a pixel will do; see `pixel_integrals`."""
+
+    two_samples: float
+    gauss: float
+    mean_pixel: float
+    """The relative error allowed for treating a pixel as a square of the mean area."""
+
+
+EXACT = Accuracy(TWO_SAMPLES, GAUSS, 1e-4)
+ROUGH = Accuracy(3.0**2, 1.1**2, 5e-3)
+"""For a first pass, where the errors of single pixels average out."""
+
+
+class Block(NamedTuple):
+    """Bins, padded with empty ones to whole vectors. The first `len(close)` may need more than the mean pixel."""
+
+    table: Array
+    bins: Array
+    planes: Array
+    close: Array
+    samples: Array
+
+
+@kernel
+def close_ranges(bins: Listed, image: Profiles, split: Split, accuracy: Accuracy) -> Array:
+    """For each bin, how near it must be to the image's sharpest feature for the mean pixel not to do."""
+    ranges, geometry = np.empty(len(bins.plane)), bins.geometry
+    for i, plane in enumerate(bins.plane):
+        misfit = geometry[ELONGATION, i] + abs(6 * geometry[MEAN_SHIFT, i] - split.pixel_area[plane])
+        needed = max(accuracy.two_samples * geometry[LONGEST, i], misfit / accuracy.mean_pixel)
+        ranges[i] = math.sqrt(max(needed - image.core[plane], 0.0))
+    return ranges
+
+
+@kernel
+def gather(vectors: Array, bins: Listed, listed: Array, inverse: Array, ranges: Array, rim: float, split: Split) -> Block:
+    size = -(-len(listed) // _LANES) * _LANES
+    space = np.zeros((SMOOTH + 1) * size + _LANES)
+    aligned = -(space.ctypes.data // 8) % _LANES
+    table = space[np.int64(aligned) :][: (SMOOTH + 1) * size].reshape(SMOOTH + 1, size)
+    order, planes = np.zeros(size, np.uint32), np.zeros(size, np.uint32)
+    (centre, radius), front, back = ball_round(vectors), np.uint64(0), np.uint64(len(listed) - 1)
+    for k in range(len(listed)):
+        index = order[front] = order[back] = np.uint32(listed[k])
+        offset = plus(centre, -1.0, column_of(bins.geometry, CENTRE, index))
+        close = (dot(offset, offset) < (radius + rim + ranges[index]) ** 2) & (ranges[index] > 0)
+        front, back = front + np.uint64(close), back - np.uint64(not close)
+    for i in range(len(listed)):
+        index = order[i]
+        plane = planes[i] = np.uint32(bins.plane[index])
+        table[0, i], table[1, i], table[2, i] = column_of(bins.geometry, CENTRE, index)
+        table[COUNTS, i], table[_SUM_WEIGHT, i] = bins.counts[index], bins.sum_weight[index]
+        table[_AREA, i], table[_INVERSE, i] = bins.geometry[AREA, index], inverse[index]
+        table[_CUT, i], table[_CLOSE, i] = 1 / split.cut[plane], ranges[index]
+        for power in range(4):
+            table[_CAP + power, i] = split.cap[power, plane]
+    return Block(table, order, planes, np.empty(front, np.uint32), np.empty((EDGE_SAMPLES, 3)))
+
+
+@inner
+def evaluate(
+    source: Vector, photons: Array, block: Block, bins: Listed, image: Profiles, split: Split, accuracy: Accuracy
+) -> tuple[float, float, float]:
+    """Fill in RATIO, r, and SMOOTH, n × the smooth part of r. Returns what these bins add to the far sums."""
+    table, planes, size = block.table, block.planes, len(block.planes)
+    x, share = table[_X], table[_SHARE]
+    for i in range(size):
+        offset = plus(source, -1.0, column_of(table, 0, i))
+        x[i] = dot(offset, offset) + X0
+    for i in range(size):
+        share[i], table[_PHOTONS, i] = line_at(split.averaged, planes[i], x[i])[0], photons[planes[i]]
+    count = np.uint64(0)
+    for i in range(len(block.close)):
+        # Listing them first avoids a branch that cannot be predicted.
+        block.close[count] = i
+        count += np.uint64(x[i] < (image.rim + table[_CLOSE, i]) ** 2)
+    for i in block.close[:count]:
+        share[i] = _mean_over_pixel(source, x[i] - X0, block, bins, block.bins[i], planes[i], image, accuracy)
+
+    first, second, third = 0.0, 0.0, 0.0
+    for i in range(size):
+        depth = 1 - (x[i] - X0) * table[_CUT, i]
+        scale = table[_PHOTONS, i] * table[_AREA, i] if depth > 0 else 0.0
+        cap = table[_CAP, i] + depth * (table[_CAP + 1, i] + depth * (table[_CAP + 2, i] + depth * table[_CAP + 3, i]))
+        smooth = scale * cap * table[_INVERSE, i]
+        moment = table[COUNTS, i] * smooth
+        first += moment + table[_SUM_WEIGHT, i] * scale * (share[i] - cap)
+        second += moment * smooth
+        third += moment * smooth**2
+        table[RATIO, i], table[SMOOTH, i] = scale * share[i] * table[_INVERSE, i], moment
+    return first, second, third
+
+
+@inner
+def _mean_over_pixel(
+    source: Vector, x: float, block: Block, bins: Listed, index: int, plane: int, image: Profiles, accuracy: Accuracy
+) -> float:
+    geometry = bins.geometry
+    smoothness, longest = smooth_over(x, image.core[plane], image.rim), geometry[LONGEST, index]
+    if smoothness > accuracy.two_samples * longest:
+        _, low, high = two_samples(source, geometry, index)
+        return (line_at(image.lines, plane, low)[0] + line_at(image.lines, plane, high)[0]) / 2
+    use_gauss = smoothness > accuracy.gauss * longest
+    integral = over_close_pixel(source, image, plane, geometry, bins.corners[index], index, use_gauss, block.samples)[0]
+    return integral / geometry[AREA, index]

@@ -1,0 +1,169 @@
+"""The search loop: map, add the peaks, refit, and drop what is no longer significant."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gammalike.fitting.mapper import Layers, Mapper, peaks
+from gammalike.fitting.newton import climb
+from gammalike.fitting.position import Peak, position_peaks
+from gammalike.fitting.refit import Refitter
+from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
+from gammalike.models.shapes import Point
+from gammalike.models.sources import SearchRegion, Source
+from gammalike.models.spectra import PowerLaw
+from gammalike.progress import track
+from gammalike.sky.directions import separation, to_lonlat
+from gammalike.sky.values import Array
+
+log = logging.getLogger("gammalike")
+
+MAX_ROUNDS = 30
+
+# Shares of the TS threshold. A peak gains TS once its position and index are tuned; beside a source it
+# gains far more, because that source's position and spectrum had absorbed most of it.
+_SEED, _SEED_BESIDE_SOURCE, _KEEP_FOR_JOINT_FIT = 0.5, 0.25, 0.8
+# In widths of the two sources' images, summed.
+_BLENDED, _NEIGHBOURING = 1.5, 4.0
+
+
+class Finder:
+    """The state of one search. Found sources have free positions and provisional names until it ends."""
+
+    def __init__(self, mapper: Mapper, model: Model, indices: Sequence[float], refit: str, min_ts: float, searched: SearchRegion) -> None:
+        self.mapper, self.folder = mapper, mapper.folder
+        self.indices, self.refit, self.min_ts, self.searched = indices, refit, min_ts, searched
+        self.model, self.found = model, list[str]()
+        self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
+        self._tried = np.zeros(mapper.targets.grid.size + 1)
+        self._climb()
+
+    def sketch(self) -> Layers:
+        return self.mapper.sketch(self.model, self.indices, self.refit)
+
+    def advance(self, layers: Layers) -> bool:
+        """One round, from a map of the present model. False if no peak was worth adding."""
+        best, indices = layers.best()
+        targets = self.mapper.targets
+        candidates = peaks(targets, best[:, TS], _SEED_BESIDE_SOURCE * self.min_ts)
+        low = best[candidates, TS] < _SEED * self.min_ts
+        wanted = ~low
+        for source in self.model.sources:
+            if source.shape.ra.free:
+                wanted |= separation(targets.vectors[candidates], source.shape.vector) < 2 * _BLENDED * self._width(source)
+        # A peak that failed is tried again only once it has grown.
+        seeds = candidates[wanted & (best[candidates, TS] > 1.25 * self._tried[targets.pixels[candidates]])]
+        added: list[Source] = []
+        for seed in track(seeds, "Fitting peaks", len(seeds)):
+            source = self._new_source(targets.vectors[seed], best[seed, AMPLITUDE], indices[seed])
+            if added and self._is_explained(source, best[seed, TS]):
+                continue
+            pixel = targets.pixels[seed]
+            self._tried[[pixel, *targets.grid.neighbours[pixel]]] = best[seed, TS]
+            if self._try_adding(source):
+                added.append(source)
+        if added:
+            self._climb()
+            self.prune()
+        log.debug("%d peaks tried, %d sources so far", len(seeds), len(self.found))
+        return bool(added)
+
+    def _new_source(self, vector: Array, flux: float, index: float) -> Source:
+        self._numbered += 1
+        emin, emax = self.folder.data.energy_range
+        spectrum = PowerLaw(flux=flux, index=index, emin=emin, emax=emax)
+        shape = Point(*(Parameter(float(angle)) for angle in to_lonlat(vector)))
+        return Source(f"{self._prefix}{self._numbered}", shape, spectrum, searched=self.searched)
+
+    def _is_explained(self, source: Source, ts: float) -> bool:
+        """Whether sources added since the map was made account for most of its peak."""
+        likelihood = SkyLikelihood(self.folder, self.model.with_sources(source), [f"{source.name}.flux"])
+        gain = climb(likelihood, tolerance=0.1).log_likelihood - likelihood.log_likelihood(np.zeros(1))
+        return 2 * gain < min(0.3 * ts, _SEED * self.min_ts)
+
+    def _try_adding(self, source: Source) -> bool:
+        """Fit it with the backgrounds and its neighbours, and keep it if it comes near the threshold."""
+        model = self.model.with_sources(source)
+        owners = {background.name for background in model.backgrounds} | set(self._within(model, source, _NEIGHBOURING))
+        likelihood = SkyLikelihood(self.folder, model, [name for name in model.free_parameters if name.rpartition(".")[0] in owners])
+        summit = climb(likelihood, tolerance=0.02)
+        if 2 * (summit.log_likelihood - self._log_likelihood) < _KEEP_FOR_JOINT_FIT * self.min_ts:
+            return False
+        self.model, self._log_likelihood = likelihood.model_at(summit.values), summit.log_likelihood
+        self.found.append(source.name)
+        return True
+
+    def _climb(self) -> None:
+        likelihood = SkyLikelihood(self.folder, self.model)
+        summit = climb(likelihood)
+        likelihood.require_possible(summit.values)
+        self.model, self._log_likelihood = likelihood.model_at(summit.values), summit.log_likelihood
+
+    def pinned(self) -> Model:
+        """The model with the found positions fixed."""
+        return self.model.frozen(*(f"{name}.position" for name in self.found)) if self.found else self.model
+
+    def prune(self) -> None:
+        """Drop sources below the threshold, weakest first.
+
+        A close neighbour may move into a removed source's place. Otherwise two halves of one
+        source would each prop up the other's TS.
+        """
+        while self.found:
+            refitter = Refitter(self.folder, self.pinned())
+            strengths = {}
+            for name in self.found:
+                blended = set(self._within(self.model, self.model.source(name), _BLENDED)).intersection(self.found) - {name}
+                without = refitter.model.without(name).freed(*(f"{other}.position" for other in sorted(blended)))
+                strengths[name] = 2 * (refitter.log_likelihood - refitter.refit(without).log_likelihood)
+            dropped: list[str] = []
+            for name in sorted(strengths, key=strengths.__getitem__):
+                if strengths[name] < self.min_ts and not set(dropped) & set(self._within(self.model, self.model.source(name), _NEIGHBOURING)):
+                    dropped.append(name)
+            if not dropped:
+                return
+            self.model, self.found = self.model.without(*dropped), [name for name in self.found if name not in dropped]
+            self._climb()
+
+    def settle(self) -> dict[str, list[Peak]]:
+        """Move each source to the highest peak of its likelihood. Returns each one's competing peaks."""
+        summits, moved = {}, False
+        refitter = Refitter(self.folder, self.model)
+        for name in track(self.found, "Localising", len(self.found)):
+            radius = 3 * self._width(self.model.source(name))
+            summits[name] = position_peaks(self.folder, self.mapper.targets.grid, self.model, name, radius, refitter)
+            if summits[name][0].log_likelihood > refitter.log_likelihood + 0.05:
+                self.model, moved = summits[name][0].model, True
+                self._climb()
+                refitter = Refitter(self.folder, self.model)
+        if moved:
+            self.prune()
+        return summits
+
+    def _width(self, source: Source) -> float:
+        shape = [parameter.value for parameter in source.parameters.values()][1:]
+        return self.folder.remembered(("width", source.name, *shape), lambda: (image_width(self.folder, source),))[0]
+
+    def _within(self, model: Model, source: Source, widths: float) -> list[str]:
+        """The sources, itself included, whose images lie within so many widths of its own."""
+        others = model.sources
+        distances = separation(np.array([other.shape.vector for other in others]), source.shape.vector)
+        reach = widths * (self._width(source) + np.array([self._width(other) for other in others]))
+        return [other.name for other, near in zip(others, distances < reach, strict=True) if near]
+
+
+def designation(source: Source, taken: set[str]) -> str:
+    """A name from the position, truncated as in the LAT catalogues."""
+    tenths, minutes = int(source.shape.ra.value % 360 * 40), int(abs(source.shape.dec.value) * 60)
+    sign = "-" if math.copysign(1, source.shape.dec.value) < 0 else "+"
+    name = stem = f"GL J{tenths // 600:02d}{tenths % 600 / 10:04.1f}{sign}{minutes // 60:02d}{minutes % 60:02d}"
+    count = 1
+    while name in taken:
+        count += 1
+        name = f"{stem}_{count}"
+    return name
