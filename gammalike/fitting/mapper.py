@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gammalike.errors import InputError, unknown
 from gammalike.fitting.newton import climb
-from gammalike.fitting.refit import Refit, Refitter
+from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.probe import Null
@@ -17,6 +18,7 @@ from gammalike.likelihood.maps.sweep import AMPLITUDE, BEND, DOUBT, ERROR, SHARE
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step
+from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Point
@@ -74,12 +76,12 @@ def targets_in(data: Dataset, region: Any, grid: Grid | None = None) -> Targets:
     return targets
 
 
-def peaks(targets: Targets, ts: Array, threshold: float) -> Array:
-    """The positions above a threshold that no neighbour exceeds, highest first."""
+def peaks(grid: Grid, pixels: Array, ts: Array, threshold: float) -> Array:
+    """Which of these pixels are above a threshold and exceeded by no neighbour, highest first."""
     high = np.flatnonzero(ts > threshold)
-    image = np.full(targets.grid.size + 1, -np.inf)
-    image[targets.pixels[high]] = ts[high]
-    summits = high[ts[high] >= image[targets.grid.neighbours[targets.pixels[high]]].max(axis=1)]
+    image = np.full(grid.size + 1, -np.inf)
+    image[pixels[high]] = ts[high]
+    summits = high[ts[high] >= image[grid.neighbours[pixels[high]]].max(axis=1)]
     return summits[np.argsort(-ts[summits], kind="stable")]
 
 
@@ -152,15 +154,12 @@ class Mapper:
         name = "+" * (1 + max(map(len, model.names), default=0))
         shape = Point(*map(float, to_lonlat(self.targets.vectors[target])))
 
-        def attempt(flux: float) -> Refit:
-            return refitter.refit(model.with_sources(Source(name, shape, self.spectrum(index, flux))))
-
-        best = attempt(0.0)
-        if linear[SHARED] > _ENTANGLED and math.isfinite(linear[ERROR]):
-            # Beside a neighbour that can move, splitting its photons in two is a separate maximum.
-            split = attempt(3 * linear[ERROR] * math.sqrt(1 - linear[SHARED]))
-            if split.log_likelihood > best.log_likelihood + 1e-3 and _keeps_neighbours(model, split.model, self.folder.data):
-                best = split
+        best = refitter.refit(model.with_sources(Source(name, shape, self.spectrum(index, 0.0))))
+        movable = [source for source in model.sources if source.shape.ra.free and source.shape.dec.free]
+        if linear[SHARED] > _ENTANGLED and movable:
+            neighbour = max(movable, key=lambda source: source.shape.vector @ shape.vector)
+            split = refitter.refit(self._split(model, neighbour, Source(name, shape, self.spectrum(index))))
+            best = split if split.log_likelihood > best.log_likelihood + 1e-3 else best
         row, values = best.likelihood.rows(f"{name}.flux")[0], best.summit.values
         room = np.where((values > best.likelihood.lower) & (values < best.likelihood.upper), math.inf, 0.0)
         room[row] = math.inf
@@ -168,11 +167,14 @@ class Mapper:
         ts = max(2 * (best.log_likelihood - refitter.log_likelihood), 0.0) if values[row] else 0.0
         return ts, values[row], math.sqrt(variance) if variance > 0 else linear[ERROR]
 
+    def _split(self, model: Model, neighbour: Source, test: Source) -> Model:
+        """A start for the separate maximum in which the test source shares a neighbour's photons.
 
-def _keeps_neighbours(before: Model, after: Model, data: Dataset) -> bool:
-    """False if the test source has taken the place of a source that was free to leave."""
-    return all(
-        after.source(source.name).spectrum.integral(*data.energy_range) >= source.spectrum.integral(*data.energy_range) / 2
-        for source in before.sources
-        if source.shape.ra.free or source.shape.dec.free
-    )
+        The neighbour has to keep half of its flux, or the two would simply swap places.
+        """
+        key, norm = next(iter(neighbour.parameters.items()))
+        photons = [fixed_counts(self.folder, source)[1] for source in (neighbour, test)]
+        low = norm.limits[0]
+        kept = replace(norm, value=max(0.6 * norm.value, low), min=max(0.5 * norm.value, low), link=None)
+        model = model.with_parameters({norm.link or f"{neighbour.name}.{key}": kept})
+        return model.with_sources(test).with_values({f"{test.name}.flux": 0.4 * photons[0] / photons[1]})

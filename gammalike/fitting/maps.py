@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
+from astropy.table import Table
 
-from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, targets_in
+from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, peaks, targets_in
+from gammalike.fitting.table import column
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.sweep import AMPLITUDE, ERROR, TS
@@ -16,7 +18,7 @@ from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
-from gammalike.sky.directions import to_skycoord
+from gammalike.sky.directions import to_lonlat, to_skycoord
 from gammalike.sky.grid import Grid
 from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
@@ -64,6 +66,14 @@ class TSMap(Saved, kind="tsmap"):
     def peak(self) -> SkyCoord:
         """The centre of the highest pixel."""
         return to_skycoord(self.ts.grid.centres[np.nanargmax(self.ts.data)])
+
+    def peaks(self, min_ts: float = 9.0) -> Table:
+        """The local maxima above `min_ts`, highest first, at their pixel centres."""
+        grid, ts = self.ts.grid, self.ts.data.ravel()
+        pixels = peaks(grid, np.arange(grid.size), ts, min_ts)
+        ra, dec = to_lonlat(grid.centres[pixels])
+        columns = {"ra": ra, "dec": dec} | {name: getattr(self, name).data.ravel()[pixels] for name in _UNITS}
+        return Table([column(name, values) for name, values in columns.items()])
 
     def plot(self, ax: Any = None, *, sources: Any = None) -> Any:
         """Draw √TS, marking the model's sources and those of a source table. Returns the axes."""

@@ -179,7 +179,7 @@ def position_peaks(folder: Folder, grid: Grid, model: Model, name: str, radius: 
         threshold = max(0.7 * np.nanmax(results[:, TS], initial=0) - 10, 0)
         norm = f"{name}.{next(iter(source.parameters))}"
         low, high = model.parameters[norm].limits
-        for peak in peaks(targets, results[:, TS], threshold)[:_MOST_PEAKS]:
+        for peak in peaks(grid, targets.pixels, results[:, TS], threshold)[:_MOST_PEAKS]:
             if separation(targets.vectors[peak], here) < pixel and model.parameters[norm].value > 0:
                 starts.append(model)
             else:

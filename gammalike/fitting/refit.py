@@ -52,7 +52,7 @@ class Refitter:
         changed |= {background.name for background in model.backgrounds}
         kept = np.isin(base.names, free)
         reach = base.strides(base.start)
-        room = np.maximum(base.lower - base.start, -reach) * kept, np.minimum(base.upper - base.start, reach) * kept
+        room = np.where(kept, [np.maximum(base.lower - base.start, -reach), np.minimum(base.upper - base.start, reach)], 0)
         while True:
             likelihood = SkyLikelihood(self.folder, model, [name for name in free if name.rpartition(".")[0] in changed])
             summit = climb(likelihood)

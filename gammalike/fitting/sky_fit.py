@@ -56,10 +56,14 @@ class Fit(Saved, kind="fit"):
         split = [flag.rpartition(": ") for flag in self.flags]
         return [flag for owner, _, flag in split if owner in ("", name)]
 
+    @property
+    def status(self) -> str:
+        """One line that says how the fit went."""
+        verdict = "valid" if self.valid else "NOT VALID"
+        return f"Fit of {len(self.covariance)} parameters: {verdict}, ln L = {self.log_likelihood:.3f}"
+
     def __repr__(self) -> str:
-        status = "valid" if self.valid else "NOT VALID"
-        lines = [f"Fit of {len(self.covariance)} parameters: {status}, ln L = {self.log_likelihood:.3f}"]
-        lines += [repr(background) for background in self.model.backgrounds]
+        lines = [self.status, *map(repr, self.model.backgrounds)]
         if self.model.sources:
             lines.append(summary(self.table, ["name", "flux", "flux_error", "index", "index_error", "npred", "ts"]))
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])

@@ -39,13 +39,14 @@ COLUMNS = {
 _TEXT = ("name", "flags")
 
 
+def column(name: str, values: Any) -> Column:
+    unit, display, description = COLUMNS[name]
+    return Column(np.array(values, str if name in _TEXT else float), name, unit=unit, format=display, description=description)
+
+
 def source_table(rows: Sequence[Mapping[str, Any]]) -> Table:
     """Every column is present, in an empty table too. What a row lacks is NaN."""
-    columns = []
-    for name, (unit, display, description) in COLUMNS.items():
-        values = np.array([row.get(name, math.nan) for row in rows], dtype=str if name in _TEXT else float)
-        columns.append(Column(values, name, unit=unit, format=display, description=description))
-    return Table(columns)
+    return Table([column(name, [row.get(name, math.nan) for row in rows]) for name in COLUMNS])
 
 
 def describe(folder: Folder, model: Model, name: str, names: Sequence[str], covariance: Array) -> dict[str, Any]:

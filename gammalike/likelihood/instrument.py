@@ -15,7 +15,7 @@ from gammalike.models.shapes import Extended, Shape
 from gammalike.response.radial import Profiles, convolve, tabulate
 from gammalike.sky.values import Array
 
-_WIDEST_SLICE = 0.6
+_WIDEST_SLICE = 0.4
 _KEPT_PROFILES = 32
 
 
@@ -77,8 +77,8 @@ class View:
         self.areas = np.broadcast_to(self.distinct_weights @ grid.solid_angles, count).copy()
 
         clockwise = grid.signed_triangles.sum(axis=0) < 0
-        self.corners = np.where(clockwise[:, None, None], grid.corners[:, ::-1], grid.corners)
-        self.geometry = pixel_geometry(grid.corners, grid.signed_triangles)
+        self.corners = np.where(clockwise[:, None, None], grid.outlines[:, ::-1], grid.outlines)
+        self.geometry = pixel_geometry(grid.outlines, grid.signed_triangles)
         self.edges = self._find_edges(clockwise)
         self.backgrounds = {name: cube.data.reshape(count, -1) for name, cube in component.backgrounds.items()}
         self.background_totals = {
@@ -87,14 +87,15 @@ class View:
 
     def _find_edges(self, clockwise: Array) -> Edges:
         grid = self.grid
-        across = grid.neighbours[:, :4]
+        points = grid.outlines.shape[1]
+        across = grid.neighbours[:, :4].repeat(points // 4, axis=1)
         across = np.where(grid.on_sky[across], across, -1)
         padded = np.pad(self.distinct_weights, ((0, 0), (0, 1)))
         # A side shared by two pixels belongs to the one with the higher number.
         owned = (across < np.arange(grid.size)[:, None]) & grid.on_sky[:, None]
         changes = np.logical_or.reduce([plane[:-1, None] != plane[across] for plane in padded])
         pixel, side = np.nonzero(owned & changes)
-        ends = np.stack([grid.corners[pixel, side], grid.corners[pixel, (side + 1) % 4]], axis=1)
+        ends = np.stack([grid.outlines[pixel, side], grid.outlines[pixel, (side + 1) % points]], axis=1)
         ends = np.where(clockwise[pixel, None, None], ends[:, ::-1], ends)
         # Sides on a pole have no length.
         real = np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1) > 1e-12

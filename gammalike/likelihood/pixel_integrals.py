@@ -40,12 +40,16 @@ class Edges(NamedTuple):
     """(edges, planes): the inner weight less the outer."""
 
 
-def pixel_geometry(corners: Array, triangles: Array) -> Array:
-    """The geometry array of pixels with these corners and signed half areas."""
-    first, second, third, fourth = np.ascontiguousarray(corners.transpose(1, 2, 0))
-    centroid = np.abs(triangles[0]) * (first + second + third) + np.abs(triangles[1]) * (first + third + fourth)
+def pixel_geometry(outlines: Array, triangles: Array) -> Array:
+    """The geometry array of pixels with these outlines and `Grid.signed_triangles`."""
+    points = np.ascontiguousarray(outlines.transpose(1, 2, 0))
+    centroid = (triangles[:, None] * (points[0] + points[1:-1] + points[2:])).sum(axis=0) * np.sign(triangles.sum(axis=0))
+    first, second, third, fourth = points[:: len(points) // 4]
     side_1, side_2 = (second + third - first - fourth) / 2, (third + fourth - first - second) / 2
     square_1, square_2, skew = (side_1**2).sum(axis=0), (side_2**2).sum(axis=0), (side_1 * side_2).sum(axis=0)
+    # The rules that sample a pixel take it for a parallelogram. One that is not must be farther off for them.
+    longest = np.maximum(square_1, square_2)
+    longest += 20 * np.sqrt(longest) * np.linalg.norm(first - second + third - fourth, axis=0)
     return np.vstack(
         [
             centroid / np.linalg.norm(centroid, axis=0),
@@ -54,7 +58,7 @@ def pixel_geometry(corners: Array, triangles: Array) -> Array:
             np.abs(triangles.sum(axis=0)),
             (square_1 + square_2) / 12,
             (square_1**2 + square_2**2) / 180 + skew**2 / 36,
-            np.maximum(square_1, square_2),
+            longest,
             np.hypot((square_1 - square_2) / 2, skew),
         ]
     )
@@ -160,8 +164,10 @@ def by_outline(
     """As `by_gauss`, by Stokes' theorem. The corners run anticlockwise."""
     total, circulation = profiles.enclosed[-1, row] * area / (4 * np.pi), (0.0, 0.0, 0.0)
     core = profiles.core[row // profiles.per_plane]
-    for side in range(4):
-        start, end = row_of(corners, side), row_of(corners, (side + 1) % 4)
+    for side in range(len(corners)):
+        start, end = row_of(corners, side), row_of(corners, (side + 1) % len(corners))
+        if start == end:
+            continue
         mean = 0.0
         for k in range(sample_edge(source, start, end, core, profiles.rim, samples)):
             x = samples[k, 0]

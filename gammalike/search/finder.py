@@ -50,7 +50,7 @@ class Finder:
         """One round, from a map of the present model. False if no peak was worth adding."""
         best, indices = layers.best()
         targets = self.mapper.targets
-        candidates = peaks(targets, best[:, TS], _SEED_BESIDE_SOURCE * self.min_ts)
+        candidates = peaks(targets.grid, targets.pixels, best[:, TS], _SEED_BESIDE_SOURCE * self.min_ts)
         low = best[candidates, TS] < _SEED * self.min_ts
         wanted = ~low
         for source in self.model.sources:

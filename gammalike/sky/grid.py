@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -33,9 +34,10 @@ class Grid(ABC):
     def centres(self) -> Array:
         """(pixels, 3) unit vectors; NaN for pixels that are not on the sky."""
 
+    @property
     @abstractmethod
-    def _outlines(self) -> Array:
-        """(pixels, 4, 3) corners in order, so that side i faces neighbour i."""
+    def outlines(self) -> Array:
+        """(pixels, 4·k, 3) unit vectors round each pixel, k to a side from a corner on. Side i faces neighbour i."""
 
     @property
     @abstractmethod
@@ -60,20 +62,15 @@ class Grid(ABC):
         """This grid, grown until it holds the given directions."""
 
     @cached_property
-    def corners(self) -> Array:
-        """(pixels, 4, 3) unit vectors. Side i runs from corner i to corner i + 1."""
-        return np.ascontiguousarray(self._outlines())
-
-    @cached_property
     def on_sky(self) -> Array:
         """False for the pixels of an all-sky projection that lie partly or wholly off the sphere."""
-        return np.asarray(np.isfinite(self.corners.sum(axis=(1, 2)) + self.centres.sum(axis=1)))
+        return np.asarray(np.isfinite(self.outlines.sum(axis=(1, 2)) + self.centres.sum(axis=1)))
 
     @cached_property
     def signed_triangles(self) -> Array:
-        """(2, pixels) solid angles of each pixel's halves; negative if the corners run clockwise."""
-        first, second, third, fourth = self.corners.transpose(1, 0, 2)
-        return np.array([_triangle(first, second, third), _triangle(first, third, fourth)])
+        """Solid angles of the triangles that fan out from each pixel's first corner; negative if clockwise."""
+        first, *others = self.outlines.transpose(1, 0, 2)
+        return np.array([_triangle(first, second, third) for second, third in pairwise(others)])
 
     @cached_property
     def solid_angles(self) -> Array:

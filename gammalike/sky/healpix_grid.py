@@ -67,9 +67,17 @@ class HealpixGrid(Grid):
     def centres(self) -> Array:
         return np.column_stack(_healpy().pix2vec(self.nside, self.pixels, nest=self.nested)) @ self._axes
 
-    def _outlines(self) -> Array:
-        north_west_south_east = _healpy().boundaries(self.nside, self.pixels.copy(), nest=self.nested)
-        return np.asarray(north_west_south_east.reshape(-1, 3, 4).transpose(0, 2, 1) @ self._axes)
+    @cached_property
+    def outlines(self) -> Array:
+        # Sides bend most within a few pixels of a pole.
+        step = 4 if np.abs(self.centres @ self._axes[2]).max() > np.cos(min(10 / self.nside, 1.5)) else 2
+        points = _healpy().boundaries(self.nside, self.pixels.copy(), step=step, nest=self.nested)
+        points = points.reshape(-1, 3, 4 * step).transpose(0, 2, 1) @ self._axes
+        # With its middle pushed out by a third more, a bent line encloses the same area as the curve.
+        corners, following, middles = points[:, ::2], np.roll(points[:, ::2], -1, axis=1), points[:, 1::2]
+        normals = np.cross(corners, following - corners)
+        middles += normals * ((middles - corners) * normals).sum(axis=2, keepdims=True) / (normals**2).sum(axis=2, keepdims=True) / 3
+        return np.asarray(points / np.linalg.norm(points, axis=2, keepdims=True))
 
     @cached_property
     def neighbours(self) -> Array:

@@ -80,7 +80,8 @@ class WcsGrid(Grid):
         rows, columns = np.indices(self.shape)
         return self._to_sky(columns.ravel(), rows.ravel())
 
-    def _outlines(self) -> Array:
+    @cached_property
+    def outlines(self) -> Array:
         rows, columns = np.indices((self.shape[0] + 1, self.shape[1] + 1)) - 0.5
         mesh = self._to_sky(columns, rows)
         return np.stack([mesh[:-1, :-1], mesh[:-1, 1:], mesh[1:, 1:], mesh[1:, :-1]], axis=2).reshape(-1, 4, 3)

@@ -64,3 +64,12 @@ def best_amplitude(
     for i in range(len(counts)):
         value += counts[i] * log(1 + amplitude * ratios[i])
     return amplitude, max(value, 0.0), curvature
+
+
+@inner
+def attributed_norm(counts: Array, ratios: Array, amplitude: float) -> float:
+    """The root sum of squares of each bin's photons that the test source accounts for."""
+    total = 0.0
+    for i in range(len(counts) if amplitude > 0 else 0):
+        total += (counts[i] * amplitude * ratios[i] / (1 + amplitude * ratios[i])) ** 2
+    return math.sqrt(total)

@@ -10,16 +10,20 @@ from gammalike.likelihood.maps.multigrid import MARGIN, coarser, convolve, depos
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import soften
 from gammalike.likelihood.maps.targets import Targets
-from gammalike.likelihood.pixel_integrals import AREA, LONGEST
+from gammalike.likelihood.pixel_integrals import AREA, ELONGATION, MEAN_SHIFT
 from gammalike.parallel import kernel, thread_map
 from gammalike.response.radial import NODES, Profiles
 from gammalike.sky.values import Array
 
-MOMENTS = 3
-"""The first columns of the far sums: Σ n·r − T, Σ n·r² and Σ n·r³. Then come Σ n·r·∂ln λ."""
+# The columns of the far sums: Σ n·r − T, Σ n·r², Σ n·r³, twice the likely error of the first, and from CROSS on
+# Σ n·r·∂ln λ for each parameter. On the lattice there is no error column.
+FIRST, SECOND, THIRD, FIRST_ERROR, CROSS = range(5)
 
-_CUT_IN_NODES = 5.0
-_CORE_IN_NODES = 4.0
+LATTICE_ERROR, _RESOLVED_ERROR = 3.5e-3, 1e-3
+"""Twice the relative error of a softened kernel on the lattice, and of one that it resolves whole."""
+
+_CUT_IN_NODES = 6.0
+_CORE_IN_NODES = 4.5
 _TOP_LEVEL_NODES = 18
 _BATCH_BYTES = 150e6
 _CHUNK = 8192
@@ -62,8 +66,8 @@ class FarField:
         sharp = profiles.core[view.planes] < (2 * _CORE_IN_NODES * pixel) ** 2
         listed = np.diff(self.bins.starts)[view.planes][sharp].sum() / len(self._used)
         cost_ratio = view.plane_count / max(listed * (view.grid.pixel_size / targets.grid.pixel_size) ** 2, 1e-9)
-        longest = math.sqrt(view.geometry[LONGEST, self._used].max())
-        balanced = pixel * min(0.88 * cost_ratio**0.25, 8)
+        longest = math.sqrt((6 * view.geometry[MEAN_SHIFT] + view.geometry[ELONGATION])[self._used].max())
+        balanced = pixel * min(0.78 * cost_ratio**0.25, 8)
         return max(balanced, 1.6 * longest, 2 * profiles.rim / _CUT_IN_NODES)
 
     def _weight_image(self, places: Array, weights: Array) -> Array:
@@ -80,19 +84,21 @@ class FarField:
         return levels, softened[0][1]
 
     def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array) -> None:
-        """Add this component's part to the (positions, MOMENTS + parameters) far sums."""
+        """Add this component's part to the (positions, CROSS + parameters) far sums."""
         planes = self.view.plane_count
         batch = int(min(max(_BATCH_BYTES // (4 * math.prod(self._shape) * sums.shape[1]), 1), planes))
         for first in range(0, planes, batch):
             self._add_batch(range(first, min(first + batch, planes)), levels, probe, null, sums)
 
     def _add_batch(self, planes: range, levels: Array, probe: Probe, null: Null, sums: Array) -> None:
-        fields = np.empty((*self._shape, len(planes), sums.shape[1]), np.float32)
+        fields = np.empty((*self._shape, len(planes), sums.shape[1] - 1), np.float32)
         list(thread_map(lambda plane: self._fill(plane, levels[plane], null, fields[:, :, plane - planes.start]), planes))
         flat, first_plane = fields.reshape(*self._shape, -1), self.view.planes.start + planes.start
 
+        errors = np.where(self.cut > 0, LATTICE_ERROR, _RESOLVED_ERROR)[planes.start : planes.stop]
+
         def collect(first: int) -> None:
-            _collect(flat, self._target_places, probe.photons, first_plane, first, min(first + _CHUNK, len(sums)), sums)
+            _collect(flat, self._target_places, probe.photons, errors, first_plane, first, min(first + _CHUNK, len(sums)), sums)
 
         list(thread_map(collect, range(0, len(sums), _CHUNK)))
 
@@ -117,7 +123,7 @@ class FarField:
             convolved = convolve(image, *_pieces(levels, peak, power), self._latitude, self.spacing, self._box)
             field[..., power - 1] = convolved[..., 0]
             if power == 1:
-                field[..., MOMENTS:] = convolved[..., 1:]
+                field[..., THIRD + 1 :] = convolved[..., 1:]
 
 
 @kernel
@@ -134,18 +140,19 @@ def _pieces(levels: Array, peak: float, power: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _collect(fields: Array, places: Array, photons: Array, first_plane: int, first: int, last: int, sums: Array) -> None:
-    columns = sums.shape[1]
+def _collect(fields: Array, places: Array, photons: Array, errors: Array, first_plane: int, first: int, last: int, sums: Array) -> None:
+    columns = sums.shape[1] - 1
     values = np.empty(fields.shape[2], np.float32)
     for target in range(first, last):
         interpolate(fields, places[0, target], places[1, target], values)
-        for plane in range(len(values) // columns):
+        for plane in range(len(errors)):
             count, start = photons[target, first_plane + plane], np.uint64(plane * columns)
-            sums[target, 0] += count * values[start]
-            sums[target, 1] += count**2 * values[start + np.uint64(1)]
-            sums[target, 2] += count**3 * values[start + np.uint64(2)]
-            for column in range(np.uint64(MOMENTS), np.uint64(columns)):
-                sums[target, column] += count * values[start + column]
+            sums[target, FIRST] += count * values[start]
+            sums[target, SECOND] += count**2 * values[start + np.uint64(SECOND)]
+            sums[target, THIRD] += count**3 * values[start + np.uint64(THIRD)]
+            sums[target, FIRST_ERROR] += errors[plane] * count * values[start]
+            for column in range(np.uint64(THIRD + 1), np.uint64(columns)):
+                sums[target, column + np.uint64(1)] += count * values[start + column]
 
 
 def _lat_lon(vectors: Array) -> Array:

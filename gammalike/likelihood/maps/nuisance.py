@@ -180,6 +180,12 @@ def first_step(counts: Array, ratios: Array, local: Local, null: Null, far: Far)
     return gain, 1 / curvature, shared, allowed and gain < _NEGLIGIBLE_GAIN and shared < 0.5
 
 
+@inner
+def _as_predicted(gain: float, predicted: float, slack: float) -> bool:
+    """Whether a Newton step behaved so like a parabola that what is left to gain is within the slack."""
+    return abs(gain - predicted) < min(slack, 0.05 * predicted) and predicted < 100 * slack
+
+
 @kernel
 def refit(counts: Array, ratios: Array, local: Local, null: Null, far: Far, guess: float, slack: float) -> tuple[float, float]:
     """Climb from `first_step`, which predicted a gain of `guess`, until the gain is known within `slack`.
@@ -198,7 +204,7 @@ def refit(counts: Array, ratios: Array, local: Local, null: Null, far: Far, gues
         point[j] = min(max(point[j], lower[j]), upper[j])
     start = _value(counts, ratios, local, null, far, trial)
     value = _value(counts, ratios, local, null, far, point)
-    if not clipped and abs(value - start - guess) < slack:
+    if not clipped and _as_predicted(value - start, guess, slack):
         return value - start, math.nan
     if not value > start:
         for j in range(len(point)):
@@ -221,7 +227,7 @@ def refit(counts: Array, ratios: Array, local: Local, null: Null, far: Far, gues
             reached = _value(counts, ratios, local, null, far, trial)
         if not reached >= value - 1e-6:
             break
-        settled = predicted < slack or (share == 1 and abs(reached - value - predicted) < slack)
+        settled = predicted < min(slack, 0.01) or (share == 1 and _as_predicted(reached - value, predicted, slack))
         value = reached
         for j in range(len(point)):
             point[j] = trial[j]

@@ -25,7 +25,7 @@ from gammalike.sky.values import Array
 
 # Moves a position off any edge or corner that it may sit on exactly.
 _ASIDE = (3.1e-11, 5.9e-11, 2.3e-11)
-_CLOSE_EDGE = 2.0
+_CLOSE_EDGE = 2.5
 
 
 class Outline(NamedTuple):
@@ -37,15 +37,15 @@ class Outline(NamedTuple):
     totals: Array
     """(planes,): each profile's integral; 0 for the crowded planes, which are summed bin by bin."""
     tails: Array
-    """(nodes, planes): the part of it outside each interval, over 2π sin²(distance)."""
+    """(nodes, planes): the part of it outside each node, over 2π sin²(distance)."""
     reach: float
     """The distance beyond which that part is negligible."""
 
     @classmethod
     def of(cls, view: View, edges: Edges, summed: Array, profiles: Profiles) -> Self:
         enclosed = profiles.enclosed[:, view.planes] * summed
-        outside, x = enclosed[-1] - (enclosed[1:] + enclosed[:-1]) / 2, np.minimum(NODES[1:] + NODES[:-1], 7.9) / 2
-        reach = math.sqrt(x[(np.abs(outside) > 2e-5).any(axis=1)].max(initial=0))
+        outside, x = enclosed[-1] - enclosed, NODES.clip(NODES[1], 3.95)
+        reach = math.sqrt(x[(np.abs(outside) > 1e-6).any(axis=1)].max(initial=0))
         tails = outside / (2 * np.pi * x * (1 - x / 4))[:, None]
         return cls(edges, view.distinct_weights, view.planes.start, enclosed[-1].copy(), tails, reach)
 
@@ -80,9 +80,10 @@ def subtract_totals(
                     sweep = dot(source, cross(start, chord)) / 2
                     for place in (-GAUSS_2, GAUSS_2):
                         offset = plus(middle, place, chord)
-                        tails = outline.tails[interval(dot(offset, offset))[0]]
+                        node, along = interval(dot(offset, offset))
+                        low, high = outline.tails[node], outline.tails[node + np.uint64(1)]
                         for plane in range(planes):
-                            total -= sweep * tails[plane] * own[plane] * edges.step[np.uint32(edge), plane]
+                            total -= sweep * (low[plane] + along * (high[plane] - low[plane])) * own[plane] * edges.step[np.uint32(edge), plane]
             if beside_edge:
                 total += _weight_at(source, edges, listed, amounts)
             elif homes[target] >= 0:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.maps.block import EXACT, ROUGH, Accuracy, Listed, close_ranges
-from gammalike.likelihood.maps.farfield import MOMENTS, FarField
+from gammalike.likelihood.maps.farfield import CROSS, FarField
 from gammalike.likelihood.maps.nuisance import third_moments
 from gammalike.likelihood.maps.outline import Outline, subtract_totals
 from gammalike.likelihood.maps.probe import Null, Probe
@@ -53,7 +53,7 @@ class Scanner:
         if not self._fields:
             return self.exact(spectrum, null, np.arange(len(self.targets.pixels)))
         probe = Probe.of(self.instrument, self.profiles, spectrum, self.targets)
-        sums = np.zeros((len(self.targets.pixels), MOMENTS + len(null.gradient)), np.float32)
+        sums = np.zeros((len(self.targets.pixels), CROSS + len(null.gradient)), np.float32)
         averaged = pixel_averaged(probe.image, self.instrument.pixel_areas)
         smooth, cap = np.zeros_like(averaged), np.zeros((4, len(self._cut)))
         for field in self._fields:
@@ -67,7 +67,7 @@ class Scanner:
         """As `estimate`, for the chosen positions, with every bin summed exactly."""
         targets = self.targets.subset(chosen)
         probe = Probe.of(self.instrument, self.profiles, spectrum, targets)
-        sums = np.zeros((len(chosen), MOMENTS + len(null.gradient)), np.float32)
+        sums = np.zeros((len(chosen), CROSS + len(null.gradient)), np.float32)
         sizes = self.bins.size, *(len(edges.ends) for edges in self.bins.edges)
         pieces = [[Nearby.everything(piece, size) for size in sizes] for piece in targets.pieces()]
         areas = self.instrument.pixel_areas

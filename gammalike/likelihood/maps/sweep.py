@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from gammalike.likelihood.maps.amplitude import best_amplitude, far_term
+from gammalike.likelihood.maps.amplitude import attributed_norm, best_amplitude, far_term
 from gammalike.likelihood.maps.block import COUNTS, RATIO, SMOOTH, Accuracy, Listed, evaluate, gather
-from gammalike.likelihood.maps.farfield import MOMENTS
+from gammalike.likelihood.maps.farfield import CROSS, FIRST, FIRST_ERROR, LATTICE_ERROR, SECOND, THIRD
 from gammalike.likelihood.maps.nuisance import Far, far_doubt, first_step, gather_local, refit, sum_of_products
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import Split
@@ -19,6 +19,9 @@ from gammalike.sky.values import Array
 # linear, both over the tolerance. SHARED is the part of the test source's information that refitting takes.
 TS, AMPLITUDE, ERROR, DOUBT, BEND, SHARED = range(6)
 RESULT_COLUMNS = 6
+
+# Twice the typical relative error of one pixel's rough integral.
+_PIXEL_ERROR = 8e-3
 
 
 @inner
@@ -54,16 +57,18 @@ def sweep(
         for target in range(first, last):
             source, photons = row_of(vectors, target), probe.photons[target]
             near_first, near_second, near_third = evaluate(source, photons, block, bins, probe.image, split, accuracy)
-            linear = far_sums[target, 0] + linear_terms[target] - near_first
-            second = max(far_sums[target, 1] - near_second, 1e-100)
-            typical = max((far_sums[target, 2] - near_third) / second, 1e-5 * math.sqrt(second))
+            linear = far_sums[target, FIRST] + linear_terms[target] - near_first
+            second = max(far_sums[target, SECOND] - near_second, 1e-100)
+            typical = max((far_sums[target, THIRD] - near_third) / second, 1e-5 * math.sqrt(second))
             amplitude, value, curvature = best_amplitude(counts, ratios, linear, second, typical)
             load, variance, gain, shared, bend = amplitude * typical, 1 / curvature, 0.0, 0.0, 0.0
             doubt = amplitude**2 * second * load**2 / (1 + load) ** 3
 
+            doubt += _PIXEL_ERROR * attributed_norm(counts, ratios, amplitude)
+
             if parameters and math.isfinite(value):
                 for j in range(parameters):
-                    cross[j] = far_sums[target, MOMENTS + j]
+                    cross[j] = far_sums[target, CROSS + j]
                 for k, j in enumerate(local.columns):
                     cross[j] -= sum_of_products(block.table[SMOOTH], local.slopes[k])
                 _, far_slope, far_curvature = far_term(amplitude, second, typical)
@@ -72,14 +77,15 @@ def sweep(
                 if not settled:
                     gain, refitted = refit(counts, ratios, local, null, far, gain, 0.05 * tolerance(2 * value))
                     variance = variance if math.isnan(refitted) else refitted
-                    doubt += far_doubt(counts, local, null, far, typical / math.sqrt(second))
+                    doubt += 2 * far_doubt(counts, local, null, far, typical / math.sqrt(second))
                 amplitude = local.per_parameter[0, 0]
                 for j, theta in enumerate(local.per_parameter[0, 1:]):
                     bend += theta**2 * (null.bends[0, j] + null.bends[1, j] * abs(theta))
 
             # The lattice gets each moment slightly wrong, the more so the steeper its kernel.
-            doubt += amplitude * (2e-3 * math.sqrt(abs(far_sums[target, 1])) + amplitude * 0.01 * near_second)
-            doubt += 0.01 * amplitude**3 * near_third
+            doubt += amplitude * abs(far_sums[target, FIRST_ERROR])
+            noise = 0.3 * math.sqrt(abs(far_sums[target, SECOND]))
+            doubt += LATTICE_ERROR * amplitude * (noise + 2 * amplitude * (near_second + amplitude * near_third))
             ts = 2 * max(value + gain, 0.0) if math.isfinite(value + gain + second + typical) else math.nan
             out[target, TS], out[target, AMPLITUDE], out[target, ERROR] = ts, amplitude * probe.norm, math.sqrt(variance) * probe.norm
             out[target, DOUBT], out[target, BEND], out[target, SHARED] = doubt / tolerance(ts), bend / tolerance(ts), shared

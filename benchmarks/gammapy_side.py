@@ -1,0 +1,73 @@
+"""The same data and models as gammapy objects, set up as favourably for gammapy as we know how."""
+
+import astropy.units as u
+import numpy as np
+from gammapy.datasets import MapDataset
+from gammapy.estimators import TSMapEstimator
+from gammapy.irf import EDispKernelMap, PSFMap
+from gammapy.maps import Map, MapAxis, RegionGeom, WcsGeom
+from gammapy.modeling import Fit, models
+
+import gammalike as gl
+
+
+def dataset(data, fixed=None):
+    """The first component. Exposure is interpolated onto the counts' bins; `fixed` is folded into the background."""
+    component = data.components[0]
+    energy = MapAxis.from_edges(component.energy_edges, unit="MeV", name="energy", interp="log")
+    true_energy, (rows, columns) = energy.copy(name="energy_true"), component.grid.shape
+    wcs = component.counts.wcs
+    geom = WcsGeom(wcs, npix=(columns, rows), cdelt=tuple(np.abs(wcs.wcs.cdelt)), axes=[energy])
+    centres = energy.center.to_value("MeV")
+    planes = np.log(component.exposure.on(component.grid))
+    hats = [np.interp(np.log(centres), np.log(component.exposure.energies), hat) for hat in np.eye(len(planes))]
+    exposure = np.exp(np.transpose(hats) @ planes).reshape(geom.data_shape)
+
+    reach = min(getattr(component.psf, "angles", [30.0])[-1], 30.0)
+    angle = MapAxis.from_edges(reach * np.linspace(0, 1, 301) ** 2, unit="deg", name="rad", interp="sqrt")
+    table = np.array([component.psf.density(centre, angle.center.to_value("deg")) for centre in centres])
+    psf_geom = RegionGeom.create(None, axes=[angle, true_energy])
+    background = gl.predict(data, fixed or gl.Model([gl.Background()]))[0].data
+    return MapDataset(
+        name="field",
+        counts=Map.from_geom(geom, data=component.counts.data.astype(float)),
+        background=Map.from_geom(geom, data=background.copy()),
+        exposure=Map.from_geom(geom.as_energy_true, data=exposure, unit="cm2 s"),
+        psf=PSFMap(Map.from_geom(psf_geom, data=table[:, :, None, None], unit="sr-1")),
+        edisp=EDispKernelMap.from_diagonal_response(energy, true_energy),
+        mask_safe=Map.from_geom(geom, data=np.ones(geom.data_shape, bool)),
+    )
+
+
+def estimator(kernel_width, n_jobs):
+    spectrum = models.PowerLawSpectralModel(index=2, amplitude="1e-12 cm-2 s-1 MeV-1", reference="1 GeV")
+    source = models.SkyModel(spectrum, models.PointSpatialModel())
+    return TSMapEstimator(source, kernel_width=kernel_width * u.deg, sum_over_energy_groups=False, selection_optional=[], n_jobs=n_jobs)
+
+
+def sky_model(source):
+    shape, spectrum = source.shape, source.spectrum
+    place = {"lon_0": shape.ra.value * u.deg, "lat_0": shape.dec.value * u.deg, "frame": "icrs"}
+    if isinstance(shape, gl.Disk):
+        spatial = models.DiskSpatialModel(r_0=shape.radius.value * u.deg, **place)
+    else:
+        spatial = models.PointSpatialModel(**place)
+    spatial.freeze()
+    spatial.lon_0.frozen = spatial.lat_0.frozen = not shape.ra.free
+    # A reference near the pivot energy decorrelates the parameters, which helps Minuit most.
+    pivot = 2 * spectrum.emin
+    amplitude = float(spectrum(pivot)) * u.Unit("cm-2 s-1 MeV-1")
+    spectral = models.PowerLawSpectralModel(index=spectrum.index.value, amplitude=amplitude, reference=pivot * u.MeV)
+    return models.SkyModel(spectral, spatial, name=source.name)
+
+
+def fit(field, model):
+    """Fit the model's free sources and background, with errors. The rest must be in the field's background."""
+    parts = [sky_model(source) for source in model.sources if source.spectrum.index.free]
+    if "background.norm" in model.free_parameters:
+        background = models.FoVBackgroundModel(dataset_name=field.name)
+        background.spectral_model.reference.quantity = 2 * field.counts.geom.axes[0].edges[0]
+        background.spectral_model.tilt.frozen = "background.tilt" not in model.free_parameters
+        parts.append(background)
+    field.models = parts
+    return Fit().run([field])

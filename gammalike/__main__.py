@@ -1,0 +1,3 @@
+from gammalike.cli.app import main
+
+main()
