@@ -109,6 +109,7 @@ class Saved:
         if extensions and isinstance(extensions[0], fits.ImageHDU):
             # Viewers and other tools look for an image in the primary HDU.
             hdus[0] = fits.PrimaryHDU(extensions[0].data, hdus.pop(1).header)
+        hdus.update_extend()
         hdus[0].header["CREATOR"] = f"gammalike {__version__}"
         hdus[0].header["GL_KIND"] = (self.kind, "what this file holds")
         hdus[0].header["GL_FMT"] = (FORMAT_VERSION, "gammalike file format version")

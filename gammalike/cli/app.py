@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that --help is instant."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -52,7 +54,7 @@ def demo(output: Output = Path("gammalike-demo"), seed: Seed = 1, overwrite: Ove
 
         data, model, truth = gl.demo_field(seed)
         found = gl.find_sources(data, model, seed=seed)
-        outputs.save(found, found.ts_map, found.residual_map, found.plot)
+        outputs.save(found, found.ts_map, found.plot)
     show(data.components[0])
     show_sources(found.table, f"{len(found.table)} sources with TS above {found.min_ts:g}")
     show_table(compare_with_truth(found.table, truth), "What was put in, and what was found")
@@ -76,7 +78,7 @@ def find(
     with working("Searching"):
         data, model = _load(config, model_file)
         found = gl.find_sources(data, model, min_ts=min_ts, index=indices, refit=refit, region=_circle(region), seed=seed)
-        outputs.save(found, found.ts_map, found.residual_map, found.plot)
+        outputs.save(found, found.ts_map, found.plot)
     show_sources(found.table, f"{len(found.table)} new sources with TS above {min_ts:g}")
     show(*(f"Flag: {flag}" for flag in found.flags), outputs)
 
@@ -149,7 +151,7 @@ def simulate(
     show(simulated, outputs)
 
 
-_SEARCH_FILES = ["sources.fits", "tsmap.fits", "residual.fits", "tsmap.png"]
+_SEARCH_FILES = ["sources.fits", "tsmap.fits", "tsmap.png"]
 
 
 def _load(config: Path, model_file: Path | None) -> "tuple[gl.Dataset, gl.Model]":
@@ -168,6 +170,9 @@ def _circle(region: tuple[float, float, float] | None) -> tuple[tuple[float, flo
 
 def main() -> None:
     """Exit codes: 0 done, 2 bad input, 1 anything else."""
+    # Importing the numerical libraries makes many objects and no garbage; collecting less saves a tenth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="gammalike")
     except (InputError, OSError) as error:

@@ -31,8 +31,10 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
     Along eight rays it finds where the profile falls to each level, and fits an ellipse to those points.
     """
     likelihood = SkyLikelihood(folder, result.model, _entangled(result, name))
+    probe = SkyLikelihood(folder, result.model, likelihood.names, held=[f"{name}.ra", f"{name}.dec"])
     rows, width = likelihood.rows(f"{name}.ra", f"{name}.dec"), image_width(folder, result.model.source(name))
-    top, _, information = likelihood.expand(likelihood.start)
+    state = likelihood.at(likelihood.start)
+    top, information = state.log_likelihood, state.information
     held = np.isin(np.arange(len(likelihood.names)), rows)
     loose = ~held & (np.diag(information) > 0) & (likelihood.start > likelihood.lower) & (likelihood.start < likelihood.upper)
     scale = np.diag(information)[loose] ** -0.5
@@ -47,7 +49,7 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
         step[rows] = offset
         limits = np.minimum(likelihood.strides(likelihood.start), np.where(likelihood.is_norm, likelihood.start / 2, math.inf))
         step[loose] = np.clip(-scale * (response @ offset), -limits[loose], limits[loose])
-        summit = climb(likelihood, likelihood.moved(likelihood.start, step), tolerance=0.05, held=held)
+        summit = climb(probe, probe.moved(probe.start, step), tolerance=0.1)
         return math.sqrt(min(max(2 * (top - summit.log_likelihood), 0.0), 1e6))
 
     ellipses, misfit, reach = [], 0.0, np.ones(len(_RAYS))
@@ -78,7 +80,7 @@ def _crossing(root_drop: Callable[[Array], float], ray: Array, guess: float, lev
         if distance * math.hypot(*ray) > limit:
             return math.inf
         height = root_drop(distance * ray)
-        if abs(height / level - 1) < 0.04:
+        if abs(height / level - 1) < 0.07:
             return distance / height
         if height < level:
             below, below_height = distance, height

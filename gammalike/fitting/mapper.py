@@ -16,7 +16,7 @@ from gammalike.likelihood.maps.probe import Null
 from gammalike.likelihood.maps.scanner import DOUBT_LIMIT, Scanner, doubtful
 from gammalike.likelihood.maps.sweep import AMPLITUDE, BEND, DOUBT, ERROR, SHARED, TS
 from gammalike.likelihood.maps.targets import Targets
-from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
@@ -25,7 +25,7 @@ from gammalike.models.shapes import Point
 from gammalike.models.sources import Source
 from gammalike.models.spectra import PowerLaw
 from gammalike.progress import track
-from gammalike.sky.directions import as_radec, to_lonlat, to_vector
+from gammalike.sky.directions import as_radec, separation, to_lonlat, to_vector
 from gammalike.sky.grid import Grid
 from gammalike.sky.values import Array, in_unit, positive
 
@@ -53,7 +53,7 @@ def search_grid(data: Dataset) -> Grid:
     grid = views[0].grid
     for view in views[1:]:
         if view.grid != views[0].grid:
-            grid = grid.covering(view.grid.centres[view.distinct_weights.any(axis=0)])
+            grid = grid.covering(view.grid.centres[view.used])
     return grid
 
 
@@ -123,15 +123,15 @@ class Mapper:
         emin, emax = self.folder.data.energy_range
         return PowerLaw(flux=flux, index=Parameter(index, free=False), emin=emin, emax=emax)
 
-    def sketch(self, model: Model, indices: Sequence[float], refit: str) -> Layers:
-        """A map that shows where the peaks are, but may be inexact round bright sources."""
+    def sketch(self, model: Model, indices: Sequence[float], refit: str, *, rough: bool = False) -> Layers:
+        """A map that may be inexact round bright sources. A `rough` one cannot be finished, but shows the peaks."""
         free = [] if refit == "none" else model.free_parameters
         likelihood = SkyLikelihood(self.folder, model, free)
         if refit == "norms" and not likelihood.is_norm.all():
             likelihood = SkyLikelihood(self.folder, model, [name for name, norm in zip(free, likelihood.is_norm, strict=True) if norm])
         values = climb(likelihood, tolerance=1e-5).values if likelihood.names else likelihood.start
         null = Null.at(likelihood, values)
-        results = [self.scanner.estimate(self.spectrum(index), null) for index in indices]
+        results = [self.scanner.estimate(self.spectrum(index), null, rough=rough) for index in indices]
         for index, layer in zip(indices, results, strict=True):
             self.scanner.correct(self.spectrum(index), null, layer, np.isnan(layer[:, TS]))
         return Layers(results, tuple(indices), likelihood.model_at(values), null)
@@ -159,7 +159,9 @@ class Mapper:
         if linear[SHARED] > _ENTANGLED and movable:
             neighbour = max(movable, key=lambda source: source.shape.vector @ shape.vector)
             split = refitter.refit(self._split(model, neighbour, Source(name, shape, self.spectrum(index))))
-            best = split if split.log_likelihood > best.log_likelihood + 1e-3 else best
+            moved = separation(split.model.source(neighbour.name).shape.vector, neighbour.shape.vector)
+            if split.log_likelihood > best.log_likelihood + 1e-3 and moved < image_width(self.folder, neighbour):
+                best = split
         row, values = best.likelihood.rows(f"{name}.flux")[0], best.summit.values
         room = np.where((values > best.likelihood.lower) & (values < best.likelihood.upper), math.inf, 0.0)
         room[row] = math.inf

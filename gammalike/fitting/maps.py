@@ -93,13 +93,13 @@ class TSMap(Saved, kind="tsmap"):
             f"Highest TS {np.nanmax(self.ts.data):.1f} at ra {peak.ra.deg:.3f}°, dec {peak.dec.deg:.3f}°"
         )
 
-    def to_hdus(self, prefix: str = "") -> tuple[list[Any], dict[str, Any]]:
-        hdus = [map_hdu(getattr(self, name).data, self.ts.grid, prefix + name.upper(), unit) for name, unit in _UNITS.items()]
+    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
+        hdus = [map_hdu(getattr(self, name).data, self.ts.grid, name.upper(), unit) for name, unit in _UNITS.items()]
         return hdus, {"indices": self.indices, "refit": self.refit, "model": self.model.to_record()}
 
     @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any], prefix: str = "") -> Self:
-        planes = {name: read_map(hdus[prefix + name.upper()]) for name in _UNITS}
+    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
+        planes = {name: read_map(hdus[name.upper()]) for name in _UNITS}
         maps = {name: SkyMap(planes[name][0][0], planes["ts"][1], unit=unit) for name, unit in _UNITS.items()}
         return cls(**maps, indices=tuple(record["indices"]), refit=record["refit"], model=Model.from_record(record["model"]))
 

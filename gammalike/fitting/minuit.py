@@ -30,7 +30,7 @@ def maximise(likelihood: SkyLikelihood) -> Maximum:
     """Newton's method finds which parameters end on a limit; Minuit starts from its values and covariance."""
     values = likelihood.start
     for _ in range(3):
-        summit = climb(likelihood, values, tolerance=1e-4)
+        summit = climb(likelihood, values, tolerance=3e-4)
         values = summit.values
         likelihood.require_possible(values)
         loose = _inside(likelihood, values) & (np.diag(summit.at.information) > 0)
@@ -79,18 +79,18 @@ def _migrad(likelihood: SkyLikelihood, start: Array, information: Array, loose: 
 
 
 def _assess(likelihood: SkyLikelihood, values: Array) -> Maximum:
-    value, gradient, information = likelihood.expand(values)
+    state = likelihood.at(values)
     awake = ~likelihood.dormant(values)
     loose = _inside(likelihood, values) & awake
     hessian = likelihood.hessian(values)
     covariance, degenerate = invert(hessian, loose)
     # The true curvature where it is usable, and elsewhere one that is never negative.
     good = loose & ~degenerate
-    curvature = np.where(np.outer(good, good), hessian, np.diag(np.diag(information)))
+    curvature = np.where(np.outer(good, good), hessian, np.diag(np.diag(state.information)))
     reach = likelihood.strides(values)
     room = np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach)
-    converged = bounded_step(curvature, gradient, *room)[1] < _CONVERGED
-    return Maximum(values, value, covariance, bool(converged), awake & ~loose, degenerate)
+    converged = bounded_step(curvature, state.gradient, *room)[1] < _CONVERGED
+    return Maximum(values, state.log_likelihood, covariance, bool(converged), awake & ~loose, degenerate)
 
 
 def invert(hessian: Array, loose: Array) -> tuple[Array, Array]:

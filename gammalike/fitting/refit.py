@@ -7,10 +7,9 @@ import numpy as np
 
 from gammalike.fitting.newton import Summit, climb
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.poisson import SkyLikelihood, count_ratio
+from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.models.model import Model
-from gammalike.sky.values import Array
 
 _LINEAR_GAIN = 0.01
 
@@ -36,8 +35,8 @@ class Refitter:
     def __init__(self, folder: Folder, model: Model) -> None:
         self.folder, self.model = folder, model
         self._base = base = SkyLikelihood(folder, model)
-        self._linear = base.linearised(base.start)
-        self.log_likelihood, _, self._information = base.expand(base.start)
+        self._state = base.at(base.start)
+        self.log_likelihood = self._state.log_likelihood
         self._owners = np.array([name.rpartition(".")[0] for name in base.names])
 
     def ts(self, name: str) -> float:
@@ -59,16 +58,13 @@ class Refitter:
             waiting = kept & ~np.isin(self._owners, list(changed))
             if not waiting.any():
                 return Refit(summit.log_likelihood, likelihood, summit)
-            if summit.at.value == -math.inf:
+            if summit.at.log_likelihood == -math.inf:
                 changed.update(self._owners[waiting].tolist())
                 continue
-            gradient = self._gradient(likelihood.linearised(summit.values).expected) * waiting
-            step, gain = bounded_step(self._information, gradient, *room)
+            gradient = self._state.gradient_if(summit.at.inverse) * waiting
+            step, gain = bounded_step(self._state.information, gradient, *room)
             if gain < _LINEAR_GAIN:
                 return Refit(summit.log_likelihood + gain, likelihood, summit)
-            urge = np.where(waiting, np.abs(step * gradient) + step**2 * np.diag(self._information), -1)
+            urge = np.where(waiting, np.abs(step * gradient) + step**2 * np.diag(self._state.information), -1)
             changed.update(self._owners[urge >= min(_LINEAR_GAIN / 2, urge.max())].tolist())
             model = likelihood.model_at(summit.values)
-
-    def _gradient(self, expected: Array) -> Array:
-        return np.asarray(self._linear.jacobian @ count_ratio(self._base.counts, expected) - self._linear.total_slopes)

@@ -12,12 +12,13 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.pixel_integrals import over_map, over_pixels
 from gammalike.models.shapes import Shape
 from gammalike.parallel import kernel, thread_count, thread_map
+from gammalike.sky.directions import axes_at
 from gammalike.sky.values import Array
 
 T = TypeVar("T")
 
-_CACHE_BYTES = 250e6
-_THREADED_BINS = 20_000
+_CACHE_BYTES = 100e6
+_THREADED_BINS = 60_000
 _NUDGE = 1e-5
 
 
@@ -64,8 +65,13 @@ class Folder:
                 totals[0, view.planes, 0] = view.background_totals[name]
         return Footprint(values, totals, np.empty(0))
 
-    def source(self, shape: Shape, size: float | None, axes: Array, *, slopes: bool) -> Footprint:
-        """A shape at `axes[0]`; with `slopes`, also its derivatives per radian along the other two."""
+    def source(self, shape: Shape, size: float | None, vector: Array, *, slopes: bool) -> Footprint:
+        """A shape at `vector`; with `slopes`, also its derivatives per radian towards the east and the north."""
+        key = type(shape), size, vector.round(13).tobytes()
+        slopes = slopes or (key, True) in self._kept
+        return self.remembered((key, slopes), lambda: self._source(shape, size, axes_at(vector), slopes))
+
+    def _source(self, shape: Shape, size: float | None, axes: Array, slopes: bool) -> Footprint:
         bins, instrument = self.bins, self.instrument
         profiles = instrument.profiles(shape, size)
         orders = 3 if slopes else 1
@@ -91,10 +97,10 @@ class Folder:
             totals[:, plane] = values[:, :, span] @ bins.sum_weight[span]
         return Footprint(values, totals, exposure * instrument.rule.widths)
 
-    def size_slope(self, shape: Shape, size: float, axes: Array) -> Footprint:
+    def size_slope(self, shape: Shape, size: float, vector: Array) -> Footprint:
         """The derivative of an extended source's footprint with its size, per degree."""
         step = 0.02 * min(size, math.degrees(math.sqrt(self.instrument.profiles(shape, size).core.min())))
-        larger, smaller = (self.source(shape, size + sign * step, axes, slopes=False) for sign in (1, -1))
+        larger, smaller = (self.source(shape, size + sign * step, vector, slopes=False) for sign in (1, -1))
         return Footprint((larger.bins - smaller.bins) / (2 * step), (larger.totals - smaller.totals) / (2 * step), larger.exposure)
 
     def add(self, footprint: Footprint, order: int, coefficients: Array, out: Array) -> float:

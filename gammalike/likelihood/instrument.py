@@ -74,6 +74,7 @@ class View:
                 weights = weights * factor.reshape(len(factor), -1)
         self.distinct_weights = weights[:1] if (weights == weights[0]).all() else weights
         self.weights = np.broadcast_to(self.distinct_weights, (count, grid.size))
+        self.used = self.distinct_weights.any(axis=0)
         self.areas = np.broadcast_to(self.distinct_weights @ grid.solid_angles, count).copy()
 
         clockwise = grid.signed_triangles.sum(axis=0) < 0

@@ -208,6 +208,8 @@ def over_pixels(
                     out[2, j, i] = half_area * (near_slope * work[5, k] + far_slope * work[6, k])
         for k in range(size):
             i = start + k
+            if work[0, k] > 2 * (profiles.rim**2 + TWO_SAMPLES * geometry[LONGEST, np.uint64(i)]):
+                continue
             smoothness = smooth_over(work[0, k], profiles.core[np.uint64(planes[np.uint64(i)])], profiles.rim) / geometry[LONGEST, np.uint64(i)]
             for j in range(profiles.per_plane if smoothness <= TWO_SAMPLES else 0):
                 row = planes[i] * profiles.per_plane + j

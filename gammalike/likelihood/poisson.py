@@ -3,13 +3,14 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.protocol import Expansion
+from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term, fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
@@ -23,6 +24,7 @@ class _Varying(NamedTuple):
     term: Term
     start: list[float]
     rows: Rows
+    sloped: Rows
 
     def values(self, free: list[float]) -> list[float]:
         values = self.start.copy()
@@ -31,13 +33,44 @@ class _Varying(NamedTuple):
         return values
 
 
-class Linearised(NamedTuple):
-    """The predicted counts in the listed bins and their weighted total, with their derivatives."""
+class State:
+    """The likelihood at one point. The derivatives are worked out when first asked for."""
 
-    expected: Array
-    total: float
-    jacobian: Array
-    total_slopes: Array
+    def __init__(self, emitters: list[_Varying], counts: Array, fixed: tuple[Array, float], values: Array) -> None:
+        self.values, self.counts, self._emitters = values.tolist(), counts, emitters
+        self.expected = fixed[0].copy()
+        """In the listed bins."""
+        total = fixed[1] + sum(one.term.add_counts(one.values(self.values), self.expected) for one in emitters)
+        logarithms, self.inverse = log_term(counts, self.expected)
+        self.log_likelihood = logarithms - total
+
+    @cached_property
+    def slopes(self) -> tuple[Array, Array]:
+        """The derivatives of the expected counts in the listed bins, and of their weighted total over all bins."""
+        jacobian, totals = np.zeros((len(self.values), len(self.counts))), np.zeros(len(self.values))
+        for one in self._emitters:
+            one.term.add_slopes(one.values(self.values), one.sloped, jacobian, totals)
+        return jacobian, totals
+
+    def gradient_if(self, inverse: Array) -> Array:
+        """The gradient with these derivatives, if 1 / expected counts were `inverse`."""
+        return np.asarray(self.slopes[0] @ (self.counts * inverse) - self.slopes[1])
+
+    @cached_property
+    def gradient(self) -> Array:
+        return self.gradient_if(self.inverse)
+
+    @cached_property
+    def information(self) -> Array:
+        """The Gauss-Newton matrix, Σ n ∂λ ∂λ / λ²: never negative, and close to the Hessian of −ln L."""
+        jacobian, information = self.slopes[0], np.zeros((len(self.values),) * 2)
+        factors = np.sqrt(self.counts) * self.inverse
+        # Pieces of this size stay in the processor's cache.
+        width = max(60_000 // max(len(jacobian), 1), 512)
+        for first in range(0, len(factors), width):
+            scaled = jacobian[:, first : first + width] * factors[first : first + width]
+            information += scaled @ scaled.T
+        return information
 
 
 class SkyLikelihood:
@@ -47,7 +80,8 @@ class SkyLikelihood:
     under the names of its ra and dec, so that the poles are like anywhere else.
     """
 
-    def __init__(self, folder: Folder, model: Model, free: Collection[str] | None = None) -> None:
+    def __init__(self, folder: Folder, model: Model, free: Collection[str] | None = None, held: Collection[str] = ()) -> None:
+        """`held` names free parameters that only the caller will move, and that get no derivatives."""
         if not isinstance(model, Model):
             raise InputError(f"model must be a Model, not {type(model).__name__}.")
         self.folder, self.model, self.counts = folder, model, folder.bins.counts
@@ -56,9 +90,11 @@ class SkyLikelihood:
         self.parameters: dict[str, Parameter] = {name: everything[name] for name in self.names}
         row_of = {name: row for row, name in enumerate(self.names)}
         self._shared = {row_of[p.link] for p in everything.values() if p.link in row_of}
+        self._held = {row_of[name] for name in held}
         self._varying: list[_Varying] = []
         self._fixed, self._fixed_total = np.zeros(folder.bins.size), 0.0
         self.is_norm = np.zeros(len(self.names), bool)
+        self.is_spatial = np.zeros(len(self.names), bool)
         self._strides = np.full(len(self.names), math.inf)
         for emitter in model:
             owners = [p.link or f"{emitter.name}.{key}" for key, p in emitter.parameters.items()]
@@ -71,15 +107,16 @@ class SkyLikelihood:
                 self._fixed_total += total
         self.start = np.array([parameter.value for parameter in self.parameters.values()], float)
         self.lower, self.upper = np.array([p.limits for p in self.parameters.values()]).reshape(-1, 2).T.copy()
-        self._latest: tuple[bytes, Linearised] | None = None
+        self._latest: State | None = None
 
     def _prepare(self, emitter: Emitter, rows: Rows) -> _Varying:
         keys, start = list(emitter.parameters), [p.value for p in emitter.parameters.values()]
         for place, row in rows:
             self.is_norm[row] = place == 0
             self._strides[row] = emitter.rules[keys[place]].stride
+        sloped = [(place, row) for place, row in rows if row not in self._held]
         if not isinstance(emitter, Source):
-            return _Varying(emitter, BackgroundTerm(self.folder, emitter), start, rows)
+            return _Varying(emitter, BackgroundTerm(self.folder, emitter), start, rows, sloped)
         first, shape = len(emitter.spectrum.parameters), emitter.shape
         position = [row for place, row in rows if place in (first, first + 1)]
         unlimited = shape.ra.limits == (-math.inf, math.inf) and shape.dec.limits == (-90, 90)
@@ -93,36 +130,19 @@ class SkyLikelihood:
             for place, row in rows:
                 if place >= first:
                     squeeze = max(math.cos(math.radians(shape.dec.value)), 0.01) if place == first and chart is None else 1
-                    self._strides[row] = width / squeeze
-        return _Varying(emitter, SourceTerm(self.folder, emitter, chart, bool(position)), start, rows)
+                    self._strides[row], self.is_spatial[row] = width / squeeze, True
+        return _Varying(emitter, SourceTerm(self.folder, emitter, chart, bool(set(position) - self._held)), start, rows, sloped)
 
-    def expected(self, values: Array) -> tuple[Array, float]:
-        """The predicted counts in the listed bins, and their weighted total over all bins."""
-        free, expected = values.tolist(), self._fixed.copy()
-        return expected, self._fixed_total + sum(v.term.add_counts(v.values(free), expected) for v in self._varying)
-
-    def linearised(self, values: Array) -> Linearised:
-        if self._latest is None or self._latest[0] != values.tobytes():
-            free = values.tolist()
-            jacobian, slopes = np.zeros((len(free), len(self.counts))), np.zeros(len(free))
-            for varying in self._varying:
-                varying.term.add_slopes(varying.values(free), varying.rows, jacobian, slopes)
-            self._latest = values.tobytes(), Linearised(*self.expected(values), jacobian, slopes)
-        return self._latest[1]
+    def at(self, values: Array) -> State:
+        if self._latest is None or self._latest.values != values.tolist():
+            self._latest = State(self._varying, self.counts, (self._fixed, self._fixed_total), values)
+        return self._latest
 
     def log_likelihood(self, values: Array) -> float:
-        return poisson_log_likelihood(self.counts, *self.expected(values))
+        return self.at(values).log_likelihood
 
     def gradient(self, values: Array) -> Array:
-        at = self.linearised(values)
-        return np.asarray(at.jacobian @ count_ratio(self.counts, at.expected) - at.total_slopes)
-
-    def expand(self, values: Array) -> Expansion:
-        """With the Gauss-Newton matrix, Σ n ∂λ ∂λ / λ², as the information."""
-        at = self.linearised(values)
-        scaled = at.jacobian * count_ratio(np.sqrt(self.counts), at.expected)
-        value = poisson_log_likelihood(self.counts, at.expected, at.total)
-        return Expansion(value, self.gradient(values), scaled @ scaled.T)
+        return self.at(values).gradient
 
     def hessian(self, values: Array) -> Array:
         """The second derivatives of −ln L.
@@ -130,8 +150,8 @@ class SkyLikelihood:
         Beyond the Gauss-Newton matrix there is one small block for each emitter, from its own second
         derivatives. Those are differences of its analytic first derivatives.
         """
-        hessian = self.expand(values).information
-        ratio, free = count_ratio(self.counts, self.linearised(values).expected), values.tolist()
+        hessian = self.at(values).information.copy()
+        ratio, free = self.counts * self.at(values).inverse, values.tolist()
         with np.errstate(divide="ignore"):
             errors = np.minimum(np.diag(hessian) ** -0.5, self.strides(values))
         for varying in self._varying:
@@ -195,7 +215,7 @@ class SkyLikelihood:
 
     def require_possible(self, values: Array) -> None:
         """Refuse a photon where these values predict nothing."""
-        impossible = (self.counts > 0) & ~(self.expected(values)[0] > 0)
+        impossible = (self.counts > 0) & (self.at(values).inverse == 0)
         if impossible.any():
             raise InputError(
                 f"There is a photon in {self.folder.bins.describe(int(impossible.argmax()))}, where the model "
@@ -228,20 +248,6 @@ class SkyLikelihood:
             for v in self._varying
             if isinstance(v.term, SourceTerm) and v.term.chart is not None
         ]
-
-
-def poisson_log_likelihood(counts: Array, expected: Array, total: float) -> float:
-    if expected.min(initial=1) > 0:
-        return float(counts @ np.log(expected)) - total
-    seen = counts > 0
-    return float(counts[seen] @ np.log(expected[seen])) - total if (expected[seen] > 0).all() else -math.inf
-
-
-def count_ratio(counts: Array, expected: Array) -> Array:
-    """counts / expected, and 0 where nothing is expected."""
-    if expected.min(initial=1) > 0:
-        return counts / expected
-    return np.asarray(np.divide(counts, expected, out=np.zeros_like(expected), where=expected > 0))
 
 
 def image_width(folder: Folder, source: Source) -> float:

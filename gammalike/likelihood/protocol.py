@@ -1,7 +1,7 @@
 """What the fitting and significance layers need of a likelihood."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from gammalike.models.parameter import Parameter
 from gammalike.sky.values import Array
@@ -19,12 +19,3 @@ class Likelihood(Protocol):
     def parameters(self) -> Mapping[str, Parameter]: ...
 
     def log_likelihood(self, values: Array) -> float: ...
-
-
-class Expansion(NamedTuple):
-    """A log-likelihood to second order about a point."""
-
-    value: float
-    gradient: Array
-    information: Array
-    """Never negative, and close to the Hessian of −ln L near the maximum."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from gammalike.likelihood.folding import Folder, Footprint
 from gammalike.models.sources import Background, Emitter, Source
-from gammalike.sky.directions import local_axes
+from gammalike.sky.directions import axes_at, local_axes
 from gammalike.sky.values import Array
 
 Rows = Sequence[tuple[int, int]]
@@ -68,6 +68,7 @@ class SourceTerm(Term):
     def __init__(self, folder: Folder, source: Source, chart: Array | None, moves: bool) -> None:
         self.folder, self.source, self.chart, self.moves = folder, source, chart, moves
         self.spectral = len(source.spectrum.parameters)
+        self._placed: tuple[Sequence[float], Footprint] | None = None
         self._spectrum: tuple[Sequence[float], Array] | None = None
 
     def axes(self, values: Sequence[float]) -> Array:
@@ -78,11 +79,10 @@ class SourceTerm(Term):
         return values[-1] if len(values) > self.spectral + 2 else None
 
     def _footprint(self, values: Sequence[float]) -> Footprint:
-        shape, chart = self.source.shape, None if self.chart is None else self.chart.tobytes()
-        return self.folder.remembered(
-            (type(shape), chart, self.moves, *values[self.spectral :]),
-            lambda: self.folder.source(shape, self._size(values), self.axes(values), slopes=self.moves),
-        )
+        place = values[self.spectral :]
+        if self._placed is None or self._placed[0] != place:
+            self._placed = place, self.folder.source(self.source.shape, self._size(values), self.axes(values)[0], slopes=self.moves)
+        return self._placed[1]
 
     def _forms(self, values: Sequence[float]) -> Array:
         shape = values[1 : self.spectral]
@@ -99,16 +99,21 @@ class SourceTerm(Term):
         spatial = [(place - self.spectral + 1, row) for place, row in rows if place >= self.spectral]
         if not spatial:
             return
-        folder, footprint = self.folder, self._footprint(values)
+        folder, footprint, axes = self.folder, self._footprint(values), self.axes(values)
+        turn = axes[1:] @ axes_at(axes[0])[1:].T
         coefficients = folder.instrument.rule.coefficients(values[0] * self._forms(values)[0] * footprint.exposure)
         for order, row in spatial:
             if order == 3:
-                slope = folder.size_slope(self.source.shape, values[-1], self.axes(values))
+                slope = folder.size_slope(self.source.shape, values[-1], axes[0])
                 totals[row] += folder.add(slope, 0, coefficients[0], jacobian[row])
                 continue
             per_degree = math.radians(math.cos(math.radians(values[self.spectral + 1])) if order == 1 else 1)
-            totals[row] += folder.add(footprint, order, per_degree * coefficients[0], jacobian[row])
-            totals[row] += folder.add(footprint, 0, per_degree * coefficients[order], jacobian[row])
+            shares = per_degree * turn[order - 1]
+            totals[row] += folder.add(footprint, 0, shares[0] * coefficients[1] + shares[1] * coefficients[2], jacobian[row])
+            for compass, share in enumerate(shares.tolist(), start=1):
+                # Away from the poles a chart's axes stay within a hair of east and north.
+                if abs(share) > 1e-4 * per_degree:
+                    totals[row] += folder.add(footprint, compass, share * coefficients[0], jacobian[row])
 
     def yield_and_slopes(self, values: Sequence[float]) -> Array:
         instrument = self.folder.instrument

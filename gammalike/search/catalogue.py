@@ -20,7 +20,7 @@ from gammalike.models.model import Model
 from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
-from gammalike.search.finder import MAX_ROUNDS, Finder, designation
+from gammalike.search.finder import Finder, designation
 from gammalike.sky.directions import as_radec
 from gammalike.sky.values import number, positive
 from gammalike.storage import Saved, hdu_table, table_hdu
@@ -39,8 +39,8 @@ class Search(Saved, kind="search"):
         The new sources, highest TS first.
     model
         The refitted model with them. Their positions are fixed, and their fluxes and indices free.
-    ts_map, residual_map
-        Before any source was added, and after the last.
+    ts_map
+        Before any source was added.
     flags
         Those of the final fit, and "search_unfinished" if peaks remained after the last round allowed.
     """
@@ -49,7 +49,6 @@ class Search(Saved, kind="search"):
     model: Model
     log_likelihood: float
     ts_map: TSMap
-    residual_map: TSMap
     min_ts: float
     flags: tuple[str, ...]
 
@@ -64,10 +63,10 @@ class Search(Saved, kind="search"):
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        (first, first_record), (last, last_record) = self.ts_map.to_hdus(), self.residual_map.to_hdus("RESIDUAL_")
+        maps, map_record = self.ts_map.to_hdus()
         record = {"model": self.model.to_record(), "log_likelihood": self.log_likelihood, "min_ts": self.min_ts}
-        record |= {"flags": self.flags, "ts_map": first_record, "residual_map": last_record}
-        return [table_hdu(self.table, "SOURCES"), *first, *last], record
+        record |= {"flags": self.flags, "ts_map": map_record}
+        return [table_hdu(self.table, "SOURCES"), *maps], record
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
@@ -76,7 +75,6 @@ class Search(Saved, kind="search"):
             Model.from_record(record["model"]),
             record["log_likelihood"],
             TSMap.from_hdus(hdus, record["ts_map"]),
-            TSMap.from_hdus(hdus, record["residual_map"], "RESIDUAL_"),
             record["min_ts"],
             tuple(record["flags"]),
         )
@@ -113,31 +111,24 @@ def find_sources(
         searched = SearchRegion(*as_radec(region[0]), number(region[1], "deg", "radius"))
     finder = Finder(mapper, model, indices, refit, min_ts, searched)
 
-    first = last = mapper.finish(finder.sketch())
-    flags = ["search_unfinished"]
-    for _ in range(MAX_ROUNDS):
-        if not finder.advance(last):
-            flags = []
-            break
-        last = finder.sketch()
-    before = finder.model
-    summits = finder.settle()
-    if finder.model is not before:
-        last = finder.sketch()
-    table, final, log_likelihood, fit_flags = _measure(finder, summits)
-    residual = TSMap.from_layers(mapper.finish(last)._replace(model=final), mapper.targets, refit)
-    return Search(table, final, log_likelihood, TSMap.from_layers(first, mapper.targets, refit), residual, min_ts, (*fit_flags, *flags))
+    first, finished = finder.run()
+    table, final, log_likelihood, fit_flags = _measure(finder, finder.settle())
+    return Search(table, final, log_likelihood, TSMap.from_layers(first, mapper.targets, refit), min_ts, (*fit_flags, *(() if finished else ("search_unfinished",))))
 
 
 def _measure(finder: Finder, summits: dict[str, Any]) -> tuple[Table, Model, float, list[str]]:
     """Fit everything jointly with the positions free, then fix them and name the sources."""
     folder = finder.folder
-    result = fit_with(folder, finder.model)
-    finder.model = result.model
-    refitter = Refitter(folder, finder.pinned())
+    while True:
+        result = fit_with(folder, finder.model)
+        finder.model = result.model
+        refitter = Refitter(folder, finder.pinned())
+        strengths = {name: refitter.ts(name) for name in finder.found}
+        if min(strengths.values(), default=finder.min_ts) >= finder.min_ts:
+            break
+        finder.drop([min(strengths, key=strengths.__getitem__)])
     rows = {}
-    for name in track(finder.found, "Measuring", len(finder.found)):
-        ts = refitter.ts(name)
+    for name, ts in track(strengths.items(), "Measuring", len(strengths)):
         inner, outer, flags = regions_and_flags(folder, result, name, ts, summits[name])
         rows[name] = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer)
 

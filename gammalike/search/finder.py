@@ -11,6 +11,7 @@ from gammalike.fitting.newton import climb
 from gammalike.fitting.position import Peak, position_peaks
 from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
+from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
@@ -27,9 +28,12 @@ MAX_ROUNDS = 30
 
 # Shares of the TS threshold. A peak gains TS once its position and index are tuned; beside a source it
 # gains far more, because that source's position and spectrum had absorbed most of it.
-_SEED, _SEED_BESIDE_SOURCE, _KEEP_FOR_JOINT_FIT = 0.5, 0.25, 0.8
+_SEED, _SEED_BESIDE_SOURCE, _KEEP_FOR_JOINT_FIT = 0.5, 0.25, 0.9
 # In widths of the two sources' images, summed.
 _BLENDED, _NEIGHBOURING = 1.5, 4.0
+# A round that raises ln L by less than this leaves the map as it was beyond so many widths from its sources.
+_LOCAL_GAIN, _REACHED = 100.0, 25.0
+_SAFE = 1.3
 
 
 class Finder:
@@ -41,15 +45,35 @@ class Finder:
         self.model, self.found = model, list[str]()
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
+        self._safe: set[str] = set()
+        """Sources that were well above the threshold, and have had no new neighbour since."""
         self._climb()
 
-    def sketch(self) -> Layers:
-        return self.mapper.sketch(self.model, self.indices, self.refit)
+    def run(self) -> tuple[Layers, bool]:
+        """Search until a round changes nothing. Returns the first map, and whether that happened in time."""
+        mapper = self.mapper
+        first = layers = mapper.finish(mapper.sketch(self.model, self.indices, self.refit))
+        for _ in range(MAX_ROUNDS):
+            before, gained = self.model, -self._log_likelihood
+            self.advance(layers, mapper.targets)
+            changed = [s for one, other in ((before, self.model), (self.model, before)) for s in one.sources if s.name not in other]
+            if not changed:
+                return first, True
+            mapper = self._mapper_round(changed) if gained + self._log_likelihood < _LOCAL_GAIN else self.mapper
+            layers = mapper.sketch(self.model, self.indices, self.refit, rough=True)
+        return first, False
 
-    def advance(self, layers: Layers) -> bool:
-        """One round, from a map of the present model. False if no peak was worth adding."""
-        best, indices = layers.best()
+    def _mapper_round(self, sources: list[Source]) -> Mapper:
+        """For the part of the field that these sources' images reach, if that is much less than all of it."""
         targets = self.mapper.targets
+        reached = np.zeros(len(targets.pixels), bool)
+        for source in sources:
+            reached |= targets.vectors @ source.shape.vector > math.cos(math.radians(min(_REACHED * self._width(source), 180)))
+        return Mapper(self.folder, targets.subset(np.flatnonzero(reached))) if 0 < reached.mean() < 0.5 else self.mapper
+
+    def advance(self, layers: Layers, targets: Targets) -> None:
+        """One round, from a map of the present model."""
+        best, indices = layers.best()
         candidates = peaks(targets.grid, targets.pixels, best[:, TS], _SEED_BESIDE_SOURCE * self.min_ts)
         low = best[candidates, TS] < _SEED * self.min_ts
         wanted = ~low
@@ -58,20 +82,18 @@ class Finder:
                 wanted |= separation(targets.vectors[candidates], source.shape.vector) < 2 * _BLENDED * self._width(source)
         # A peak that failed is tried again only once it has grown.
         seeds = candidates[wanted & (best[candidates, TS] > 1.25 * self._tried[targets.pixels[candidates]])]
-        added: list[Source] = []
+        added = False
         for seed in track(seeds, "Fitting peaks", len(seeds)):
             source = self._new_source(targets.vectors[seed], best[seed, AMPLITUDE], indices[seed])
             if added and self._is_explained(source, best[seed, TS]):
                 continue
             pixel = targets.pixels[seed]
             self._tried[[pixel, *targets.grid.neighbours[pixel]]] = best[seed, TS]
-            if self._try_adding(source):
-                added.append(source)
+            added |= self._try_adding(source)
         if added:
             self._climb()
             self.prune()
         log.debug("%d peaks tried, %d sources so far", len(seeds), len(self.found))
-        return bool(added)
 
     def _new_source(self, vector: Array, flux: float, index: float) -> Source:
         self._numbered += 1
@@ -91,16 +113,18 @@ class Finder:
         model = self.model.with_sources(source)
         owners = {background.name for background in model.backgrounds} | set(self._within(model, source, _NEIGHBOURING))
         likelihood = SkyLikelihood(self.folder, model, [name for name in model.free_parameters if name.rpartition(".")[0] in owners])
-        summit = climb(likelihood, tolerance=0.02)
-        if 2 * (summit.log_likelihood - self._log_likelihood) < _KEEP_FOR_JOINT_FIT * self.min_ts:
+        goal = self._log_likelihood + _KEEP_FOR_JOINT_FIT * self.min_ts / 2
+        summit = climb(likelihood, tolerance=0.1, goal=goal)
+        if summit.log_likelihood < goal:
             return False
         self.model, self._log_likelihood = likelihood.model_at(summit.values), summit.log_likelihood
         self.found.append(source.name)
+        self._safe -= owners
         return True
 
     def _climb(self) -> None:
         likelihood = SkyLikelihood(self.folder, self.model)
-        summit = climb(likelihood)
+        summit = climb(likelihood, tolerance=0.03)
         likelihood.require_possible(summit.values)
         self.model, self._log_likelihood = likelihood.model_at(summit.values), summit.log_likelihood
 
@@ -117,18 +141,22 @@ class Finder:
         while self.found:
             refitter = Refitter(self.folder, self.pinned())
             strengths = {}
-            for name in self.found:
+            for name in (name for name in self.found if name not in self._safe):
                 blended = set(self._within(self.model, self.model.source(name), _BLENDED)).intersection(self.found) - {name}
                 without = refitter.model.without(name).freed(*(f"{other}.position" for other in sorted(blended)))
                 strengths[name] = 2 * (refitter.log_likelihood - refitter.refit(without).log_likelihood)
+            self._safe |= {name for name, strength in strengths.items() if strength > _SAFE * self.min_ts}
             dropped: list[str] = []
             for name in sorted(strengths, key=strengths.__getitem__):
                 if strengths[name] < self.min_ts and not set(dropped) & set(self._within(self.model, self.model.source(name), _NEIGHBOURING)):
                     dropped.append(name)
             if not dropped:
                 return
-            self.model, self.found = self.model.without(*dropped), [name for name in self.found if name not in dropped]
-            self._climb()
+            self.drop(dropped)
+
+    def drop(self, names: list[str]) -> None:
+        self.model, self.found = self.model.without(*names), [name for name in self.found if name not in names]
+        self._climb()
 
     def settle(self) -> dict[str, list[Peak]]:
         """Move each source to the highest peak of its likelihood. Returns each one's competing peaks."""
@@ -142,6 +170,7 @@ class Finder:
                 self._climb()
                 refitter = Refitter(self.folder, self.model)
         if moved:
+            self._safe.clear()
             self.prune()
         return summits
 

@@ -1,5 +1,6 @@
 """Directions on the sky. Inside gammalike a direction is a unit vector in ICRS."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -37,8 +38,8 @@ def to_lonlat(vectors: Array) -> tuple[Array, Array]:
 
 def local_axes(lon: float, lat: float) -> Array:
     """Rows: the direction itself, then east and north there. Defined on the poles too."""
-    cos_lon, sin_lon = np.cos(np.radians(lon)), np.sin(np.radians(lon))
-    cos_lat, sin_lat = np.cos(np.radians(lat)), np.sin(np.radians(lat))
+    cos_lon, sin_lon = math.cos(math.radians(lon)), math.sin(math.radians(lon))
+    cos_lat, sin_lat = math.cos(math.radians(lat)), math.sin(math.radians(lat))
     return np.array(
         [
             [cos_lat * cos_lon, cos_lat * sin_lon, sin_lat],
@@ -50,8 +51,8 @@ def local_axes(lon: float, lat: float) -> Array:
 
 def axes_at(vector: Array) -> Array:
     """`local_axes` of a unit vector."""
-    lon, lat = to_lonlat(vector)
-    return local_axes(float(lon), float(lat))
+    x, y, z = vector.tolist()
+    return local_axes(math.degrees(math.atan2(y, x)), math.degrees(math.atan2(z, math.hypot(x, y))))
 
 
 def separation(first: Array, second: Array) -> Array:

@@ -150,7 +150,7 @@ def test_refitting_everything_matches_iminuit(name):
 
     def best(model):
         likelihood = SkyLikelihood(folder, model)
-        errors = np.diag(likelihood.expand(likelihood.start).information) ** -0.5
+        errors = np.diag(likelihood.at(likelihood.start).information) ** -0.5
         limits = (np.c_[likelihood.lower, likelihood.upper] - likelihood.start[:, None]) / errors[:, None]
         offset = likelihood.log_likelihood(likelihood.start)
 

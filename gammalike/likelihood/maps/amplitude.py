@@ -2,24 +2,9 @@
 
 import math
 
-import numpy as np
-
+from gammalike.likelihood.logarithm import log
 from gammalike.parallel import inner
 from gammalike.sky.values import Array
-
-_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-
-
-@inner
-def log(x: float) -> float:
-    """ln x to 1e-12 for a positive, finite x. Unlike the library's, it vectorises."""
-    bits = np.float64(x).view(np.int64)
-    exponent = (bits - _ROOT_HALF_BITS) >> 52
-    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-    z = (mantissa - 1) / (mantissa + 1)
-    s = z * z
-    series = 1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * (1 / 11 + s / 13)))))
-    return float(exponent * math.log(2) + 2 * z * series)
 
 
 @inner

@@ -53,7 +53,7 @@ class Accuracy(NamedTuple):
 
 
 EXACT = Accuracy(TWO_SAMPLES, GAUSS, 1e-4)
-ROUGH = Accuracy(3.0**2, 1.1**2, 5e-3)
+QUICK = Accuracy(3.0**2, 1.1**2, 5e-3)
 """For a first pass, where the errors of single pixels average out."""
 
 

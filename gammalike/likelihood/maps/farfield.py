@@ -34,7 +34,7 @@ class FarField:
 
     def __init__(self, view: View, bins: Bins, span: slice, profiles: Profiles, targets: Targets) -> None:
         self.view, self.bins, self.span = view, bins, span
-        self._used = np.flatnonzero(view.distinct_weights.any(axis=0))
+        self._used = np.flatnonzero(view.used)
         self.spacing = spacing = self._choose_spacing(profiles, targets)
         pixels = view.geometry[:3].take(self._used, axis=1)
         frame = _tight_frame(view, self._used)
@@ -83,22 +83,22 @@ class FarField:
             levels[plane, : max(first + 1, 0)] = density[plane]
         return levels, softened[0][1]
 
-    def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array) -> None:
+    def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array, rough: bool) -> None:
         """Add this component's part to the (positions, CROSS + parameters) far sums."""
-        planes = self.view.plane_count
-        batch = int(min(max(_BATCH_BYTES // (4 * math.prod(self._shape) * sums.shape[1]), 1), planes))
-        for first in range(0, planes, batch):
-            self._add_batch(range(first, min(first + batch, planes)), levels, probe, null, sums)
+        coupled = (self.cut == 0) | (not rough)
+        for planes, columns in ((np.flatnonzero(coupled), sums.shape[1] - 1), (np.flatnonzero(~coupled), THIRD + 1)):
+            batch = int(max(_BATCH_BYTES // (4 * math.prod(self._shape) * columns), 1))
+            for first in range(0, len(planes), batch):
+                self._add_batch(planes[first : first + batch], columns, levels, probe, null, sums)
 
-    def _add_batch(self, planes: range, levels: Array, probe: Probe, null: Null, sums: Array) -> None:
-        fields = np.empty((*self._shape, len(planes), sums.shape[1] - 1), np.float32)
-        list(thread_map(lambda plane: self._fill(plane, levels[plane], null, fields[:, :, plane - planes.start]), planes))
-        flat, first_plane = fields.reshape(*self._shape, -1), self.view.planes.start + planes.start
-
-        errors = np.where(self.cut > 0, LATTICE_ERROR, _RESOLVED_ERROR)[planes.start : planes.stop]
+    def _add_batch(self, planes: Array, columns: int, levels: Array, probe: Probe, null: Null, sums: Array) -> None:
+        fields = np.empty((*self._shape, len(planes), columns), np.float32)
+        list(thread_map(lambda i: self._fill(planes[i], levels[planes[i]], null, fields[:, :, i]), range(len(planes))))
+        flat, numbered = fields.reshape(*self._shape, -1), planes + self.view.planes.start
+        errors = np.where(self.cut > 0, LATTICE_ERROR, _RESOLVED_ERROR)[planes]
 
         def collect(first: int) -> None:
-            _collect(flat, self._target_places, probe.photons, errors, first_plane, first, min(first + _CHUNK, len(sums)), sums)
+            _collect(flat, self._target_places, probe.photons, numbered, errors, first, min(first + _CHUNK, len(sums)), sums)
 
         list(thread_map(collect, range(0, len(sums), _CHUNK)))
 
@@ -112,7 +112,7 @@ class FarField:
         ratio = share * null.inverse[span]
         first = bins.counts[span] * ratio
         linear = np.empty((len(first), field.shape[2] - 2), np.float32)
-        linear[:, 0], linear[:, 1:] = first - bins.sum_weight[span] * share, first[:, None] * null.slopes[span]
+        linear[:, 0], linear[:, 1:] = first - bins.sum_weight[span] * share, first[:, None] * null.slopes[span, : linear.shape[1] - 1]
         with np.errstate(over="ignore"):
             higher = [(first * ratio**power)[:, None].astype(np.float32) for power in (1, 2)]
         for power, values in enumerate([linear, *higher], start=1):
@@ -140,13 +140,13 @@ def _pieces(levels: Array, peak: float, power: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _collect(fields: Array, places: Array, photons: Array, errors: Array, first_plane: int, first: int, last: int, sums: Array) -> None:
-    columns = sums.shape[1] - 1
+def _collect(fields: Array, places: Array, photons: Array, planes: Array, errors: Array, first: int, last: int, sums: Array) -> None:
+    columns = fields.shape[2] // len(planes)
     values = np.empty(fields.shape[2], np.float32)
     for target in range(first, last):
         interpolate(fields, places[0, target], places[1, target], values)
         for plane in range(len(errors)):
-            count, start = photons[target, first_plane + plane], np.uint64(plane * columns)
+            count, start = photons[target, np.uint64(planes[plane])], np.uint64(plane * columns)
             sums[target, FIRST] += count * values[start]
             sums[target, SECOND] += count**2 * values[start + np.uint64(SECOND)]
             sums[target, THIRD] += count**3 * values[start + np.uint64(THIRD)]

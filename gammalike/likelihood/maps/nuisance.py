@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.likelihood.maps.amplitude import log
+from gammalike.likelihood.logarithm import log
 from gammalike.likelihood.maps.probe import Null
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.parallel import inner, kernel

@@ -7,7 +7,7 @@ import numpy as np
 
 from gammalike.likelihood.instrument import Instrument
 from gammalike.likelihood.maps.targets import Targets
-from gammalike.likelihood.poisson import SkyLikelihood, count_ratio
+from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.models.spectra import Spectrum
 from gammalike.response.radial import Profiles, mix
 from gammalike.sky.values import Array
@@ -64,8 +64,9 @@ class Null(NamedTuple):
         """`values` must maximise the likelihood. A `floor` on the predicted counts serves searches that need no TS."""
         if not floor:
             likelihood.require_possible(values)
-        linear, (_, gradient, hessian) = likelihood.linearised(values), likelihood.expand(values)
-        inverse = count_ratio(np.ones_like(linear.expected), np.maximum(linear.expected, floor))
+        state = likelihood.at(values)
+        gradient, hessian = state.gradient, state.information
+        inverse = 1 / np.maximum(state.expected, floor) if floor else state.inverse
         used = np.diag(hessian) > 0
         scale = np.diag(hessian)[used] ** -0.5
         lower, upper = ((limit - values)[used] / scale for limit in (likelihood.lower, likelihood.upper))
@@ -77,5 +78,5 @@ class Null(NamedTuple):
         hessian = hessian[np.ix_(used, used)] * np.outer(scale, scale)
         covariance = np.zeros_like(hessian)
         covariance[np.ix_(loose, loose)] = np.linalg.inv(hessian[np.ix_(loose, loose)] + 1e-9 * np.eye(loose.sum()))
-        slopes = np.multiply((linear.jacobian[used] * inverse).T, scale, order="C")
+        slopes = np.multiply((state.slopes[0][used] * inverse).T, scale, order="C")
         return cls(inverse, slopes, hessian, covariance, np.where(loose, 0.0, gradient[used] * scale), lower, upper, bends)

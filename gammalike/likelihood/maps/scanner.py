@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.maps.block import EXACT, ROUGH, Accuracy, Listed, close_ranges
+from gammalike.likelihood.maps.block import EXACT, QUICK, Accuracy, Listed, close_ranges
 from gammalike.likelihood.maps.farfield import CROSS, FarField
 from gammalike.likelihood.maps.nuisance import third_moments
 from gammalike.likelihood.maps.outline import Outline, subtract_totals
@@ -48,8 +48,11 @@ class Scanner:
             searches.append((edges.ends.mean(axis=1).T.copy(), math.sqrt(self._cut[view.planes].max()) + lengths))
         self._pieces = list(thread_map(lambda piece: [targets.nearby(piece, *search) for search in searches], targets.pieces()))
 
-    def estimate(self, spectrum: Spectrum, null: Null) -> Array:
-        """(positions, RESULT_COLUMNS), with amplitudes as the spectrum's normalisation. See `doubtful`."""
+    def estimate(self, spectrum: Spectrum, null: Null, *, rough: bool = False) -> Array:
+        """(positions, RESULT_COLUMNS), with amplitudes as the spectrum's normalisation. See `doubtful`.
+
+        `rough` leaves out how the tails of a sharp image couple to the refitted parameters.
+        """
         if not self._fields:
             return self.exact(spectrum, null, np.arange(len(self.targets.pixels)))
         probe = Probe.of(self.instrument, self.profiles, spectrum, self.targets)
@@ -59,9 +62,9 @@ class Scanner:
         for field in self._fields:
             levels, cap[:, field.view.planes] = field.smooth_parts(averaged[field.view.planes])
             smooth[field.view.planes] = levels[:, 0]
-            field.add_sums(levels, probe, null, sums)
+            field.add_sums(levels, probe, null, sums, rough)
         split = Split(self._cut, cap, as_lines(averaged), self.instrument.pixel_areas, remainder(probe.image, smooth, self._cut))
-        return self._solve(self.targets, probe, null, split, sums, self._pieces, ROUGH)
+        return self._solve(self.targets, probe, null, split, sums, self._pieces, QUICK, rough)
 
     def exact(self, spectrum: Spectrum, null: Null, chosen: Array) -> Array:
         """As `estimate`, for the chosen positions, with every bin summed exactly."""
@@ -72,7 +75,7 @@ class Scanner:
         pieces = [[Nearby.everything(piece, size) for size in sizes] for piece in targets.pieces()]
         areas = self.instrument.pixel_areas
         split = Split.none(probe.image, pixel_averaged(probe.image, areas), areas)
-        results = self._solve(targets, probe, null, split, sums, pieces, EXACT)
+        results = self._solve(targets, probe, null, split, sums, pieces, EXACT, False)
         results[:, DOUBT] = 0
         return results
 
@@ -90,6 +93,7 @@ class Scanner:
         sums: Array,
         pieces: list[list[Nearby]],
         accuracy: Accuracy,
+        rough: bool,
     ) -> Array:
         """Each piece lists the bins near its positions, then each component's edges."""
         linear, results = np.zeros(len(sums)), np.empty((len(sums), RESULT_COLUMNS))
@@ -103,7 +107,7 @@ class Scanner:
         def solve(piece: list[Nearby]) -> None:
             for outline, homes, near in zip(outlines, targets.homes, piece[1:], strict=True):
                 subtract_totals(targets.vectors, probe.photons, homes, outline, split.remainder, near, linear)
-            sweep(targets.vectors, self._listed, piece[0], probe, split, null, thirds, sums, linear, ranges, accuracy, results)
+            sweep(targets.vectors, self._listed, piece[0], probe, split, null, thirds, sums, linear, ranges, accuracy, rough, results)
 
         list(track(thread_map(solve, pieces), "Exact sums" if accuracy is EXACT else "TS map", len(pieces)))
         return results

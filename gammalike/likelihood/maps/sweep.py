@@ -43,6 +43,7 @@ def sweep(
     linear_terms: Array,
     ranges: Array,
     accuracy: Accuracy,
+    rough: bool,
     out: Array,
 ) -> None:
     """Fill the rows of `out` for the positions of `near`. `linear_terms` is what T adds to the far sums' first column."""
@@ -69,7 +70,7 @@ def sweep(
             if parameters and math.isfinite(value):
                 for j in range(parameters):
                     cross[j] = far_sums[target, CROSS + j]
-                for k, j in enumerate(local.columns):
+                for k, j in enumerate(local.columns[: 0 if rough else parameters]):
                     cross[j] -= sum_of_products(block.table[SMOOTH], local.slopes[k])
                 _, far_slope, far_curvature = far_term(amplitude, second, typical)
                 far = Far(amplitude, linear - far_slope, far_curvature, load, cross)

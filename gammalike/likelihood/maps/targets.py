@@ -49,7 +49,7 @@ class Targets(NamedTuple):
             same = view.grid is grid or view.grid == grid
             homes.append(pixels if same else view.grid.locate(vectors))
             exposures.append(view.pixel_exposure.take(pixels, axis=1) if same else view.exposure.at(vectors).astype(np.float32))
-            used |= (homes[-1] >= 0) & view.distinct_weights.any(axis=0)[homes[-1]]
+            used |= (homes[-1] >= 0) & view.used[homes[-1]]
         targets = cls(grid, pixels, vectors, homes, exposures)
         return targets if used.all() else targets.subset(np.flatnonzero(used))
 
