@@ -33,10 +33,10 @@ def galactic_centre():
     return data, model, model.with_sources(*points).freed("background.tilt")
 
 
-def lat_like(shape, edges, counts, *, pixel=0.1, sources=0, seed=0, weights=None):
+def lat_like(shape, edges, counts, *, pixel=0.1, sources=0, seed=0, weights=None, centre=(83.6, 22.0), frame="icrs"):
     """A simulated field with a LAT-like PSF and exposure, a ridge, and `sources` random sources in its model."""
     random = np.random.default_rng(seed)
-    grid = gl.WcsGrid.around((83.6, 22.0), shape, pixel)
+    grid = gl.WcsGrid.around(centre, shape, pixel, frame=frame)
     y, x = (np.indices(grid.shape) - (np.array(grid.shape)[:, None, None] - 1) / 2) * pixel
     exposure = 1e11 * (1 + 0.05 * np.sin(x / 8) + 0.03 * np.sin(y / 5)) / (1 + 300 / edges)[:, None, None]
     spectrum = -np.diff(edges**-1.3) / (1 + 300 / np.sqrt(edges[1:] * edges[:-1]))
@@ -55,7 +55,12 @@ def lat_like(shape, edges, counts, *, pixel=0.1, sources=0, seed=0, weights=None
         faint = 5 * np.nanmedian(probe.flux_error.data)
         for number, position in enumerate(grid.coordinates.ravel()[random.choice(grid.size, sources, replace=False)]):
             position = position.directional_offset_by(random.uniform(0, 6.28), np.radians(pixel * random.uniform()))
-            spectrum = gl.PowerLaw(flux=faint * 10 ** random.uniform(0.2, 1), index=random.uniform(1.8, 2.4), emin=edges[0], emax=edges[-1])
+            spectrum = gl.PowerLaw(
+                flux=faint * 10 ** random.uniform(0.2, 1),
+                index=random.uniform(1.8, 2.4),
+                emin=edges[0],
+                emax=edges[-1],
+            )
             model = model.with_sources(gl.Source(f"source {number}", gl.Point(position), spectrum))
     return gl.simulate(data, model, seed=random), model
 

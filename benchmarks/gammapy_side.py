@@ -42,12 +42,20 @@ def dataset(data, fixed=None):
 def estimator(kernel_width, n_jobs):
     spectrum = models.PowerLawSpectralModel(index=2, amplitude="1e-12 cm-2 s-1 MeV-1", reference="1 GeV")
     source = models.SkyModel(spectrum, models.PointSpatialModel())
-    return TSMapEstimator(source, kernel_width=kernel_width * u.deg, sum_over_energy_groups=False, selection_optional=[], n_jobs=n_jobs)
+    return TSMapEstimator(
+        source,
+        kernel_width=kernel_width * u.deg,
+        sum_over_energy_groups=False,
+        selection_optional=[],
+        n_jobs=n_jobs,
+    )
 
 
-def sky_model(source):
+def sky_model(source, frame):
     shape, spectrum = source.shape, source.spectrum
-    place = {"lon_0": shape.ra.value * u.deg, "lat_0": shape.dec.value * u.deg, "frame": "icrs"}
+    # In the map's own frame gammapy has no coordinates to convert.
+    position = source.position.transform_to(frame).spherical
+    place = {"lon_0": position.lon.deg * u.deg, "lat_0": position.lat.deg * u.deg, "frame": frame}
     if isinstance(shape, gl.Disk):
         spatial = models.DiskSpatialModel(r_0=shape.radius.value * u.deg, **place)
     else:
@@ -58,12 +66,16 @@ def sky_model(source):
     pivot = 2 * spectrum.emin
     amplitude = float(spectrum(pivot)) * u.Unit("cm-2 s-1 MeV-1")
     spectral = models.PowerLawSpectralModel(index=spectrum.index.value, amplitude=amplitude, reference=pivot * u.MeV)
+    # Minuit takes the errors as its first step sizes.
+    spectral.amplitude.min, spectral.amplitude.error = 0, 0.2 * amplitude
+    spectral.index.min, spectral.index.max, spectral.index.error = 0, 10, 0.3
+    spatial.lon_0.error = spatial.lat_0.error = 0.02 * u.deg
     return models.SkyModel(spectral, spatial, name=source.name)
 
 
 def fit(field, model):
     """Fit the model's free sources and background, with errors. The rest must be in the field's background."""
-    parts = [sky_model(source) for source in model.sources if source.spectrum.index.free]
+    parts = [sky_model(source, field.counts.geom.frame) for source in model.sources if source.spectrum.index.free]
     if "background.norm" in model.free_parameters:
         background = models.FoVBackgroundModel(dataset_name=field.name)
         background.spectral_model.reference.quantity = 2 * field.counts.geom.axes[0].edges[0]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from gammalike._version import __version__
 
 if TYPE_CHECKING:
-    from gammalike._public import *  # noqa: F403
+    from gammalike._public import *
 
 __all__ = [
     "Background", "Component", "CutoffPowerLaw", "Dataset", "Disk", "Exposure", "Gaussian", "GaussianPSF",

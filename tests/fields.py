@@ -51,7 +51,9 @@ class Field:
     @cached_property
     def component(self):
         energies = np.geomspace(self.edges[0], self.edges[-1], 200)
-        exposure = [self.exposure(np.nan_to_num(self.grid.centres), edge).reshape(self.grid.shape) for edge in self.edges]
+        exposure = [
+            self.exposure(np.nan_to_num(self.grid.centres), edge).reshape(self.grid.shape) for edge in self.edges
+        ]
         return gl.Component(
             gl.SkyMap(np.zeros(self.background.shape, int), self.grid, self.edges),
             exposure=exposure,
@@ -67,7 +69,11 @@ class Field:
 
     @property
     def bin_weights(self):
-        return np.ones(self.background.shape) * (1 if self.mask is None else self.mask) * (1 if self.weights is None else self.weights)
+        return (
+            np.ones(self.background.shape)
+            * (1 if self.mask is None else self.mask)
+            * (1 if self.weights is None else self.weights)
+        )
 
     def source(self, name, east, north, photons, index=2.0):
         """A point source that gives about so many photons, at an offset in degrees from the centre."""
@@ -95,15 +101,24 @@ class Field:
         nodes, weights = np.polynomial.legendre.leggauss(side)
         row, column = np.unravel_index(pixels, grid.shape)
         x, y = column[:, None] + np.tile(nodes, side) / 2, row[:, None] + np.repeat(nodes, side) / 2
-        here, right, up = (vectors(grid.wcs.pixel_to_world(x + dx, y + dy)) for dx, dy in ((0, 0), (1e-4, 0), (0, 1e-4)))
-        return here, np.linalg.norm(np.cross(right - here, up - here), axis=-1) * 1e8 * np.outer(weights, weights).ravel() / 4
+        here, right, up = (
+            vectors(grid.wcs.pixel_to_world(x + dx, y + dy)) for dx, dy in ((0, 0), (1e-4, 0), (0, 1e-4))
+        )
+        return here, np.linalg.norm(np.cross(right - here, up - here), axis=-1) * 1e8 * np.outer(
+            weights, weights
+        ).ravel() / 4
 
     def plain_counts(self, position, spectrum):
         """A point source's counts in every bin, by brute force. `spectrum` is dN/dE as a function of energy."""
         direction = vectors(position)
-        near = np.flatnonzero(np.degrees(np.linalg.norm(self.grid.centres - direction, axis=1)) < 4 * self.grid.pixel_size)
+        near = np.flatnonzero(
+            np.degrees(np.linalg.norm(self.grid.centres - direction, axis=1)) < 4 * self.grid.pixel_size
+        )
         parts = [(slice(None), *self._coarse)] + ([(near, *self.samples(near, 16))] if len(near) else [])
-        parts = [(pixels, 2 * np.arcsin(np.linalg.norm(samples - direction, axis=-1) / 2), areas) for pixels, samples, areas in parts]
+        parts = [
+            (pixels, 2 * np.arcsin(np.linalg.norm(samples - direction, axis=-1) / 2), areas)
+            for pixels, samples, areas in parts
+        ]
         counts = np.zeros((len(self.edges) - 1, self.grid.size))
         nodes, weights = np.polynomial.legendre.leggauss(4)
         angles = np.geomspace(1e-7, np.pi, 4000)
@@ -126,9 +141,63 @@ class Field:
 
 def sparse(centre=(266.4, -29.0), shape=(48, 56), **grid_options):
     """Above 5 GeV, with well under one photon per pixel."""
-    return Field(gl.WcsGrid.around(centre, shape, 0.05, **grid_options), np.geomspace(5e3, 5e5, 9), 0.6 * np.prod(shape))
+    return Field(
+        gl.WcsGrid.around(centre, shape, 0.05, **grid_options),
+        np.geomspace(5e3, 5e5, 9),
+        0.6 * np.prod(shape),
+    )
 
 
 def dense(shape=(44, 40)):
     """From 100 MeV, where the PSF is as wide as the map and every bin is occupied."""
     return Field(gl.WcsGrid.around((83.6, 22.0), shape, 0.2), np.geomspace(100, 1e5, 13), 200 * np.prod(shape), 0.35)
+
+
+HIGH = np.geomspace(3e3, 3e5, 9)
+
+
+def weighted():
+    field = dense()
+    x = np.arange(field.grid.shape[1])
+    field.weights = 1 / (1 + 3 * field.background / field.background.max()) * (1 + 0.1 * np.sin(x / 3))
+    return field
+
+
+def masked():
+    field = sparse()
+    y, x = np.indices(field.grid.shape)
+    field.mask = (np.hypot(x - 33, y - 21) > 4) & ((y < 40) | (np.arange(8)[:, None, None] > 1))
+    return field
+
+
+# Each with the photons of a faint source, and the offset in degrees that sets the sources apart.
+FIELDS = {
+    "sparse": (sparse, 15, 0.5),
+    "dense": (dense, 700, 1.5),
+    "masked": (masked, 15, 0.5),
+    "weighted": (weighted, 900, 1.5),
+    "coarse pixels": (lambda: Field(gl.WcsGrid.around((10, 5), 40, 0.3), HIGH, 2000), 15, 2.0),
+    "wide high-latitude CAR": (
+        lambda: Field(high_latitude_car(), np.geomspace(300, 3e4, 9), 2e4, 0.5),
+        120,
+        4.0,
+    ),
+    "pole": (lambda: Field(gl.WcsGrid.around((0, 90), 44, 0.06, projection="TAN"), HIGH, 1500), 15, 0.5),
+    "HEALPix": (
+        lambda: Field(gl.HealpixGrid.around((90, 42), 2.6, 512, frame="galactic"), HIGH / 3, 6000),
+        40,
+        1.0,
+    ),
+    "HEALPix pole": (
+        lambda: Field(gl.HealpixGrid.around((0, 89), 5, 256, nested=True), HIGH / 20, 2e5),
+        600,
+        2.0,
+    ),
+}
+
+
+def high_latitude_car():
+    """Plain longitude and latitude from 52° to 76°, so that pixels narrow to a quarter."""
+    wcs = gl.WcsGrid.around((0, 0), (48, 120), 0.5, frame="galactic", projection="CAR").wcs
+    wcs.wcs.crpix[1] -= 128
+    return gl.WcsGrid(wcs, (48, 120))

@@ -24,7 +24,9 @@ ModelFile = Annotated[
     typer.Option("--model", metavar="FILE", help="Start from the model in an earlier result, such as sources.fits."),
 ]
 Refit = Annotated[str, typer.Option(metavar="none|norms|all", help="What is refitted at each position of a map.")]
-Indices = Annotated[list[float], typer.Option("--index", help="The test source's index. Repeat it for the best of several.")]
+Indices = Annotated[
+    list[float], typer.Option("--index", help="The test source's index. Repeat it for the best of several.")
+]
 Region = Annotated[
     tuple[float, float, float] | None,
     typer.Option(metavar="RA DEC RADIUS", help="Search only this circle, in degrees."),
@@ -77,14 +79,21 @@ def find(
     outputs = Outputs(output, _SEARCH_FILES, overwrite)
     with working("Searching"):
         data, model = _load(config, model_file)
-        found = gl.find_sources(data, model, min_ts=min_ts, index=indices, refit=refit, region=_circle(region), seed=seed)
+        found = gl.find_sources(
+            data, model, min_ts=min_ts, index=indices, refit=refit, region=_circle(region), seed=seed
+        )
         outputs.save(found, found.ts_map, found.plot)
     show_sources(found.table, f"{len(found.table)} new sources with TS above {min_ts:g}")
     show(*(f"Flag: {flag}" for flag in found.flags), outputs)
 
 
 @app.command()
-def fit(config: Config, output: Output = Path("gammalike-fit"), model_file: ModelFile = None, overwrite: Overwrite = False) -> None:
+def fit(
+    config: Config,
+    output: Output = Path("gammalike-fit"),
+    model_file: ModelFile = None,
+    overwrite: Overwrite = False,
+) -> None:
     """Fit the model's free parameters."""
     outputs = Outputs(output, ["fit.fits"], overwrite)
     with working("Fitting"):
@@ -146,7 +155,8 @@ def simulate(
     with working("Simulating"):
         data, model = _load(config, model_file)
         simulated = gl.simulate(data, model, seed=seed)
-        text = f"# Simulated with seed {seed}. To start from the true model, add --model model.fits.\ndata:\n  dataset: dataset.fits\n"
+        text = f"# Simulated with seed {seed}. To start from the true model, add --model model.fits.\n"
+        text += "data:\n  dataset: dataset.fits\n"
         outputs.save(simulated, model, text)
     show(simulated, outputs)
 

@@ -18,7 +18,9 @@ class Outputs:
         except OSError as error:
             raise InputError(f"Results cannot be written to {folder}: {error.strerror}.") from None
         if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
-            raise InputError(f"{folder} already holds {', '.join(taken)}. Choose another folder with -o, or add --overwrite.")
+            raise InputError(
+                f"{folder} already holds {', '.join(taken)}. Choose another folder with -o, or add --overwrite."
+            )
 
     def save(self, *contents: Any) -> None:
         """One for each name: a result, a `plot` method, or text."""

@@ -32,12 +32,20 @@ def working(what: str) -> Iterator[None]:
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     console, log = Console(stderr=True), logging.getLogger("gammalike")
-    columns = SpinnerColumn(), TextColumn(what), BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    columns = (
+        SpinnerColumn(),
+        TextColumn(what),
+        BarColumn(),
+        TextColumn("{task.description}"),
+        TimeElapsedColumn(),
+    )
     handler = _ToConsole(console)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=None)
         # A total that is never reached keeps the clock running between steps.
-        token = progress.listener.set(lambda label, done, total: bar.update(task, description=label, completed=done, total=total + 1e-3))
+        token = progress.listener.set(
+            lambda label, done, total: bar.update(task, description=label, completed=done, total=total + 1e-3)
+        )
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:
@@ -57,7 +65,11 @@ def show_table(table: Any, title: str) -> None:
 def show_sources(table: Any, title: str) -> None:
     """The main columns of a source table, numbered as in the plots, without those that hold nothing."""
     wanted = ("name", "ra", "dec", "r95", "flux", "flux_error", "index", "index_error", "ts", "flags")
-    filled = [name for name in wanted if any(value != "" and not (isinstance(value, float) and math.isnan(value)) for value in table[name])]
+    filled = [
+        name
+        for name in wanted
+        if any(value != "" and not (isinstance(value, float) and math.isnan(value)) for value in table[name])
+    ]
     shown = table[filled or ["name"]]
     shown.add_column(range(1, len(table) + 1), name="#", index=0)
     show_table(shown, title)

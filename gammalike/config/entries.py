@@ -22,17 +22,40 @@ class _Key(NamedTuple):
     """-1 where the Fermitools' physical value is negative for a falling spectrum."""
 
 
-_DENSITY, _INDEX, _REFERENCE = _Key("density", 1e-13, True), _Key("index", 2.0, True, -1), _Key("reference", 1e3, None)
+_DENSITY, _INDEX, _REFERENCE = (
+    _Key("density", 1e-13, True),
+    _Key("index", 2.0, True, -1),
+    _Key("reference", 1e3, None),
+)
 _SPECTRA: dict[str, tuple[type[Spectrum], dict[str, _Key]]] = {
     "PowerLaw": (PowerLaw, {"Prefactor": _DENSITY, "Index": _INDEX, "Scale": _REFERENCE}),
     "PowerLaw2": (
         PowerLaw,
-        {"Integral": _Key("flux", 1e-9, True), "Index": _INDEX, "LowerLimit": _Key("emin", None, None), "UpperLimit": _Key("emax", None, None)},
+        {
+            "Integral": _Key("flux", 1e-9, True),
+            "Index": _INDEX,
+            "LowerLimit": _Key("emin", None, None),
+            "UpperLimit": _Key("emax", None, None),
+        },
     ),
-    "LogParabola": (LogParabola, {"norm": _DENSITY, "alpha": _Key("index", 2.0, True), "beta": _Key("curvature", 0.0), "Eb": _REFERENCE}),
+    "LogParabola": (
+        LogParabola,
+        {
+            "norm": _DENSITY,
+            "alpha": _Key("index", 2.0, True),
+            "beta": _Key("curvature", 0.0),
+            "Eb": _REFERENCE,
+        },
+    ),
     "PLSuperExpCutoff": (
         CutoffPowerLaw,
-        {"Prefactor": _DENSITY, "Index1": _INDEX, "Cutoff": _Key("cutoff"), "Index2": _Key("sharpness", 1.0), "Scale": _REFERENCE},
+        {
+            "Prefactor": _DENSITY,
+            "Index1": _INDEX,
+            "Cutoff": _Key("cutoff"),
+            "Index2": _Key("sharpness", 1.0),
+            "Scale": _REFERENCE,
+        },
     ),
 }
 # The shape, the key of its size, and that size over the radius that holds 68% of the emission.
@@ -65,14 +88,19 @@ def _source(entry: SourceEntry) -> Source:
     if size:
         spatial["SpatialWidth" if "SpatialWidth" in given and size not in given else size] = _Key(size.lower())
     for key in given.keys() - spectral.keys() - spatial.keys():
-        raise InputError(f"{key} has no place in a {entry.SpatialModel} with a {entry.SpectrumType}, which takes {', '.join(spatial | spectral)}.")
+        raise InputError(
+            f"{key} has no place in a {entry.SpatialModel} with a {entry.SpectrumType}, "
+            f"which takes {', '.join(spatial | spectral)}."
+        )
     variable = [key for key, meaning in (spectral | spatial).items() if meaning.free is not None]
     for key in set(entry.free or ()) - set(variable):
         raise unknown("free parameter", key, variable)
 
     def arguments(keys: dict[str, _Key]) -> dict[str, Any]:
         return {
-            meaning.argument: _parameter(key, given.get(key), meaning, entry.free, per_width if key == "SpatialWidth" else 1)
+            meaning.argument: _parameter(
+                key, given.get(key), meaning, entry.free, per_width if key == "SpatialWidth" else 1
+            )
             for key, meaning in keys.items()
         }
 
@@ -96,8 +124,6 @@ def _parameter(key: str, setting: Setting | None, meaning: _Key, freed: list[str
     if meaning.free is None:
         return setting.value * factor
     low, high = (None if limit is None else limit * factor for limit in (setting.min, setting.max))
-    if freed is not None:
-        free = key in freed
-    else:
-        free = meaning.free if setting.free is None else setting.free
+    usually = meaning.free if setting.free is None else setting.free
+    free = usually if freed is None else key in freed
     return Parameter(setting.value * factor, free, *((low, high) if factor > 0 else (high, low)))

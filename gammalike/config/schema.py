@@ -5,7 +5,15 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from ruamel.yaml import YAML, YAMLError
 
 from gammalike.errors import InputError, unknown
@@ -112,7 +120,10 @@ Value = Annotated[Setting, BeforeValidator(lambda given: given if isinstance(giv
 
 class SourceEntry(Section):
     no_effect = "SpatialType SourceType class assoc"
-    unsupported = dict.fromkeys(("Spatial_Filename", "Spectrum_Filename", "spectral_pars", "spatial_pars"), "Write the source with the keys in the manual.")
+    unsupported = dict.fromkeys(
+        ("Spatial_Filename", "Spectrum_Filename", "spectral_pars", "spatial_pars"),
+        "Write the source with the keys in the manual.",
+    )
     name: str
     ra: Value | None = None
     dec: Value | None = None
@@ -142,7 +153,9 @@ class SourceEntry(Section):
 
 
 class ModelSection(Section):
-    no_effect = "src_radius src_roiwidth src_radius_roi extdir diffuse_dir merge_sources assoc_xmatch_columns extract_diffuse"
+    no_effect = (
+        "src_radius src_roiwidth src_radius_roi extdir diffuse_dir merge_sources assoc_xmatch_columns extract_diffuse"
+    )
     unsupported = {
         **dict.fromkeys(("galdiff", "isodiff", "limbdiff", "diffuse", "diffuse_xml"), _USE_GTMODEL),
         "catalogs": "List the sources under model.sources.",
@@ -171,7 +184,9 @@ class Settings(Section):
         if self.data.dataset and any(files):
             raise ValueError("give either data.dataset, or data.counts, data.exposure and data.psf, but not both")
         if not self.data.dataset and not all(files):
-            missing = " and ".join(key for key, file in zip(("counts", "exposure", "psf"), files, strict=True) if not file)
+            missing = " and ".join(
+                key for key, file in zip(("counts", "exposure", "psf"), files, strict=True) if not file
+            )
             raise ValueError(f"data lacks {missing}. {_MAKE_PRODUCTS} Raw photon files are not read.")
         return self
 
@@ -213,7 +228,9 @@ def _validate(path: Path, given: Any, component: str) -> Settings:
         return Settings.model_validate(given, context={"folder": path.parent})
     except ValidationError as error:
         first = error.errors()[0]
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:].removesuffix(".value")
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:].removesuffix(
+            ".value"
+        )
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] not in ("value_error", "missing"):
             cause += f", not {first['input']!r:.60}"

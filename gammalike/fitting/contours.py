@@ -36,7 +36,12 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
     state = likelihood.at(likelihood.start)
     top, information = state.log_likelihood, state.information
     held = np.isin(np.arange(len(likelihood.names)), rows)
-    loose = ~held & (np.diag(information) > 0) & (likelihood.start > likelihood.lower) & (likelihood.start < likelihood.upper)
+    loose = (
+        ~held
+        & (np.diag(information) > 0)
+        & (likelihood.start > likelihood.lower)
+        & (likelihood.start < likelihood.upper)
+    )
     scale = np.diag(information)[loose] ** -0.5
     coupling = information[np.ix_(loose, rows)] * scale[:, None]
     response = np.linalg.pinv(information[np.ix_(loose, loose)] * np.outer(scale, scale), hermitian=True) @ coupling
@@ -47,7 +52,9 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
     def root_drop(offset: Array) -> float:
         step = np.zeros(len(held))
         step[rows] = offset
-        limits = np.minimum(likelihood.strides(likelihood.start), np.where(likelihood.is_norm, likelihood.start / 2, math.inf))
+        limits = np.minimum(
+            likelihood.strides(likelihood.start), np.where(likelihood.is_norm, likelihood.start / 2, math.inf)
+        )
         step[loose] = np.clip(-scale * (response @ offset), -limits[loose], limits[loose])
         summit = climb(probe, probe.moved(probe.start, step), tolerance=0.1)
         return math.sqrt(min(max(2 * (top - summit.log_likelihood), 0.0), 1e6))
@@ -56,7 +63,12 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
     for drop in (DROP_68, DROP_95):
         level = math.sqrt(drop)
         if ts > drop:
-            reach = np.array([_crossing(root_drop, frame @ ray, guess, level, 30 * width) for ray, guess in zip(_RAYS, reach, strict=True)])
+            reach = np.array(
+                [
+                    _crossing(root_drop, frame @ ray, guess, level, 30 * width)
+                    for ray, guess in zip(_RAYS, reach, strict=True)
+                ]
+            )
         if ts <= drop or np.isinf(reach).any():
             ellipses.append(Ellipse.unbounded())
             continue
@@ -89,14 +101,19 @@ def _crossing(root_drop: Callable[[Array], float], ray: Array, guess: float, lev
         if math.isinf(above):
             distance *= min(max(level / max(height, 1e-9), 1.1), 2)
         else:
-            distance = below + (above - below) * min(max((level - below_height) / (above_height - below_height), 0.1), 0.9)
+            distance = below + (above - below) * min(
+                max((level - below_height) / (above_height - below_height), 0.1), 0.9
+            )
     return distance / level
 
 
 def _entangled(result: Fit, name: str) -> list[str]:
     """The free parameters of the source, and of any emitter that is correlated with its position."""
     names = result.model.free_parameters
-    rows, errors = [names.index(f"{name}.{key}") for key in ("ra", "dec")], np.sqrt(np.diag(result.covariance))
+    rows, errors = (
+        [names.index(f"{name}.{key}") for key in ("ra", "dec")],
+        np.sqrt(np.diag(result.covariance)),
+    )
     correlated = (np.abs(result.covariance[rows]) > _CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
     owners = {name} | {other.rpartition(".")[0] for other, chosen in zip(names, correlated, strict=True) if chosen}
     linked = {parameter.link for parameter in result.model[name].parameters.values()}

@@ -48,4 +48,6 @@ class Ellipse:
         if math.isinf(self.semi_major):
             return True
         sin, cos = math.sin(math.radians(self.position_angle)), math.cos(math.radians(self.position_angle))
-        return math.hypot((east * sin + north * cos) / self.semi_major, (east * cos - north * sin) / self.semi_minor) <= 1
+        return (
+            math.hypot((east * sin + north * cos) / self.semi_major, (east * cos - north * sin) / self.semi_minor) <= 1
+        )

@@ -128,7 +128,11 @@ class Mapper:
         free = [] if refit == "none" else model.free_parameters
         likelihood = SkyLikelihood(self.folder, model, free)
         if refit == "norms" and not likelihood.is_norm.all():
-            likelihood = SkyLikelihood(self.folder, model, [name for name, norm in zip(free, likelihood.is_norm, strict=True) if norm])
+            likelihood = SkyLikelihood(
+                self.folder,
+                model,
+                [name for name, norm in zip(free, likelihood.is_norm, strict=True) if norm],
+            )
         values = climb(likelihood, tolerance=1e-5).values if likelihood.names else likelihood.start
         null = Null.at(likelihood, values)
         results = [self.scanner.estimate(self.spectrum(index), null, rough=rough) for index in indices]
@@ -143,8 +147,10 @@ class Mapper:
         if layers.null.bends.any():
             refitter = Refitter(self.folder, layers.model)
             for index, results, contends in zip(layers.indices, layers.results, layers.contenders(), strict=True):
-                chosen = np.flatnonzero((contends & (results[:, BEND] > DOUBT_LIMIT)) | (results[:, SHARED] > _ENTANGLED))
-                for target in track(chosen, "Refitting neighbours", len(chosen)):
+                chosen = np.flatnonzero(
+                    (contends & (results[:, BEND] > DOUBT_LIMIT)) | (results[:, SHARED] > _ENTANGLED)
+                )
+                for target in track(chosen.tolist(), "Refitting neighbours", len(chosen)):
                     results[target, [TS, AMPLITUDE, ERROR]] = self._refit_at(refitter, target, index, results[target])
         return layers
 
@@ -159,8 +165,13 @@ class Mapper:
         if linear[SHARED] > _ENTANGLED and movable:
             neighbour = max(movable, key=lambda source: source.shape.vector @ shape.vector)
             split = refitter.refit(self._split(model, neighbour, Source(name, shape, self.spectrum(index))))
-            moved = separation(split.model.source(neighbour.name).shape.vector, neighbour.shape.vector)
-            if split.log_likelihood > best.log_likelihood + 1e-3 and moved < image_width(self.folder, neighbour):
+            # To keep their centroid the neighbour steps back by at most the test source's offset. More is a swap.
+            moved, offset = (
+                separation(s.vector, neighbour.shape.vector) for s in (split.model.source(neighbour.name).shape, shape)
+            )
+            if split.log_likelihood > best.log_likelihood + 1e-3 and moved < 1.5 * offset + 0.1 * image_width(
+                self.folder, neighbour
+            ):
                 best = split
         row, values = best.likelihood.rows(f"{name}.flux")[0], best.summit.values
         room = np.where((values > best.likelihood.lower) & (values < best.likelihood.upper), math.inf, 0.0)

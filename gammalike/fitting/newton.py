@@ -23,7 +23,9 @@ class Summit(NamedTuple):
         return self.at.log_likelihood + self.remaining
 
 
-def climb(likelihood: SkyLikelihood, start: Array | None = None, *, tolerance: float = 1e-3, goal: float = -math.inf) -> Summit:
+def climb(
+    likelihood: SkyLikelihood, start: Array | None = None, *, tolerance: float = 1e-3, goal: float = -math.inf
+) -> Summit:
     """Gauss-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
 
     It gives up early if ln L is clearly not going to reach `goal`.
@@ -34,14 +36,19 @@ def climb(likelihood: SkyLikelihood, start: Array | None = None, *, tolerance: f
     trust, previous = np.ones(len(values)), np.zeros(len(values))
     for _ in range(_MAX_STEPS):
         reach = trust * likelihood.strides(values)
-        lower, upper = np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach)
+        lower, upper = (
+            np.maximum(likelihood.lower - values, -reach),
+            np.minimum(likelihood.upper - values, reach),
+        )
         step, gain = bounded_step(at.information, at.gradient, lower, upper)
         if gain < tolerance or (previous.any() and at.log_likelihood + 4 * gain + 1 < goal):
             return Summit(values, at, gain)
         # Moving a source means folding it again, so those that have all but arrived wait for the rest.
         arrived = likelihood.is_spatial & (step**2 * np.diag(at.information) < tolerance / len(step))
         if arrived.any():
-            step = bounded_step(at.information, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[0]
+            step = bounded_step(at.information, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[
+                0
+            ]
         for _ in range(30):
             trial = likelihood.moved(values, step)
             if likelihood.log_likelihood(trial) > at.log_likelihood:

@@ -17,7 +17,7 @@ from gammalike.fitting.mapper import peaks, search_grid
 from gammalike.fitting.newton import climb
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.sky_fit import Fit, fit_with, row_of
-from gammalike.fitting.table import ellipse_columns, source_table
+from gammalike.fitting.table import ellipse_columns, read_source_table, source_table
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.probe import Null
@@ -33,7 +33,7 @@ from gammalike.parallel import serial_blas
 from gammalike.sky.directions import axes_at, separation, to_lonlat
 from gammalike.sky.grid import Grid
 from gammalike.sky.values import Array, number, positive
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import Saved, table_hdu
 
 _MOST_PEAKS = 5
 
@@ -81,7 +81,13 @@ class Localization(Saved, kind="localization"):
 
         source = self.model.source(self.name)
         start = source.searched and source.searched.ra is not None and (source.searched.ra, source.searched.dec)
-        return draw_ellipses(self.name, source.shape.vector, {"68%": self.ellipse_68, "95%": self.ellipse_95}, start or None, ax)
+        return draw_ellipses(
+            self.name,
+            source.shape.vector,
+            {"68%": self.ellipse_68, "95%": self.ellipse_95},
+            start or None,
+            ax,
+        )
 
     def __repr__(self) -> str:
         position, ellipse = self.position, self.ellipse_95
@@ -89,20 +95,35 @@ class Localization(Saved, kind="localization"):
         lines = [
             f"{self.name}: ra {position.ra.deg:.4f}°, dec {position.dec.deg:.4f}°, TS {self.ts:.1f}",
             f"r68 {self.ellipse_68.radius:.4f}°, r95 {ellipse.radius:.4f}° ({kind})",
-            f"95% ellipse: {ellipse.semi_major:.4f}° × {ellipse.semi_minor:.4f}°, {ellipse.position_angle:.0f}° east of north",
+            f"95% ellipse: {ellipse.semi_major:.4f}° × {ellipse.semi_minor:.4f}°, "
+            f"{ellipse.position_angle:.0f}° east of north",
         ]
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {"name": self.name, "model": self.model.to_record(), "ts": self.ts, "systematic": self.systematic}
+        record = {
+            "name": self.name,
+            "model": self.model.to_record(),
+            "ts": self.ts,
+            "systematic": self.systematic,
+        }
         record |= {"ellipses": [asdict(self.ellipse_68), asdict(self.ellipse_95)], "flags": self.flags}
         return [table_hdu(self.table, "SOURCES")], record
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
         inner, outer = (Ellipse(**fields) for fields in record["ellipses"])
-        model, table = Model.from_record(record["model"]), hdu_table(hdus["SOURCES"])
-        return cls(record["name"], model, record["ts"], inner, outer, record["systematic"], tuple(record["flags"]), table)
+        model, table = Model.from_record(record["model"]), read_source_table(hdus["SOURCES"])
+        return cls(
+            record["name"],
+            model,
+            record["ts"],
+            inner,
+            outer,
+            record["systematic"],
+            tuple(record["flags"]),
+            table,
+        )
 
 
 class Peak(NamedTuple):
@@ -128,7 +149,11 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
     radius = max(0.5, 2 * image_width(folder, source)) if radius is None else positive(radius, "deg", "radius")
     if (systematic := number(systematic, "deg", "systematic")) < 0:
         raise InputError(f"systematic must not be negative, but is {systematic}°.")
-    if any(p.link in (f"{name}.ra", f"{name}.dec") for p in model.parameters.values()) or source.shape.ra.link or source.shape.dec.link:
+    if (
+        any(p.link in (f"{name}.ra", f"{name}.dec") for p in model.parameters.values())
+        or source.shape.ra.link
+        or source.shape.dec.link
+    ):
         raise InputError(f"The position of {name!r} is linked to another source's. Free it and use `fit` instead.")
 
     norm = f"{name}.{next(iter(source.parameters))}"
@@ -147,9 +172,14 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
     searched = source.searched or SearchRegion(source.shape.ra.value, source.shape.dec.value, radius)
     final, before = result.model.replaced(replace(moved, searched=searched)), model.parameters
     after = final.parameters
-    restored = {key: replace(after[key], free=before[key].free) for key in (before[norm].link or norm, f"{name}.ra", f"{name}.dec")}
+    restored = {
+        key: replace(after[key], free=before[key].free)
+        for key in (before[norm].link or norm, f"{name}.ra", f"{name}.dec")
+    }
     every_flag = (*result.flags_of(name), *flags)
-    return Localization(name, final.with_parameters(restored), ts, inner, outer, systematic, every_flag, source_table([row]))
+    return Localization(
+        name, final.with_parameters(restored), ts, inner, outer, systematic, every_flag, source_table([row])
+    )
 
 
 def with_free_position(model: Model, name: str, vector: Array | None = None) -> Model:
@@ -159,14 +189,18 @@ def with_free_position(model: Model, name: str, vector: Array | None = None) -> 
     return model.with_parameters({f"{name}.ra": Parameter(ra), f"{name}.dec": Parameter(dec, min=-90.0, max=90.0)})
 
 
-def position_peaks(folder: Folder, grid: Grid, model: Model, name: str, radius: float, refitter: Refitter | None = None) -> list[Peak]:
+def position_peaks(
+    folder: Folder, grid: Grid, model: Model, name: str, radius: float, refitter: Refitter | None = None
+) -> list[Peak]:
     """The competing maxima of the likelihood in a source's position, highest first.
 
     The source must be free to move. A `refitter` says that `model` is at one of them already.
     """
     source = model.source(name)
     here, pixel = source.shape.vector, grid.pixel_size
-    targets = Targets.on(folder.instrument, grid, grid.centres @ here >= math.cos(math.radians(min(max(radius, pixel), 180))))
+    targets = Targets.on(
+        folder.instrument, grid, grid.centres @ here >= math.cos(math.radians(min(max(radius, pixel), 180)))
+    )
     starts = []
     if len(targets.pixels):
         rest = SkyLikelihood(folder, model.without(name), [])

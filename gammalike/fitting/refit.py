@@ -47,13 +47,19 @@ class Refitter:
         """Maximise a changed model. Parameters that are new, or that it has changed, always take part."""
         base, free = self._base, model.free_parameters
         old, new = self.model.parameters, model.parameters
-        changed = {name.rpartition(".")[0] for name in free if new[name] is not old.get(name) and new[name] != old.get(name)}
+        changed = {
+            name.rpartition(".")[0] for name in free if new[name] is not old.get(name) and new[name] != old.get(name)
+        }
         changed |= {background.name for background in model.backgrounds}
         kept = np.isin(base.names, free)
         reach = base.strides(base.start)
-        room = np.where(kept, [np.maximum(base.lower - base.start, -reach), np.minimum(base.upper - base.start, reach)], 0)
+        room = np.where(
+            kept, [np.maximum(base.lower - base.start, -reach), np.minimum(base.upper - base.start, reach)], 0
+        )
         while True:
-            likelihood = SkyLikelihood(self.folder, model, [name for name in free if name.rpartition(".")[0] in changed])
+            likelihood = SkyLikelihood(
+                self.folder, model, [name for name in free if name.rpartition(".")[0] in changed]
+            )
             summit = climb(likelihood)
             waiting = kept & ~np.isin(self._owners, list(changed))
             if not waiting.any():

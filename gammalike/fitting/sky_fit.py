@@ -11,7 +11,7 @@ from astropy.table import Table
 
 from gammalike.fitting.minuit import maximise
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.table import describe, source_table, summary
+from gammalike.fitting.table import describe, read_source_table, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood
@@ -20,7 +20,7 @@ from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.sky.values import Array, read_only
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import Saved, table_hdu
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,14 +69,26 @@ class Fit(Saved, kind="fit"):
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {"model": self.model.to_record(), "log_likelihood": self.log_likelihood, "valid": self.valid, "flags": self.flags}
+        record = {
+            "model": self.model.to_record(),
+            "log_likelihood": self.log_likelihood,
+            "valid": self.valid,
+            "flags": self.flags,
+        }
         return [table_hdu(self.table, "SOURCES"), fits.ImageHDU(self.covariance, name="COVARIANCE")], record
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        model, table = Model.from_record(record["model"]), hdu_table(hdus["SOURCES"])
+        model, table = Model.from_record(record["model"]), read_source_table(hdus["SOURCES"])
         covariance = read_only(hdus["COVARIANCE"].data if model.free_parameters else np.empty((0, 0)))
-        return cls(model, record["log_likelihood"], covariance, record["valid"], tuple(record["flags"]), _make_table=lambda _: table)
+        return cls(
+            model,
+            record["log_likelihood"],
+            covariance,
+            record["valid"],
+            tuple(record["flags"]),
+            _make_table=lambda _: table,
+        )
 
 
 @serial_blas
@@ -105,7 +117,14 @@ def fit_with(folder: Folder, model: Model) -> Fit:
             elif row is not None and best.degenerate[row]:
                 flags.append(f"{emitter.name}: {key}_degenerate")
     valid = best.converged and not best.degenerate.any()
-    return Fit(fitted, best.log_likelihood, read_only(covariance), valid, tuple(flags), _make_table=partial(_table, folder.data))
+    return Fit(
+        fitted,
+        best.log_likelihood,
+        read_only(covariance),
+        valid,
+        tuple(flags),
+        _make_table=partial(_table, folder.data),
+    )
 
 
 def row_of(folder: Folder, result: Fit, name: str, ts: float, *flags: str) -> dict[str, Any]:
@@ -117,4 +136,6 @@ def row_of(folder: Folder, result: Fit, name: str, ts: float, *flags: str) -> di
 def _table(data: Dataset, result: Fit) -> Table:
     folder, sources = Folder(data), result.model.sources
     refitter = Refitter(folder, result.model)
-    return source_table([row_of(folder, result, s.name, refitter.ts(s.name)) for s in track(sources, "Source TS", len(sources))])
+    return source_table(
+        [row_of(folder, result, s.name, refitter.ts(s.name)) for s in track(sources, "Source TS", len(sources))]
+    )

@@ -15,6 +15,7 @@ from gammalike.models.model import Model
 from gammalike.models.sources import Source
 from gammalike.sky.directions import named_axes, to_lonlat
 from gammalike.sky.values import FLUX_UNIT, Array
+from gammalike.storage import hdu_table
 
 # Name: unit, display format, description.
 COLUMNS = {
@@ -41,12 +42,23 @@ _TEXT = ("name", "flags")
 
 def column(name: str, values: Any) -> Column:
     unit, display, description = COLUMNS[name]
-    return Column(np.array(values, str if name in _TEXT else float), name, unit=unit, format=display, description=description)
+    return Column(
+        np.array(values, str if name in _TEXT else float),
+        name,
+        unit=unit,
+        format=display,
+        description=description,
+    )
 
 
 def source_table(rows: Sequence[Mapping[str, Any]]) -> Table:
     """Every column is present, in an empty table too. What a row lacks is NaN."""
     return Table([column(name, [row.get(name, math.nan) for row in rows]) for name in COLUMNS])
+
+
+def read_source_table(hdu: Any) -> Table:
+    stored = hdu_table(hdu)
+    return Table([column(name, stored[name]) for name in stored.colnames])
 
 
 def describe(folder: Folder, model: Model, name: str, names: Sequence[str], covariance: Array) -> dict[str, Any]:

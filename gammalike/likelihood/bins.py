@@ -43,7 +43,9 @@ class Bins:
         pairs = [(view, self.pixel[span]) for view, span in zip(instrument.views, self.spans, strict=True)]
         self.geometry = np.hstack([view.geometry.take(pixels, axis=1) for view, pixels in pairs])
         most = max(view.corners.shape[1] for view in instrument.views)
-        self.corners = np.vstack([view.corners[pixels].repeat(most // view.corners.shape[1], axis=1) for view, pixels in pairs])
+        self.corners = np.vstack(
+            [view.corners[pixels].repeat(most // view.corners.shape[1], axis=1) for view, pixels in pairs]
+        )
         self.edges = []
         for view in instrument.views:
             summed = ~self.crowded[view.planes]

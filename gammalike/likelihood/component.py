@@ -80,7 +80,9 @@ class Component:
         cubes = {key: self._cube(cube, f"The background {key!r}") for key, cube in background.items()}
         vars(self).update(
             exposure=exposure,
-            backgrounds={key: counts.with_data(np.broadcast_to(cube, counts.data.shape)) for key, cube in cubes.items()},
+            backgrounds={
+                key: counts.with_data(np.broadcast_to(cube, counts.data.shape)) for key, cube in cubes.items()
+            },
             mask=None if mask is None else read_only(self._cube(mask, "The mask"), bool),
             weights=None if weights is None else self._cube(weights, "The weights"),
         )
@@ -103,18 +105,22 @@ class Component:
 
     def with_options(self, **changes: Any) -> Self:
         """A copy with other constructor arguments, as in `with_options(mask=...)`."""
-        kept = {key: getattr(self, key) for key in ("counts", "exposure", "psf", "mask", "weights", "name")}
-        return type(self)(**kept | {"background": self.backgrounds} | changes)
+        kept: dict[str, Any] = {
+            key: getattr(self, key) for key in ("counts", "exposure", "psf", "mask", "weights", "name")
+        }
+        return type(self)(**{**kept, "background": self.backgrounds, **changes})
 
     def describe_bin(self, plane: int, pixel: int) -> str:
-        index = tuple(int(i) for i in (plane, *np.unravel_index(pixel, self.grid.shape)))
+        index = (int(plane), *map(int, np.unravel_index(pixel, self.grid.shape)))
         ra, dec = to_lonlat(self.grid.centres[pixel])
         low, high = self.energy_edges[plane : plane + 2]
         owner = f" of component {self.name!r}" if self.name else ""
         return f"bin {index}{owner} (ra {ra:.3f}°, dec {dec:.3f}°, {low:.5g} to {high:.5g} MeV)"
 
     def __repr__(self) -> str:
-        return f"{self.name or 'Component'}: {self.counts.data.sum():.0f} counts in {str(self.counts).partition(': ')[2]}"
+        return (
+            f"{self.name or 'Component'}: {self.counts.data.sum():.0f} counts in {str(self.counts).partition(': ')[2]}"
+        )
 
     def _array_of(self, given: Any, name: str) -> Array:
         if not isinstance(given, SkyMap):
@@ -133,7 +139,9 @@ class Component:
             np.broadcast_to(values, shape)
             cube = read_only(np.broadcast_to(values, (planes, *shape[1:])), float)
         except (TypeError, ValueError):
-            raise InputError(f"{name} must be numbers that fit the counts' shape {shape}, not {values.shape}.") from None
+            raise InputError(
+                f"{name} must be numbers that fit the counts' shape {shape}, not {values.shape}."
+            ) from None
         require_non_negative(cube, name)
         return cube
 

@@ -41,7 +41,7 @@ class Folder:
         self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes = 0
 
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+    def remembered(self, key: Any, make: Callable[[], T]) -> T:
         """`make()`, which returns a tuple, or what it returned for this key a short while ago."""
         if key not in self._kept:
             made: Any = make()
@@ -50,7 +50,7 @@ class Folder:
             while self._bytes > _CACHE_BYTES and len(self._kept) > 1:
                 self._bytes -= self._kept.popitem(last=False)[1][1]
         self._kept.move_to_end(key)
-        return self._kept[key][0]  # type: ignore[no-any-return]
+        return self._kept[key][0]
 
     def background(self, name: str) -> Footprint:
         if name not in self.data.background_names:
@@ -61,7 +61,9 @@ class Folder:
         values, totals = np.zeros((1, 1, self.bins.size)), np.zeros((1, self.instrument.plane_count, 1))
         for view, span in zip(self.instrument.views, self.bins.spans, strict=True):
             if name in view.backgrounds:
-                values[0, 0, span] = view.backgrounds[name][self.bins.plane[span] - view.planes.start, self.bins.pixel[span]]
+                values[0, 0, span] = view.backgrounds[name][
+                    self.bins.plane[span] - view.planes.start, self.bins.pixel[span]
+                ]
                 totals[0, view.planes, 0] = view.background_totals[name]
         return Footprint(values, totals, np.empty(0))
 
@@ -81,7 +83,9 @@ class Folder:
         pieces = thread_count() if bins.size > _THREADED_BINS else 1
         cuts = [bins.size * piece // pieces for piece in range(pieces + 1)]
         running = thread_map(
-            lambda i: over_pixels(axes, profiles, bins.geometry, bins.corners, bins.plane, cuts[i], cuts[i + 1], values),
+            lambda i: over_pixels(
+                axes, profiles, bins.geometry, bins.corners, bins.plane, cuts[i], cuts[i + 1], values
+            ),
             range(pieces),
         )
         for view, edges in zip(instrument.views, bins.edges, strict=True):
@@ -101,7 +105,11 @@ class Folder:
         """The derivative of an extended source's footprint with its size, per degree."""
         step = 0.02 * min(size, math.degrees(math.sqrt(self.instrument.profiles(shape, size).core.min())))
         larger, smaller = (self.source(shape, size + sign * step, vector, slopes=False) for sign in (1, -1))
-        return Footprint((larger.bins - smaller.bins) / (2 * step), (larger.totals - smaller.totals) / (2 * step), larger.exposure)
+        return Footprint(
+            (larger.bins - smaller.bins) / (2 * step),
+            (larger.totals - smaller.totals) / (2 * step),
+            larger.exposure,
+        )
 
     def add(self, footprint: Footprint, order: int, coefficients: Array, out: Array) -> float:
         """Add to `out` the counts in the listed bins for these (planes, profiles) coefficients; return their total."""

@@ -74,7 +74,7 @@ class View:
                 weights = weights * factor.reshape(len(factor), -1)
         self.distinct_weights = weights[:1] if (weights == weights[0]).all() else weights
         self.weights = np.broadcast_to(self.distinct_weights, (count, grid.size))
-        self.used = self.distinct_weights.any(axis=0)
+        self.used: Array = np.asarray(self.distinct_weights.any(axis=0))
         self.areas = np.broadcast_to(self.distinct_weights @ grid.solid_angles, count).copy()
 
         clockwise = grid.signed_triangles.sum(axis=0) < 0
@@ -122,7 +122,9 @@ class Instrument:
         psfs = [component.psf for component in components for _ in component.energy_edges[1:]]
         self.psf = tabulate(psfs, self.rule.psf_energies)
         self.typical_exposure = np.concatenate([view.typical_exposure for view in self.views])
-        self.pixel_areas = np.concatenate([np.full(v.plane_count, math.radians(v.grid.pixel_size) ** 2) for v in self.views])
+        self.pixel_areas = np.concatenate(
+            [np.full(v.plane_count, math.radians(v.grid.pixel_size) ** 2) for v in self.views]
+        )
         self._spread: dict[tuple[type, float], Profiles] = {}
 
     def exposure_at(self, vectors: Array) -> Array:

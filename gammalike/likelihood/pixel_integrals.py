@@ -13,7 +13,7 @@ import numpy as np
 
 from gammalike.parallel import inner, kernel
 from gammalike.response.radial import X0, Profiles, density_at, enclosed_at, interval, line_at
-from gammalike.sky.values import Array
+from gammalike.sky.values import Array, Index
 
 Vector = tuple[float, float, float]
 
@@ -43,7 +43,9 @@ class Edges(NamedTuple):
 def pixel_geometry(outlines: Array, triangles: Array) -> Array:
     """The geometry array of pixels with these outlines and `Grid.signed_triangles`."""
     points = np.ascontiguousarray(outlines.transpose(1, 2, 0))
-    centroid = (triangles[:, None] * (points[0] + points[1:-1] + points[2:])).sum(axis=0) * np.sign(triangles.sum(axis=0))
+    centroid = (triangles[:, None] * (points[0] + points[1:-1] + points[2:])).sum(axis=0) * np.sign(
+        triangles.sum(axis=0)
+    )
     first, second, third, fourth = points[:: len(points) // 4]
     side_1, side_2 = (second + third - first - fourth) / 2, (third + fourth - first - second) / 2
     square_1, square_2, skew = (side_1**2).sum(axis=0), (side_2**2).sum(axis=0), (side_1 * side_2).sum(axis=0)
@@ -85,7 +87,7 @@ def row_of(array: Array, row: int) -> Vector:
 
 
 @inner
-def column_of(geometry: Array, first_row: int, pixel: int) -> Vector:
+def column_of(geometry: Array, first_row: int, pixel: Index) -> Vector:
     return geometry[first_row, pixel], geometry[first_row + 1, pixel], geometry[first_row + 2, pixel]
 
 
@@ -96,27 +98,42 @@ def smooth_over(x: float, core: float, rim: float) -> float:
 
 
 @inner
-def two_samples(source: Vector, geometry: Array, pixel: int) -> tuple[float, float, float]:
+def two_samples(source: Vector, geometry: Array, pixel: Index) -> tuple[float, float, float]:
     """x at a pixel's centre; then X0 plus the mean of x over the pixel, less and plus its standard deviation."""
     offset = plus(source, -1.0, column_of(geometry, CENTRE, pixel))
-    along_1, along_2 = dot(offset, column_of(geometry, SIDE_1, pixel)), dot(offset, column_of(geometry, SIDE_2, pixel))
+    along_1, along_2 = (
+        dot(offset, column_of(geometry, SIDE_1, pixel)),
+        dot(offset, column_of(geometry, SIDE_2, pixel)),
+    )
     x = dot(offset, offset)
-    mean, spread = x + geometry[MEAN_SHIFT, pixel] + X0, math.sqrt((along_1**2 + along_2**2) / 3 + geometry[SPREAD, pixel])
+    mean, spread = (
+        x + geometry[MEAN_SHIFT, pixel] * (1 - x / 2) + X0,
+        math.sqrt((along_1**2 + along_2**2) / 3 + geometry[SPREAD, pixel]),
+    )
     return x, max(mean - spread, X0), mean + spread
 
 
 @inner
-def by_gauss(source: Vector, lines: Array, row: int, geometry: Array, pixel: int) -> tuple[float, Vector]:
+def by_gauss(source: Vector, lines: Array, row: int, geometry: Array, pixel: Index) -> tuple[float, Vector]:
     """A profile's integral over a pixel by the 3 × 3 rule, and its gradient with the source's position."""
     offset = plus(source, -1.0, column_of(geometry, CENTRE, pixel))
     side_1, side_2 = column_of(geometry, SIDE_1, pixel), column_of(geometry, SIDE_2, pixel)
+    # The pixel curves away from its tangent plane, which brings its outskirts nearer by this share.
+    curving = dot(offset, offset) / 2
     total, gradient = 0.0, (0.0, 0.0, 0.0)
     for i in range(-1, 2):
         middle = plus(offset, i * _GAUSS_3, side_1)
         # A hair above X0, so that rounding cannot take a sample below the table.
-        x, tilt = dot(middle, middle) + 1.00001 * X0, 2 * _GAUSS_3 * dot(middle, side_2)
-        outer = x + _GAUSS_3**2 * dot(side_2, side_2)
-        (a, a_slope), (b, b_slope), (c, c_slope) = line_at(lines, row, outer - tilt), line_at(lines, row, x), line_at(lines, row, outer + tilt)
+        x, tilt = (
+            dot(middle, middle) - curving * (i * _GAUSS_3) ** 2 * dot(side_1, side_1) + 1.00001 * X0,
+            2 * _GAUSS_3 * dot(middle, side_2),
+        )
+        outer = x + (1 - curving) * _GAUSS_3**2 * dot(side_2, side_2)
+        (a, a_slope), (b, b_slope), (c, c_slope) = (
+            line_at(lines, row, outer - tilt),
+            line_at(lines, row, x),
+            line_at(lines, row, outer + tilt),
+        )
         weight = (5 if i else 8) / 324 * geometry[AREA, pixel]
         total += weight * (5 * (a + c) + 8 * b)
         gradient = plus(gradient, 2 * weight * (5 * (a_slope + c_slope) + 8 * b_slope), middle)
@@ -180,7 +197,14 @@ def by_outline(
 
 @kernel
 def over_pixels(
-    axes: Array, profiles: Profiles, geometry: Array, corners: Array, planes: Array, first: int, last: int, out: Array
+    axes: Array,
+    profiles: Profiles,
+    geometry: Array,
+    corners: Array,
+    planes: Array,
+    first: int,
+    last: int,
+    out: Array,
 ) -> None:
     """Fill out[0, j, i] with the integral of profile j of plane `planes[i]` over pixel i.
 
@@ -201,26 +225,40 @@ def over_pixels(
             for k in range(size):
                 i = base + np.uint64(k)
                 row, half_area = planes[i] * profiles.per_plane + j, geometry[AREA, i] / 2
-                (near, near_slope), (far, far_slope) = line_at(profiles.lines, row, work[1, k]), line_at(profiles.lines, row, work[2, k])
+                (near, near_slope), (far, far_slope) = (
+                    line_at(profiles.lines, row, work[1, k]),
+                    line_at(profiles.lines, row, work[2, k]),
+                )
                 out[0, j, i] = half_area * (near + far)
                 if len(out) > 1:
                     out[1, j, i] = half_area * (near_slope * work[3, k] + far_slope * work[4, k])
                     out[2, j, i] = half_area * (near_slope * work[5, k] + far_slope * work[6, k])
         for k in range(size):
-            i = start + k
-            if work[0, k] > 2 * (profiles.rim**2 + TWO_SAMPLES * geometry[LONGEST, np.uint64(i)]):
+            i = base + np.uint64(k)
+            if work[0, k] > 2 * (profiles.rim**2 + TWO_SAMPLES * geometry[LONGEST, i]):
                 continue
-            smoothness = smooth_over(work[0, k], profiles.core[np.uint64(planes[np.uint64(i)])], profiles.rim) / geometry[LONGEST, np.uint64(i)]
+            smoothness = (
+                smooth_over(work[0, k], profiles.core[np.uint64(planes[i])], profiles.rim) / geometry[LONGEST, i]
+            )
             for j in range(profiles.per_plane if smoothness <= TWO_SAMPLES else 0):
                 row = planes[i] * profiles.per_plane + j
-                out[0, j, i], gradient = over_close_pixel(source, profiles, row, geometry, corners[i], i, smoothness > GAUSS, samples)
+                out[0, j, i], gradient = over_close_pixel(
+                    source, profiles, row, geometry, corners[i], i, smoothness > GAUSS, samples
+                )
                 if len(out) > 1:
                     out[1, j, i], out[2, j, i] = dot(gradient, east), dot(gradient, north)
 
 
 @inner
 def _sample_slopes(
-    source: Vector, direction: Vector, geometry: Array, base: np.uint64, low: Array, high: Array, low_slope: Array, high_slope: Array
+    source: Vector,
+    direction: Vector,
+    geometry: Array,
+    base: np.uint64,
+    low: Array,
+    high: Array,
+    low_slope: Array,
+    high_slope: Array,
 ) -> None:
     """How fast the two samples of each pixel from `base` on change, as the source moves in a direction."""
     for k in range(len(low)):
@@ -239,7 +277,7 @@ def over_close_pixel(
     row: int,
     geometry: Array,
     corners: Array,
-    pixel: int,
+    pixel: Index,
     use_gauss: bool,
     samples: Array,
 ) -> tuple[float, Vector]:

@@ -80,7 +80,9 @@ class SkyLikelihood:
     under the names of its ra and dec, so that the poles are like anywhere else.
     """
 
-    def __init__(self, folder: Folder, model: Model, free: Collection[str] | None = None, held: Collection[str] = ()) -> None:
+    def __init__(
+        self, folder: Folder, model: Model, free: Collection[str] | None = None, held: Collection[str] = ()
+    ) -> None:
         """`held` names free parameters that only the caller will move, and that get no derivatives."""
         if not isinstance(model, Model):
             raise InputError(f"model must be a Model, not {type(model).__name__}.")
@@ -129,9 +131,17 @@ class SkyLikelihood:
             width = image_width(self.folder, emitter)
             for place, row in rows:
                 if place >= first:
-                    squeeze = max(math.cos(math.radians(shape.dec.value)), 0.01) if place == first and chart is None else 1
+                    squeeze = (
+                        max(math.cos(math.radians(shape.dec.value)), 0.01) if place == first and chart is None else 1
+                    )
                     self._strides[row], self.is_spatial[row] = width / squeeze, True
-        return _Varying(emitter, SourceTerm(self.folder, emitter, chart, bool(set(position) - self._held)), start, rows, sloped)
+        return _Varying(
+            emitter,
+            SourceTerm(self.folder, emitter, chart, bool(set(position) - self._held)),
+            start,
+            rows,
+            sloped,
+        )
 
     def at(self, values: Array) -> State:
         if self._latest is None or self._latest.values != values.tolist():
@@ -159,20 +169,29 @@ class SkyLikelihood:
             places, rows = zip(*varying.rows, strict=True)
             if places == (0,):
                 continue
-            centre = self._pull(varying, own, ratio)
-            block = np.zeros((len(rows), len(rows)))
+            centre, block = self._pull(varying, own, ratio), np.zeros((len(rows), len(rows)))
             for i, (place, row) in enumerate(varying.rows):
-                if place:
-                    # A longer step in space averages over the kinks of the tabulated PSF.
-                    step = errors[row] * (1e-4 if place < varying.term.spectral else 0.1)
-                    block[i] = (self._pull(varying, [*own[:place], own[place] + step, *own[place + 1 :]], ratio) - centre) / step
+                if place >= varying.term.spectral:
+                    # A long step in space averages over the kinks of the tabulated PSF.
+                    step = min(
+                        0.7 * errors[row],
+                        0.15 * self._strides[row],
+                        own[-1] / 2 if place > varying.term.spectral + 1 else 1,
+                    )
+                    ahead, behind = (self._pull(varying, own, ratio, place, change) for change in (step, -step))
+                    block[i] = (ahead - behind) / (2 * step)
+                elif place:
+                    block[i] = (self._pull(varying, own, ratio, place, 1e-4 * errors[row]) - centre) / (
+                        1e-4 * errors[row]
+                    )
             if places[0] == 0:
                 block[0] = block[:, 0]
             np.subtract.at(hessian, np.ix_(rows, rows), (block + block.T) / 2)
         return hessian
 
-    def _pull(self, varying: _Varying, own: list[float], ratio: Array) -> Array:
-        """One emitter's part of the gradient, with counts / expected held at `ratio`."""
+    def _pull(self, varying: _Varying, own: list[float], ratio: Array, changed: int = 0, change: float = 0.0) -> Array:
+        """One emitter's part of the gradient, with counts / expected held at `ratio` and one value changed."""
+        own = [value + change * (place == changed) for place, value in enumerate(own)]
         rows = [(place, i) for i, (place, _) in enumerate(varying.rows)]
         jacobian, slopes = np.zeros((len(rows), len(ratio))), np.zeros(len(rows))
         varying.term.add_slopes(own, rows, jacobian, slopes)
@@ -230,7 +249,10 @@ class SkyLikelihood:
         spreads = [math.nan] * len(values) if errors is None else errors.tolist()
         old = self.model.parameters
         return self.model.with_parameters(
-            {name: replace(old[name], value=numbers[name], error=error) for name, error in zip(self.names, spreads, strict=True)}
+            {
+                name: replace(old[name], value=numbers[name], error=error)
+                for name, error in zip(self.names, spreads, strict=True)
+            }
         )
 
     def to_model_units(self, values: Array) -> Array:
@@ -244,7 +266,11 @@ class SkyLikelihood:
     def _charted(self, values: Array) -> list[tuple[str, Array, list[int]]]:
         """For each position that is measured as offsets: the source's name, its axes and the two rows."""
         return [
-            (v.emitter.name, v.term.axes(v.values(values.tolist())), [row for place, row in v.rows if place >= v.term.spectral][:2])
+            (
+                v.emitter.name,
+                v.term.axes(v.values(values.tolist())),
+                [row for place, row in v.rows if place >= v.term.spectral][:2],
+            )
             for v in self._varying
             if isinstance(v.term, SourceTerm) and v.term.chart is not None
         ]
@@ -255,7 +281,9 @@ def image_width(folder: Folder, source: Source) -> float:
     instrument = folder.instrument
     profiles = instrument.profiles(source.shape)
     shape = [parameter.value for parameter in source.spectrum.parameters.values()][1:]
-    photons = source.spectrum.form(instrument.rule.energies, shape)[0] * instrument.typical_exposure * instrument.rule.widths
+    photons = (
+        source.spectrum.form(instrument.rule.energies, shape)[0] * instrument.typical_exposure * instrument.rule.widths
+    )
     photons = photons.reshape(instrument.plane_count, -1).sum(axis=1)
     squares = profiles.core + profiles.rim**2 / 4 + instrument.pixel_areas / 4
     return math.degrees(math.sqrt(photons.sum() / (photons @ (1 / squares))))

@@ -43,7 +43,9 @@ def predict(data: Dataset, model: Model) -> list[SkyMap]:
                 norm, tilt = (parameter.value for parameter in background.parameters.values())
                 factors = norm * background.form(rule.centres[view.planes], [tilt])[0]
                 cube += factors[:, None] * view.backgrounds[background.name]
-    return [c.counts.with_data(cube.reshape(c.counts.data.shape)) for c, cube in zip(data.components, cubes, strict=True)]
+    return [
+        c.counts.with_data(cube.reshape(c.counts.data.shape)) for c, cube in zip(data.components, cubes, strict=True)
+    ]
 
 
 def _add_image(view: View, axes: Array, image: Profiles, cube: Array) -> None:

@@ -81,7 +81,10 @@ class SourceTerm(Term):
     def _footprint(self, values: Sequence[float]) -> Footprint:
         place = values[self.spectral :]
         if self._placed is None or self._placed[0] != place:
-            self._placed = place, self.folder.source(self.source.shape, self._size(values), self.axes(values)[0], slopes=self.moves)
+            self._placed = (
+                place,
+                self.folder.source(self.source.shape, self._size(values), self.axes(values)[0], slopes=self.moves),
+            )
         return self._placed[1]
 
     def _forms(self, values: Sequence[float]) -> Array:
@@ -109,7 +112,9 @@ class SourceTerm(Term):
                 continue
             per_degree = math.radians(math.cos(math.radians(values[self.spectral + 1])) if order == 1 else 1)
             shares = per_degree * turn[order - 1]
-            totals[row] += folder.add(footprint, 0, shares[0] * coefficients[1] + shares[1] * coefficients[2], jacobian[row])
+            totals[row] += folder.add(
+                footprint, 0, shares[0] * coefficients[1] + shares[1] * coefficients[2], jacobian[row]
+            )
             for compass, share in enumerate(shares.tolist(), start=1):
                 # Away from the poles a chart's axes stay within a hair of east and north.
                 if abs(share) > 1e-4 * per_degree:
@@ -125,7 +130,9 @@ def fixed_counts(folder: Folder, emitter: Emitter) -> tuple[Array, float]:
     values = [parameter.value for parameter in emitter.parameters.values()]
 
     def fold() -> tuple[Array, float]:
-        term = SourceTerm(folder, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(folder, emitter)
+        term = (
+            SourceTerm(folder, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(folder, emitter)
+        )
         counts = np.zeros(folder.bins.size)
         return counts, term.add_counts(values, counts)
 

@@ -111,9 +111,7 @@ class Model(Saved, kind="model"):
         """With the named parameters or whole sources fixed; with no names, everything."""
         parameters = self.parameters
         chosen = [self._owner(name) for name in self._expand(names or self.names)]
-        return self.with_parameters(
-            {name: replace(parameters[name], free=False, error=math.nan) for name in chosen}
-        )
+        return self.with_parameters({name: replace(parameters[name], free=False, error=math.nan) for name in chosen})
 
     def freed(self, *names: str) -> Self:
         """With the named parameters free. A source's name frees those that are free by default."""
@@ -173,7 +171,7 @@ class Model(Saved, kind="model"):
         return self._parameter(name).link or name
 
     def _expand(self, names: Iterable[str]) -> list[str]:
-        expanded = []
+        expanded: list[str] = []
         for name in names:
             emitter, _, key = name.rpartition(".")
             if name in self:

@@ -47,8 +47,7 @@ class Parameter:
         low, high = plain.limits
         if not low <= plain.value <= high:
             raise InputError(
-                f"{name} is {plain.value:g}, outside its limits of {low:g} to {high:g}. "
-                "Change the value or the limits."
+                f"{name} is {plain.value:g}, outside its limits of {low:g} to {high:g}. Change the value or the limits."
             )
         return plain
 
@@ -90,7 +89,7 @@ def _is_unset(given: Any, limit: str) -> bool:
 AMPLITUDE = Rule(possible=(0, math.inf))
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(init=False, repr=False, unsafe_hash=True)
 class Parametrised:
     """Holds named parameters and constants, both readable as attributes."""
 
@@ -101,6 +100,9 @@ class Parametrised:
     def _define(self, parameters: Mapping[str, Any], **constants: Any) -> None:
         checked = tuple((name, self.rules[name].apply(given, name)) for name, given in parameters.items())
         vars(self).update(checked, **constants, _parameters=checked, _constants=tuple(constants.items()))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A {type(self).__name__} cannot be changed. Make another, or use Model.with_values.")
 
     @property
     def parameters(self) -> dict[str, Parameter]:

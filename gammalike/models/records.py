@@ -9,7 +9,9 @@ from gammalike.models.shapes import Disk, Gaussian, Point
 from gammalike.models.sources import Background, Emitter, SearchRegion, Source
 from gammalike.models.spectra import CutoffPowerLaw, LogParabola, PowerLaw
 
-_TYPES = {cls.__name__: cls for cls in (Background, Point, Disk, Gaussian, PowerLaw, LogParabola, CutoffPowerLaw)}
+_TYPES: dict[str, Any] = {
+    cls.__name__: cls for cls in (Background, Point, Disk, Gaussian, PowerLaw, LogParabola, CutoffPowerLaw)
+}
 
 
 def emitter_to_record(emitter: Emitter) -> dict[str, Any]:

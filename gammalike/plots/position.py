@@ -10,7 +10,7 @@ from gammalike.sky.directions import axes_at, to_lonlat, to_vector
 from gammalike.sky.values import Array
 
 
-def draw_ellipses(name: str, centre: Array, ellipses: Mapping[str, Any], start: tuple[float, float] | None, ax: Any) -> Any:
+def draw_ellipses(name: str, centre: Array, ellipses: Mapping[str, Any], start: Any, ax: Any) -> Any:
     """Ellipses in arcminutes from `centre`, with north up and east to the left."""
     if ax is None:
         from matplotlib import pyplot
@@ -25,7 +25,10 @@ def draw_ellipses(name: str, centre: Array, ellipses: Mapping[str, Any], start: 
             ax.plot([], [], style, color="C0", label=f"{label}: unbounded")
             continue
         along, across = 60 * ellipse.semi_major * np.cos(turn), 60 * ellipse.semi_minor * np.sin(turn)
-        sin, cos = math.sin(math.radians(ellipse.position_angle)), math.cos(math.radians(ellipse.position_angle))
+        sin, cos = (
+            math.sin(math.radians(ellipse.position_angle)),
+            math.cos(math.radians(ellipse.position_angle)),
+        )
         ax.plot(along * sin + across * cos, along * cos - across * sin, style, color="C0", label=label)
     ax.plot(0, 0, "+", color="C0", markersize=10, label="best position")
     if start is not None:

@@ -90,7 +90,16 @@ def draw_ts_map(ts: SkyMap, ax: Any, *, title: str, known: Array, found: Table |
             away = -others[np.argmin(np.hypot(*others.T))] if len(others) else (1, 1)
             angle = math.atan2(away[1], away[0])
             offset = 13 * math.cos(angle), 13 * math.sin(angle)
-            ax.annotate(str(number + 1), place, offset, textcoords="offset points", color="cyan", fontsize=8, ha="center", va="center")
+            ax.annotate(
+                str(number + 1),
+                place,
+                offset,
+                textcoords="offset points",
+                color="cyan",
+                fontsize=8,
+                ha="center",
+                va="center",
+            )
     if ax.lines:
         ax.legend(loc="upper right", facecolor="0.15", labelcolor="white", fontsize=8, markerscale=0.7)
     return ax

@@ -12,7 +12,7 @@ from gammalike.fitting.maps import TSMap
 from gammalike.fitting.position import regions_and_flags
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.sky_fit import fit_with, row_of
-from gammalike.fitting.table import ellipse_columns, source_table, summary
+from gammalike.fitting.table import ellipse_columns, read_source_table, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.prediction import generator, require_data_and_model
@@ -23,7 +23,7 @@ from gammalike.progress import track
 from gammalike.search.finder import Finder, designation
 from gammalike.sky.directions import as_radec
 from gammalike.sky.values import number, positive
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import Saved, table_hdu
 
 SEARCH_INDICES = (1.5, 2.3, 3.5)
 SUMMARY_COLUMNS = ("name", "ra", "dec", "r95", "flux", "flux_error", "index", "index_error", "ts", "flags")
@@ -64,14 +64,18 @@ class Search(Saved, kind="search"):
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
         maps, map_record = self.ts_map.to_hdus()
-        record = {"model": self.model.to_record(), "log_likelihood": self.log_likelihood, "min_ts": self.min_ts}
+        record = {
+            "model": self.model.to_record(),
+            "log_likelihood": self.log_likelihood,
+            "min_ts": self.min_ts,
+        }
         record |= {"flags": self.flags, "ts_map": map_record}
         return [table_hdu(self.table, "SOURCES"), *maps], record
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
         return cls(
-            hdu_table(hdus["SOURCES"]),
+            read_source_table(hdus["SOURCES"]),
             Model.from_record(record["model"]),
             record["log_likelihood"],
             TSMap.from_hdus(hdus, record["ts_map"]),
@@ -113,7 +117,14 @@ def find_sources(
 
     first, finished = finder.run()
     table, final, log_likelihood, fit_flags = _measure(finder, finder.settle())
-    return Search(table, final, log_likelihood, TSMap.from_layers(first, mapper.targets, refit), min_ts, (*fit_flags, *(() if finished else ("search_unfinished",))))
+    return Search(
+        table,
+        final,
+        log_likelihood,
+        TSMap.from_layers(first, mapper.targets, refit),
+        min_ts,
+        (*fit_flags, *(() if finished else ("search_unfinished",))),
+    )
 
 
 def _measure(finder: Finder, summits: dict[str, Any]) -> tuple[Table, Model, float, list[str]]:
@@ -127,7 +138,7 @@ def _measure(finder: Finder, summits: dict[str, Any]) -> tuple[Table, Model, flo
         if min(strengths.values(), default=finder.min_ts) >= finder.min_ts:
             break
         finder.drop([min(strengths, key=strengths.__getitem__)])
-    rows = {}
+    rows: dict[str, dict[str, Any]] = {}
     for name, ts in track(strengths.items(), "Measuring", len(strengths)):
         inner, outer, flags = regions_and_flags(folder, result, name, ts, summits[name])
         rows[name] = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer)

@@ -38,7 +38,9 @@ def demo_field(seed: int | None = 1) -> tuple[Dataset, Model, Model]:
     lon = lon - _CENTRE
     exposure = 4e11 * (1 + 0.01 * lon - 0.005 * lat)
     clouds = 1 + 0.25 * np.sin(1.3 * lon + 0.7) * np.cos(0.9 * lat) + 0.15 * np.sin(2.9 * lon - 2.1 * lat)
-    ridge = 4e-5 * clouds * np.exp(-0.5 * ((lat - 0.15 * np.sin(0.6 * lon)) / 0.6) ** 2) + 8e-6 * np.exp(-np.abs(lat) / 3)
+    ridge = 4e-5 * clouds * np.exp(-0.5 * ((lat - 0.15 * np.sin(0.6 * lon)) / 0.6) ** 2) + 8e-6 * np.exp(
+        -np.abs(lat) / 3
+    )
     per_intensity = exposure * grid.solid_angles.reshape(grid.shape)
     psf_energies = np.geomspace(_EDGES[0], _EDGES[-1], 30)
     component = Component(
@@ -63,9 +65,18 @@ def compare_with_truth(found: Table, truth: Model) -> Table:
     rows = []
     for i, source in enumerate(truth.sources):
         flux, index = (parameter.value for parameter in source.spectrum.parameters.values())
-        row = {"put in": source.name, "true flux": f"{flux:.2e}", "true index": f"{index:.2f}", "found as": "not found"}
+        row = {
+            "put in": source.name,
+            "true flux": f"{flux:.2e}",
+            "true index": f"{index:.2f}",
+            "found as": "not found",
+        }
         nearest = offsets[i].argmin() if len(found) else None
-        if nearest is not None and offsets[:, nearest].argmin() == i and offsets[i, nearest] < 3 * found["r95"][nearest]:
+        if (
+            nearest is not None
+            and offsets[:, nearest].argmin() == i
+            and offsets[i, nearest] < 3 * found["r95"][nearest]
+        ):
             match = found[nearest]
             row["found as"], row["offset / r95"] = match["name"], f"{offsets[i, nearest] / match['r95']:.2f}"
             row["flux"] = f"{match['flux']:.2e} ± {match['flux_error'] / match['flux']:.0%}"

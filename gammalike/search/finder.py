@@ -39,12 +39,21 @@ _SAFE = 1.3
 class Finder:
     """The state of one search. Found sources have free positions and provisional names until it ends."""
 
-    def __init__(self, mapper: Mapper, model: Model, indices: Sequence[float], refit: str, min_ts: float, searched: SearchRegion) -> None:
+    def __init__(
+        self,
+        mapper: Mapper,
+        model: Model,
+        indices: Sequence[float],
+        refit: str,
+        min_ts: float,
+        searched: SearchRegion,
+    ) -> None:
         self.mapper, self.folder = mapper, mapper.folder
         self.indices, self.refit, self.min_ts, self.searched = indices, refit, min_ts, searched
         self.model, self.found = model, list[str]()
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
+        self._log_likelihood = -math.inf
         self._safe: set[str] = set()
         """Sources that were well above the threshold, and have had no new neighbour since."""
         self._climb()
@@ -56,7 +65,12 @@ class Finder:
         for _ in range(MAX_ROUNDS):
             before, gained = self.model, -self._log_likelihood
             self.advance(layers, mapper.targets)
-            changed = [s for one, other in ((before, self.model), (self.model, before)) for s in one.sources if s.name not in other]
+            changed = [
+                s
+                for one, other in ((before, self.model), (self.model, before))
+                for s in one.sources
+                if s.name not in other
+            ]
             if not changed:
                 return first, True
             mapper = self._mapper_round(changed) if gained + self._log_likelihood < _LOCAL_GAIN else self.mapper
@@ -68,7 +82,9 @@ class Finder:
         targets = self.mapper.targets
         reached = np.zeros(len(targets.pixels), bool)
         for source in sources:
-            reached |= targets.vectors @ source.shape.vector > math.cos(math.radians(min(_REACHED * self._width(source), 180)))
+            reached |= targets.vectors @ source.shape.vector > math.cos(
+                math.radians(min(_REACHED * self._width(source), 180))
+            )
         return Mapper(self.folder, targets.subset(np.flatnonzero(reached))) if 0 < reached.mean() < 0.5 else self.mapper
 
     def advance(self, layers: Layers, targets: Targets) -> None:
@@ -79,7 +95,9 @@ class Finder:
         wanted = ~low
         for source in self.model.sources:
             if source.shape.ra.free:
-                wanted |= separation(targets.vectors[candidates], source.shape.vector) < 2 * _BLENDED * self._width(source)
+                wanted |= separation(targets.vectors[candidates], source.shape.vector) < 2 * _BLENDED * self._width(
+                    source
+                )
         # A peak that failed is tried again only once it has grown.
         seeds = candidates[wanted & (best[candidates, TS] > 1.25 * self._tried[targets.pixels[candidates]])]
         added = False
@@ -112,7 +130,9 @@ class Finder:
         """Fit it with the backgrounds and its neighbours, and keep it if it comes near the threshold."""
         model = self.model.with_sources(source)
         owners = {background.name for background in model.backgrounds} | set(self._within(model, source, _NEIGHBOURING))
-        likelihood = SkyLikelihood(self.folder, model, [name for name in model.free_parameters if name.rpartition(".")[0] in owners])
+        likelihood = SkyLikelihood(
+            self.folder, model, [name for name in model.free_parameters if name.rpartition(".")[0] in owners]
+        )
         goal = self._log_likelihood + _KEEP_FOR_JOINT_FIT * self.min_ts / 2
         summit = climb(likelihood, tolerance=0.1, goal=goal)
         if summit.log_likelihood < goal:
@@ -142,20 +162,27 @@ class Finder:
             refitter = Refitter(self.folder, self.pinned())
             strengths = {}
             for name in (name for name in self.found if name not in self._safe):
-                blended = set(self._within(self.model, self.model.source(name), _BLENDED)).intersection(self.found) - {name}
+                blended = set(self._within(self.model, self.model.source(name), _BLENDED)).intersection(self.found) - {
+                    name
+                }
                 without = refitter.model.without(name).freed(*(f"{other}.position" for other in sorted(blended)))
                 strengths[name] = 2 * (refitter.log_likelihood - refitter.refit(without).log_likelihood)
             self._safe |= {name for name, strength in strengths.items() if strength > _SAFE * self.min_ts}
             dropped: list[str] = []
             for name in sorted(strengths, key=strengths.__getitem__):
-                if strengths[name] < self.min_ts and not set(dropped) & set(self._within(self.model, self.model.source(name), _NEIGHBOURING)):
+                if strengths[name] < self.min_ts and not set(dropped) & set(
+                    self._within(self.model, self.model.source(name), _NEIGHBOURING)
+                ):
                     dropped.append(name)
             if not dropped:
                 return
             self.drop(dropped)
 
     def drop(self, names: list[str]) -> None:
-        self.model, self.found = self.model.without(*names), [name for name in self.found if name not in names]
+        self.model, self.found = (
+            self.model.without(*names),
+            [name for name in self.found if name not in names],
+        )
         self._climb()
 
     def settle(self) -> dict[str, list[Peak]]:

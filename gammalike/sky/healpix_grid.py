@@ -76,7 +76,12 @@ class HealpixGrid(Grid):
         # With its middle pushed out by a third more, a bent line encloses the same area as the curve.
         corners, following, middles = points[:, ::2], np.roll(points[:, ::2], -1, axis=1), points[:, 1::2]
         normals = np.cross(corners, following - corners)
-        middles += normals * ((middles - corners) * normals).sum(axis=2, keepdims=True) / (normals**2).sum(axis=2, keepdims=True) / 3
+        middles += (
+            normals
+            * ((middles - corners) * normals).sum(axis=2, keepdims=True)
+            / (normals**2).sum(axis=2, keepdims=True)
+            / 3
+        )
         return np.asarray(points / np.linalg.norm(points, axis=2, keepdims=True))
 
     @cached_property

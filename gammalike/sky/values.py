@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from gammalike.errors import InputError
 
 Array: TypeAlias = NDArray[Any]
+Index: TypeAlias = Any
+"""Any integer. Kernels index with unsigned ones, which spares them the check for negative indices."""
 
 FLUX_UNIT = "cm-2 s-1"
 

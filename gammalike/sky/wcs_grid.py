@@ -95,9 +95,7 @@ class WcsGrid(Grid):
 
     @cached_property
     def z_order(self) -> Array:
-        rows, columns = (
-            sum(((np.arange(side) >> bit) & 1) << 2 * bit for bit in range(26)) for side in self.shape
-        )
+        rows, columns = (sum(((np.arange(side) >> bit) & 1) << 2 * bit for bit in range(26)) for side in self.shape)
         return np.add.outer(2 * rows, columns).ravel()
 
     def locate(self, vectors: Array) -> Array:

@@ -10,44 +10,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps import scanner
 from gammalike.likelihood.poisson import SkyLikelihood
 from tests import fields
-from tests.fields import Field
-
-HIGH = np.geomspace(3e3, 3e5, 9)
-
-
-def weighted():
-    field = fields.dense()
-    y, x = np.indices(field.grid.shape)
-    field.weights = 1 / (1 + 3 * field.background / field.background.max()) * (1 + 0.1 * np.sin(x / 3))
-    return field
-
-
-def masked():
-    field = fields.sparse()
-    y, x = np.indices(field.grid.shape)
-    field.mask = (np.hypot(x - 33, y - 21) > 4) & ((y < 40) | (np.arange(8)[:, None, None] > 1))
-    return field
-
-
-# Each with the photons of a faint source, and the offset in degrees that sets the sources apart.
-FIELDS = {
-    "sparse": (fields.sparse, 15, 0.5),
-    "dense": (fields.dense, 700, 1.5),
-    "masked": (masked, 15, 0.5),
-    "weighted": (weighted, 900, 1.5),
-    "coarse pixels": (lambda: Field(gl.WcsGrid.around((10, 5), 40, 0.3), HIGH, 2000), 15, 2.0),
-    "wide high-latitude CAR": (lambda: Field(high_latitude_car(), np.geomspace(300, 3e4, 9), 2e4, 0.5), 120, 4.0),
-    "pole": (lambda: Field(gl.WcsGrid.around((0, 90), 44, 0.06, projection="TAN"), HIGH, 1500), 15, 0.5),
-    "HEALPix": (lambda: Field(gl.HealpixGrid.around((90, 42), 2.6, 512, frame="galactic"), HIGH / 3, 6000), 40, 1.0),
-    "HEALPix pole": (lambda: Field(gl.HealpixGrid.around((0, 89), 5, 256, nested=True), HIGH / 20, 2e5), 600, 2.0),
-}
-
-
-def high_latitude_car():
-    """Plain longitude and latitude from 52° to 76°, so that pixels narrow to a quarter."""
-    wcs = gl.WcsGrid.around((0, 0), (48, 120), 0.5, frame="galactic", projection="CAR").wcs
-    wcs.wcs.crpix[1] -= 128
-    return gl.WcsGrid(wcs, (48, 120))
+from tests.fields import FIELDS
 
 
 @pytest.fixture(autouse=True)
@@ -93,12 +56,17 @@ def plain_ts(counts, weights, null, template):
 def test_fixed_model_matches_plain_sum(name, brightness):
     make, photons, apart = FIELDS[name]
     field = make()
-    sources = field.source("a", 0.3 * apart, 0.4 * apart, photons * brightness), field.source("b", -apart, -apart, photons, 2.6)
+    sources = (
+        field.source("a", 0.3 * apart, 0.4 * apart, photons * brightness),
+        field.source("b", -apart, -apart, photons, 2.6),
+    )
     data, _ = field.observe(*sources)
     tsmap = gl.ts_map(data, gl.Model([gl.Background()]), index=2.2, refit="none")
     pixels = sample_pixels(tsmap, 14, sources)
     counts, positions = data.components[0].counts.data, field.grid.coordinates.ravel()
-    ts, flux = np.transpose([plain_ts(counts, field.bin_weights, field.background, field.unit_source(positions[p], 2.2)) for p in pixels])
+    ts, flux = np.transpose(
+        [plain_ts(counts, field.bin_weights, field.background, field.unit_source(positions[p], 2.2)) for p in pixels]
+    )
     assert_within_tolerance(tsmap.ts.data.ravel()[pixels], ts)
     allowed = 0.02 * np.nan_to_num(tsmap.flux_error.data.ravel()[pixels]) + 0.005 * flux
     assert (np.abs(tsmap.flux.data.ravel()[pixels] - flux) <= allowed).all()
@@ -114,7 +82,10 @@ def neighbourhood(name, brightness=1):
     """Two sources in the model, one of them bright, and one that is missing from it."""
     make, photons, apart = FIELDS[name]
     field = make()
-    known = field.source("faint", 0.31 * apart, 0.43 * apart, 3 * photons), field.source("bright", -apart, 0.1 * apart, 60 * photons, 2.4)
+    known = (
+        field.source("faint", 0.31 * apart, 0.43 * apart, 3 * photons),
+        field.source("bright", -apart, 0.1 * apart, 60 * photons, 2.4),
+    )
     data, model = field.observe(*known, field.source("new", 0.1 * apart, 0.1 * apart, 1.5 * photons * brightness))
     return field, data, model.without("new"), known
 
@@ -131,7 +102,10 @@ def test_refitted_norms_match_iminuit(name, brightness):
         shapes = np.array([template / (weights @ template) for template in templates])
         start = [weights @ template for template in templates[:3]] + [10] * (len(templates) - 3)
         seen, reference = (counts > 0) & (weights > 0), start[:3] @ shapes[:3]
-        logarithm = lambda photons: (weights * counts)[seen] @ np.log(photons @ shapes[:, seen] / reference[seen])  # noqa: E731
+
+        def logarithm(photons):
+            return (weights * counts)[seen] @ np.log(photons @ shapes[:, seen] / reference[seen])
+
         return minimum(lambda photons: photons.sum() - logarithm(photons), start, np.sqrt(start), (0, None)).fval
 
     pixels, positions, null = sample_pixels(tsmap, 8, known), field.grid.coordinates.ravel(), best(templates)
@@ -160,7 +134,9 @@ def test_refitting_everything_matches_iminuit(name):
         free = minimum(cost, 0 * errors, 0.5, limits)
         norms = likelihood.rows("faint.flux", "bright.flux")
         positions = [row for row, name in enumerate(likelihood.names) if name.endswith((".ra", ".dec"))]
-        if (np.array(free.values)[norms] > limits[norms, 0] / 2).all() or np.abs(np.array(free.values)[positions]).max() < 2:
+        if (np.array(free.values)[norms] > limits[norms, 0] / 2).all() or np.abs(
+            np.array(free.values)[positions]
+        ).max() < 2:
             return free.fval - offset
         # A neighbour handed its photons to the test source and left. Keep it from doing so.
         limits[norms, 0] /= 2
@@ -169,6 +145,149 @@ def test_refitting_everything_matches_iminuit(name):
 
     expected, null = [], best(fitted)
     for pixel in pixels:
-        spectrum = gl.PowerLaw(flux=known[0].spectrum.flux.value / 10, index=gl.Parameter(2, False), emin=field.edges[0], emax=field.edges[-1])
+        spectrum = gl.PowerLaw(
+            flux=known[0].spectrum.flux.value / 10,
+            index=gl.Parameter(2, False),
+            emin=field.edges[0],
+            emax=field.edges[-1],
+        )
         expected.append(2 * (null - best(fitted.with_sources(gl.Source("test", gl.Point(positions[pixel]), spectrum)))))
     assert_within_tolerance(tsmap.ts.data.ravel()[pixels], expected)
+
+
+@pytest.fixture(scope="module")
+def soft_and_hard():
+    field = fields.dense()
+    soft, hard = field.source("soft", 2, 2, 6000, 3.2), field.source("hard", -2, -1, 60, 1.3)
+    return field.observe(soft, hard)[0], gl.Model([gl.Background()]), soft, hard
+
+
+def test_several_indices_give_the_best_of_their_maps(soft_and_hard):
+    data, model, soft, hard = soft_and_hard
+    both = gl.ts_map(data, model, index=[1.5, 3.0])
+    assert_within_tolerance(
+        both.ts.data, np.maximum(*(gl.ts_map(data, model, index=index).ts.data for index in (1.5, 3.0)))
+    )
+    assert (both.index.at(soft.position), both.index.at(hard.position)) == (3.0, 1.5)
+
+
+def test_a_region_gives_its_part_of_the_whole_map(soft_and_hard):
+    data, model, _, hard = soft_and_hard
+    part, whole = gl.ts_map(data, model, region=(hard.position, 1.0)), gl.ts_map(data, model)
+    inside = whole.ts.coordinates.separation(hard.position).deg < 1
+    assert np.array_equal(np.isfinite(part.ts.data), inside)
+    assert_within_tolerance(part.ts.data[inside], whole.ts.data[inside])
+
+
+def test_the_number_of_threads_changes_nothing(soft_and_hard, monkeypatch):
+    maps = []
+    for threads in "13":
+        monkeypatch.setenv("GAMMALIKE_THREADS", threads)
+        maps.append(gl.ts_map(*soft_and_hard[:2]).ts.data)
+    assert np.array_equal(*maps)
+
+
+def test_flux_errors_are_those_of_a_fit():
+    field, data, model, known = neighbourhood("dense")
+    tsmap = gl.ts_map(data, model)
+    spectrum = gl.PowerLaw(flux=1e-9, index=gl.Parameter(2, False), emin=field.edges[0], emax=field.edges[-1])
+    norms = model.frozen(*(f"{source.name}.index" for source in known))
+    fitted = (
+        gl.fit(data, norms.with_sources(gl.Source("test", gl.Point(tsmap.peak), spectrum))).model["test"].spectrum.flux
+    )
+    assert tsmap.flux.at(tsmap.peak) == pytest.approx(fitted.value, rel=0.01, abs=0)
+    assert tsmap.flux_error.at(tsmap.peak) == pytest.approx(fitted.error, rel=0.03, abs=0)
+
+
+def test_components_with_different_grids_make_one_map_that_matches_the_plain_sum():
+    centre = fields.sparse().centre
+    parts = [
+        fields.sparse(shape=(30, 30)),
+        fields.Field(gl.WcsGrid.around(centre, (25, 21), 0.13, frame="galactic"), np.geomspace(1e3, 5e3, 4), 4000),
+        fields.Field(gl.HealpixGrid.around(centre, 1.2, 512), np.geomspace(2e3, 2e4, 3), 400, 0.6),
+    ]
+    spectrum = gl.PowerLaw(density=2e-12)
+    inner, outer = (
+        gl.Source(name, gl.Point(fields.offset(centre, east, 0.2)), spectrum)
+        for name, east in (("in", 0.3), ("out", -1.1))
+    )
+    data = gl.simulate(
+        gl.Dataset([part.component for part in parts]), gl.Model([gl.Background(), inner, outer]), seed=1
+    )
+    tsmap = gl.ts_map(data, gl.Model([gl.Background()]), refit="none")
+    assert tsmap.peak.separation(inner.position).deg < 0.06
+    assert tsmap.ts.at(outer.position) > 25
+
+    def joined(arrays):
+        return np.concatenate([array.ravel() for array in arrays])
+
+    counts, null = joined(c.counts.data for c in data.components), joined(part.background for part in parts)
+    pixels, positions = sample_pixels(tsmap, 14, [outer]), tsmap.ts.coordinates.ravel()
+    expected = [
+        plain_ts(counts, 1, null, joined(part.plain_counts(positions[p], lambda e: 1e3 / e**2) for part in parts))[0]
+        for p in pixels
+    ]
+    assert_within_tolerance(tsmap.ts.data.ravel()[pixels], expected)
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [gl.HealpixGrid(16, frame="galactic"), gl.WcsGrid.around((0, 0), (36, 72), 5, projection="CAR")],
+    ids=["HEALPix", "CAR"],
+)
+def test_a_map_of_the_whole_sky_has_no_seams(grid, monkeypatch):
+    counts = gl.SkyMap(np.zeros((2, *grid.shape)), grid, [100, 300, 1000])
+    background = 200 * grid.solid_angles.reshape(grid.shape)
+    component = gl.Component(counts, exposure=1e9, psf=gl.KingPSF([12, 3], energies=[100, 1000]), background=background)
+    sources = [
+        gl.Source(f"{ra}", gl.Point(ra, dec), gl.PowerLaw(flux=1e-7, emin=100, emax=1000))
+        for ra, dec in ((179, 3), (20, 88), (86, 29))
+    ]
+    model = gl.Model([gl.Background()])
+    data = gl.simulate(gl.Dataset(component), model.with_sources(*sources), seed=1)
+    fast = gl.ts_map(data, model).ts.data
+    monkeypatch.setattr(scanner, "_EXACT_PAIRS", np.inf)
+    assert_within_tolerance(fast, gl.ts_map(data, model).ts.data)
+
+
+def test_no_result_is_claimed_where_there_is_no_exposure():
+    field = fields.sparse()
+    y, x = np.indices(field.grid.shape)
+    exposed = np.hypot(x - 28, y - 24) > 9
+    component = field.component.with_options(exposure=1e11 * exposed, background=field.background * exposed)
+    source, model = field.source("s", 0.62, 0, 300), gl.Model([gl.Background()])
+    data = gl.simulate(gl.Dataset(component), model.with_sources(source), seed=1)
+    tsmap, found = gl.ts_map(data, model), gl.find_sources(data, model)
+    assert np.array_equal(np.isfinite(tsmap.ts.data), exposed)
+    assert tsmap.peak.separation(source.position).deg < 0.05
+    assert len(found.table) == 1
+    assert abs(found.table["flux"][0] - 3e-9) < 3 * found.table["flux_error"][0]
+
+
+def test_a_map_of_no_photons_is_zero():
+    tsmap = gl.ts_map(fields.sparse().empty, gl.Model([gl.Background()]))
+    assert not tsmap.ts.data.any()
+    assert not tsmap.flux.data.any()
+
+
+def test_a_map_reopens_and_plots(soft_and_hard, tmp_path):
+    tsmap = gl.ts_map(*soft_and_hard[:2], index=[2, 3])
+    tsmap.write(tmp_path / "map.fits")
+    again = gl.read(tmp_path / "map.fits")
+    assert (again.indices, again.refit, repr(again)) == ((2, 3), "norms", repr(tsmap))
+    assert np.array_equal(again.flux_error.data, tsmap.flux_error.data)
+    assert np.array_equal(again.plot().images[0].get_array(), np.sqrt(tsmap.ts.data))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"refit": "norm"}, "Did you mean 'norms'"),
+        ({"index": []}, "index"),
+        ({"index": np.nan}, "index"),
+        ({"region": ((0, 0), 1)}, "no pixel with data"),
+    ],
+)
+def test_bad_settings_are_refused(soft_and_hard, options, message):
+    with pytest.raises(gl.InputError, match=message):
+        gl.ts_map(*soft_and_hard[:2], **options)

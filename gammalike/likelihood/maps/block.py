@@ -29,7 +29,15 @@ from gammalike.response.radial import X0, Profiles, line_at
 from gammalike.sky.values import Array
 
 # The rows of a block's table. The first three hold the pixel's centre, and the last five change with the position.
-COUNTS, _SUM_WEIGHT, _AREA, _INVERSE, _CUT, _CAP, _CLOSE, _X, _SHARE, _PHOTONS, RATIO, SMOOTH = 3, 4, 5, 6, 7, 8, *range(12, 18)
+COUNTS, _SUM_WEIGHT, _AREA, _INVERSE, _CUT, _CAP, _CLOSE, _X, _SHARE, _PHOTONS, RATIO, SMOOTH = (
+    3,
+    4,
+    5,
+    6,
+    7,
+    8,
+    *range(12, 18),
+)
 _LANES = 8
 
 
@@ -79,7 +87,9 @@ def close_ranges(bins: Listed, image: Profiles, split: Split, accuracy: Accuracy
 
 
 @kernel
-def gather(vectors: Array, bins: Listed, listed: Array, inverse: Array, ranges: Array, rim: float, split: Split) -> Block:
+def gather(
+    vectors: Array, bins: Listed, listed: Array, inverse: Array, ranges: Array, rim: float, split: Split
+) -> Block:
     size = -(-len(listed) // _LANES) * _LANES
     space = np.zeros((SMOOTH + 1) * size + _LANES)
     aligned = -(space.ctypes.data // 8) % _LANES
@@ -105,7 +115,13 @@ def gather(vectors: Array, bins: Listed, listed: Array, inverse: Array, ranges: 
 
 @inner
 def evaluate(
-    source: Vector, photons: Array, block: Block, bins: Listed, image: Profiles, split: Split, accuracy: Accuracy
+    source: Vector,
+    photons: Array,
+    block: Block,
+    bins: Listed,
+    image: Profiles,
+    split: Split,
+    accuracy: Accuracy,
 ) -> tuple[float, float, float]:
     """Fill in RATIO, r, and SMOOTH, n × the smooth part of r. Returns what these bins add to the far sums."""
     table, planes, size = block.table, block.planes, len(block.planes)
@@ -139,7 +155,14 @@ def evaluate(
 
 @inner
 def _mean_over_pixel(
-    source: Vector, x: float, block: Block, bins: Listed, index: int, plane: int, image: Profiles, accuracy: Accuracy
+    source: Vector,
+    x: float,
+    block: Block,
+    bins: Listed,
+    index: int,
+    plane: int,
+    image: Profiles,
+    accuracy: Accuracy,
 ) -> float:
     geometry = bins.geometry
     smoothness, longest = smooth_over(x, image.core[plane], image.rim), geometry[LONGEST, index]

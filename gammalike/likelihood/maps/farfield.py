@@ -45,7 +45,10 @@ class FarField:
         self._pixel_places = np.zeros((2, view.grid.size))
         self._pixel_places[:, self._used] = pixel_places
         self._latitude = origin[0] * spacing
-        low, high = self._target_places.min(axis=1).astype(int) - 1, self._target_places.max(axis=1).astype(int) + 3
+        low, high = (
+            self._target_places.min(axis=1).astype(int) - 1,
+            self._target_places.max(axis=1).astype(int) + 3,
+        )
         self._box = np.array([low[0], high[0], low[1], high[1]])
         self._shape = tuple(np.maximum(pixel_places.max(axis=1).astype(int) + 3, high) + MARGIN)
 
@@ -86,7 +89,10 @@ class FarField:
     def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array, rough: bool) -> None:
         """Add this component's part to the (positions, CROSS + parameters) far sums."""
         coupled = (self.cut == 0) | (not rough)
-        for planes, columns in ((np.flatnonzero(coupled), sums.shape[1] - 1), (np.flatnonzero(~coupled), THIRD + 1)):
+        for planes, columns in (
+            (np.flatnonzero(coupled), sums.shape[1] - 1),
+            (np.flatnonzero(~coupled), THIRD + 1),
+        ):
             batch = int(max(_BATCH_BYTES // (4 * math.prod(self._shape) * columns), 1))
             for first in range(0, len(planes), batch):
                 self._add_batch(planes[first : first + batch], columns, levels, probe, null, sums)
@@ -98,7 +104,16 @@ class FarField:
         errors = np.where(self.cut > 0, LATTICE_ERROR, _RESOLVED_ERROR)[planes]
 
         def collect(first: int) -> None:
-            _collect(flat, self._target_places, probe.photons, numbered, errors, first, min(first + _CHUNK, len(sums)), sums)
+            _collect(
+                flat,
+                self._target_places,
+                probe.photons,
+                numbered,
+                errors,
+                first,
+                min(first + _CHUNK, len(sums)),
+                sums,
+            )
 
         list(thread_map(collect, range(0, len(sums), _CHUNK)))
 
@@ -112,7 +127,10 @@ class FarField:
         ratio = share * null.inverse[span]
         first = bins.counts[span] * ratio
         linear = np.empty((len(first), field.shape[2] - 2), np.float32)
-        linear[:, 0], linear[:, 1:] = first - bins.sum_weight[span] * share, first[:, None] * null.slopes[span, : linear.shape[1] - 1]
+        linear[:, 0], linear[:, 1:] = (
+            first - bins.sum_weight[span] * share,
+            first[:, None] * null.slopes[span, : linear.shape[1] - 1],
+        )
         with np.errstate(over="ignore"):
             higher = [(first * ratio**power)[:, None].astype(np.float32) for power in (1, 2)]
         for power, values in enumerate([linear, *higher], start=1):
@@ -132,7 +150,10 @@ def _pieces(levels: Array, peak: float, power: int) -> tuple[Array, Array]:
     pieces, supports, needed = np.zeros(levels.shape), np.zeros(len(levels)), 1
     for level in range(len(levels)):
         for node in range(levels.shape[1] - 1):
-            own, above = levels[level, node] / peak, levels[level + 1, node] / peak if level + 1 < len(levels) else 0.0
+            own, above = (
+                levels[level, node] / peak,
+                levels[level + 1, node] / peak if level + 1 < len(levels) else 0.0,
+            )
             piece = own - above if power == 1 else own**2 - above**2 if power == 2 else own**3 - above**3
             if abs(piece) > (1e-10 if power == 1 else 1e-7):
                 pieces[level, node], supports[level], needed = piece, NODES[node + 1], level + 1
@@ -140,7 +161,16 @@ def _pieces(levels: Array, peak: float, power: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _collect(fields: Array, places: Array, photons: Array, planes: Array, errors: Array, first: int, last: int, sums: Array) -> None:
+def _collect(
+    fields: Array,
+    places: Array,
+    photons: Array,
+    planes: Array,
+    errors: Array,
+    first: int,
+    last: int,
+    sums: Array,
+) -> None:
     columns = fields.shape[2] // len(planes)
     values = np.empty(fields.shape[2], np.float32)
     for target in range(first, last):

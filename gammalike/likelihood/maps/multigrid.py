@@ -20,7 +20,9 @@ MARGIN = 3
 
 # Symmetric filters, from the middle tap outwards. The first undoes the smoothing of a B-spline:
 # it is 1 + u/6 + 7u²/240 + 41u³/7560, the start of 1/sinc⁴, with u minus the second difference.
-_SHARPEN = tuple(np.array([[1, 2, 6, 20], [0, -1, -4, -15], [0, 0, 1, 6], [0, 0, 0, -1]]) @ [1, 1 / 6, 7 / 240, 41 / 7560])
+_SHARPEN = tuple(
+    np.array([[1, 2, 6, 20], [0, -1, -4, -15], [0, 0, 1, 6], [0, 0, 0, -1]]) @ [1, 1 / 6, 7 / 240, 41 / 7560]
+)
 _HALVE = (6 / 8, 4 / 8, 1 / 8, 0.0)
 
 f4 = np.float32
@@ -37,7 +39,12 @@ def _spline(place: float) -> tuple[int, tuple[f4, f4, f4, f4]]:
     node = int(place)
     t = place - node
     s = 1 - t
-    return node - 1, (f4(s**3 / 6), f4(2 / 3 - t * t * (1 - t / 2)), f4(2 / 3 - s * s * (1 - s / 2)), f4(t**3 / 6))
+    return node - 1, (
+        f4(s**3 / 6),
+        f4(2 / 3 - t * t * (1 - t / 2)),
+        f4(2 / 3 - s * s * (1 - s / 2)),
+        f4(t**3 / 6),
+    )
 
 
 @kernel
@@ -114,7 +121,11 @@ def _stencil(image: Array, piece: Array, support: float, latitude: float, spacin
                     continue
                 node, along = interval(x)
                 weight = f4((piece[node] + along * (piece[node + u8(1)] - piece[node])) * (1.0 if shift else 0.5))
-                target, left, right = row * width + first, width + first - shift * channels, width + first + shift * channels
+                target, left, right = (
+                    row * width + first,
+                    width + first - shift * channels,
+                    width + first + shift * channels,
+                )
                 for i in range(count):
                     out[u8(target + i)] += weight * (line[u8(left + i)] + line[u8(right + i)])
     return out.reshape(rows, columns, channels)

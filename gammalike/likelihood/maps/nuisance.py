@@ -88,7 +88,9 @@ def sum_of_products(first: Array, second: Array) -> float:
 
 
 @inner
-def _derivatives(counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array, gradient: Array) -> None:
+def _derivatives(
+    counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array, gradient: Array
+) -> None:
     """The gradient at `point` (a, then θ) and the Hessian's first row. y must be in local.per_bin[0]."""
     shift, pull, coupling, softening = local.per_bin[0], local.per_bin[1], local.per_bin[2], local.per_bin[3]
     amplitude, theta, top = point[0], point[1:], local.hessian[0]
@@ -102,7 +104,9 @@ def _derivatives(counts: Array, ratios: Array, local: Local, null: Null, far: Fa
         curvature += coupling[i] * ratios[i]
     rate = 1 / (1 + far.load) ** 2
     level = far.amplitude / (1 + far.load) + rate * (amplitude - far.amplitude)
-    gradient[0] = slope + far.slope - far.curvature * (amplitude - far.amplitude) - rate * sum_of_products(far.cross, theta)
+    gradient[0] = (
+        slope + far.slope - far.curvature * (amplitude - far.amplitude) - rate * sum_of_products(far.cross, theta)
+    )
     top[0] = curvature + far.curvature
     for j in range(len(theta)):
         gradient[1 + j] = null.gradient[j] - level * far.cross[j]
@@ -187,7 +191,9 @@ def _as_predicted(gain: float, predicted: float, slack: float) -> bool:
 
 
 @kernel
-def refit(counts: Array, ratios: Array, local: Local, null: Null, far: Far, guess: float, slack: float) -> tuple[float, float]:
+def refit(
+    counts: Array, ratios: Array, local: Local, null: Null, far: Far, guess: float, slack: float
+) -> tuple[float, float]:
     """Climb from `first_step`, which predicted a gain of `guess`, until the gain is known within `slack`.
 
     Returns the gain and the amplitude's variance, or NaN for the variance if the first step was good.

@@ -52,7 +52,13 @@ class Outline(NamedTuple):
 
 @kernel
 def subtract_totals(
-    vectors: Array, photons: Array, homes: Array, outline: Outline, profiles: Profiles, near: Nearby, out: Array
+    vectors: Array,
+    photons: Array,
+    homes: Array,
+    outline: Outline,
+    profiles: Profiles,
+    near: Nearby,
+    out: Array,
 ) -> None:
     """Subtract Σ photons × weight × profile over one component from `out`, at the positions of `near`.
 
@@ -83,7 +89,12 @@ def subtract_totals(
                         node, along = interval(dot(offset, offset))
                         low, high = outline.tails[node], outline.tails[node + np.uint64(1)]
                         for plane in range(planes):
-                            total -= sweep * (low[plane] + along * (high[plane] - low[plane])) * own[plane] * edges.step[np.uint32(edge), plane]
+                            total -= (
+                                sweep
+                                * (low[plane] + along * (high[plane] - low[plane]))
+                                * own[plane]
+                                * edges.step[np.uint32(edge), plane]
+                            )
             if beside_edge:
                 total += _weight_at(source, edges, listed, amounts)
             elif homes[target] >= 0:
@@ -94,7 +105,13 @@ def subtract_totals(
 
 @inner
 def _close_edge(
-    source: Vector, outline: Outline, profiles: Profiles, edge: int, photons: Array, amounts: Array, samples: Array
+    source: Vector,
+    outline: Outline,
+    profiles: Profiles,
+    edge: int,
+    photons: Array,
+    amounts: Array,
+    samples: Array,
 ) -> float:
     """Minus what crosses an edge. The tail's integrand is singular here, so the angle it subtends is taken exactly."""
     edges, first = outline.edges, outline.first_plane
@@ -109,7 +126,9 @@ def _close_edge(
         node, along = interval(x)
         turns += sweep / (2 * np.pi * (4 - x))
         for plane in range(len(photons)):
-            total += sweep * stokes_term(profiles, first + plane, x, node, along) * photons[plane] * edges.step[edge, plane]
+            total += (
+                sweep * stokes_term(profiles, first + plane, x, node, along) * photons[plane] * edges.step[edge, plane]
+            )
     return total + turns * _weighted(edges.step, edge, amounts)
 
 

@@ -29,15 +29,22 @@ class Scanner:
     """Tries a test source of one shape at a set of positions, for any spectrum and null model."""
 
     def __init__(self, data: Dataset, targets: Targets, profiles: Profiles) -> None:
-        self.instrument, self.bins, self.targets, self.profiles = data.instrument, data.bins, targets, profiles
+        self.instrument, self.bins, self.targets, self.profiles = (
+            data.instrument,
+            data.bins,
+            targets,
+            profiles,
+        )
         bins, views = self.bins, self.instrument.views
         self._listed = Listed(bins.geometry, bins.corners, bins.plane, bins.counts, bins.sum_weight)
         self._fields: list[FarField] = []
-        edges = sum(len(edges.ends) for edges in bins.edges)
-        if len(targets.pixels) * (bins.size + 20 * edges) < _EXACT_PAIRS:
+        edge_count = sum(len(edges.ends) for edges in bins.edges)
+        if len(targets.pixels) * (bins.size + 20 * edge_count) < _EXACT_PAIRS:
             return
         self._fields = [
-            FarField(view, bins, span, profiles, targets) for view, span in zip(views, bins.spans, strict=True) if view.areas.any()
+            FarField(view, bins, span, profiles, targets)
+            for view, span in zip(views, bins.spans, strict=True)
+            if view.areas.any()
         ]
         self._cut = np.zeros(self.instrument.plane_count)
         for field in self._fields:
@@ -46,7 +53,9 @@ class Scanner:
         for view, edges in zip(views, bins.edges, strict=True):
             lengths = np.linalg.norm(edges.ends[:, 0] - edges.ends[:, 1], axis=1)
             searches.append((edges.ends.mean(axis=1).T.copy(), math.sqrt(self._cut[view.planes].max()) + lengths))
-        self._pieces = list(thread_map(lambda piece: [targets.nearby(piece, *search) for search in searches], targets.pieces()))
+        self._pieces = list(
+            thread_map(lambda piece: [targets.nearby(piece, *search) for search in searches], targets.pieces())
+        )
 
     def estimate(self, spectrum: Spectrum, null: Null, *, rough: bool = False) -> Array:
         """(positions, RESULT_COLUMNS), with amplitudes as the spectrum's normalisation. See `doubtful`.
@@ -63,7 +72,13 @@ class Scanner:
             levels, cap[:, field.view.planes] = field.smooth_parts(averaged[field.view.planes])
             smooth[field.view.planes] = levels[:, 0]
             field.add_sums(levels, probe, null, sums, rough)
-        split = Split(self._cut, cap, as_lines(averaged), self.instrument.pixel_areas, remainder(probe.image, smooth, self._cut))
+        split = Split(
+            self._cut,
+            cap,
+            as_lines(averaged),
+            self.instrument.pixel_areas,
+            remainder(probe.image, smooth, self._cut),
+        )
         return self._solve(self.targets, probe, null, split, sums, self._pieces, QUICK, rough)
 
     def exact(self, spectrum: Spectrum, null: Null, chosen: Array) -> Array:
@@ -107,7 +122,21 @@ class Scanner:
         def solve(piece: list[Nearby]) -> None:
             for outline, homes, near in zip(outlines, targets.homes, piece[1:], strict=True):
                 subtract_totals(targets.vectors, probe.photons, homes, outline, split.remainder, near, linear)
-            sweep(targets.vectors, self._listed, piece[0], probe, split, null, thirds, sums, linear, ranges, accuracy, rough, results)
+            sweep(
+                targets.vectors,
+                self._listed,
+                piece[0],
+                probe,
+                split,
+                null,
+                thirds,
+                sums,
+                linear,
+                ranges,
+                accuracy,
+                rough,
+                results,
+            )
 
         list(track(thread_map(solve, pieces), "Exact sums" if accuracy is EXACT else "TS map", len(pieces)))
         return results

@@ -25,14 +25,26 @@ class Split(NamedTuple):
     @classmethod
     def none(cls, image: Profiles, averaged: Array, pixel_area: Array) -> Self:
         """Every bin is near."""
-        return cls(np.full(len(pixel_area), 5.0), np.zeros((4, len(pixel_area))), as_lines(averaged), pixel_area, image)
+        return cls(
+            np.full(len(pixel_area), 5.0),
+            np.zeros((4, len(pixel_area))),
+            as_lines(averaged),
+            pixel_area,
+            image,
+        )
 
 
 def pixel_averaged(image: Profiles, pixel_area: Array) -> Array:
     """(planes, nodes): the image averaged over a square pixel, by the two-sample rule."""
     area = pixel_area[:, None]
-    mean, spread = NODES + area / 6, np.sqrt(NODES * area / 3 + area**2 / 90)
-    low, high = ([np.interp(x, NODES, row) for x, row in zip(places, image.density.T, strict=True)] for places in (mean - spread, mean + spread))
+    mean, spread = (
+        NODES + area / 6 * (1 - NODES / 2),
+        np.sqrt(NODES * (1 - NODES / 4).clip(0) * area / 3 + area**2 / 90),
+    )
+    low, high = (
+        [np.interp(x, NODES, row) for x, row in zip(places, image.density.T, strict=True)]
+        for places in (mean - spread, mean + spread)
+    )
     return np.asarray(np.add(low, high) / 2)
 
 

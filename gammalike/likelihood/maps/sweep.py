@@ -7,7 +7,14 @@ import numpy as np
 from gammalike.likelihood.maps.amplitude import attributed_norm, best_amplitude, far_term
 from gammalike.likelihood.maps.block import COUNTS, RATIO, SMOOTH, Accuracy, Listed, evaluate, gather
 from gammalike.likelihood.maps.farfield import CROSS, FIRST, FIRST_ERROR, LATTICE_ERROR, SECOND, THIRD
-from gammalike.likelihood.maps.nuisance import Far, far_doubt, first_step, gather_local, refit, sum_of_products
+from gammalike.likelihood.maps.nuisance import (
+    Far,
+    far_doubt,
+    first_step,
+    gather_local,
+    refit,
+    sum_of_products,
+)
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import Split
 from gammalike.likelihood.maps.targets import Nearby
@@ -46,7 +53,7 @@ def sweep(
     rough: bool,
     out: Array,
 ) -> None:
-    """Fill the rows of `out` for the positions of `near`. `linear_terms` is what T adds to the far sums' first column."""
+    """Fill the rows of `out` for the positions of `near`. `linear_terms` is minus the near part of T."""
     parameters = len(thirds)
     cross = np.empty(parameters)
     for number in range(len(near.blocks) - 1):
@@ -88,5 +95,13 @@ def sweep(
             noise = 0.3 * math.sqrt(abs(far_sums[target, SECOND]))
             doubt += LATTICE_ERROR * amplitude * (noise + 2 * amplitude * (near_second + amplitude * near_third))
             ts = 2 * max(value + gain, 0.0) if math.isfinite(value + gain + second + typical) else math.nan
-            out[target, TS], out[target, AMPLITUDE], out[target, ERROR] = ts, amplitude * probe.norm, math.sqrt(variance) * probe.norm
-            out[target, DOUBT], out[target, BEND], out[target, SHARED] = doubt / tolerance(ts), bend / tolerance(ts), shared
+            out[target, TS], out[target, AMPLITUDE], out[target, ERROR] = (
+                ts,
+                amplitude * probe.norm,
+                math.sqrt(variance) * probe.norm,
+            )
+            out[target, DOUBT], out[target, BEND], out[target, SHARED] = (
+                doubt / tolerance(ts),
+                bend / tolerance(ts),
+                shared,
+            )

@@ -24,7 +24,11 @@ class Nearby(NamedTuple):
 
     @classmethod
     def everything(cls, positions: range, items: int) -> Self:
-        return cls(np.array([positions.start, positions.stop]), np.array([0, items]), np.arange(items, dtype=np.int32))
+        return cls(
+            np.array([positions.start, positions.stop]),
+            np.array([0, items]),
+            np.arange(items, dtype=np.int32),
+        )
 
 
 class Targets(NamedTuple):
@@ -48,13 +52,18 @@ class Targets(NamedTuple):
         for view in instrument.views:
             same = view.grid is grid or view.grid == grid
             homes.append(pixels if same else view.grid.locate(vectors))
-            exposures.append(view.pixel_exposure.take(pixels, axis=1) if same else view.exposure.at(vectors).astype(np.float32))
+            exposures.append(
+                view.pixel_exposure.take(pixels, axis=1) if same else view.exposure.at(vectors).astype(np.float32)
+            )
             used |= (homes[-1] >= 0) & view.used[homes[-1]]
         targets = cls(grid, pixels, vectors, homes, exposures)
         return targets if used.all() else targets.subset(np.flatnonzero(used))
 
     def subset(self, chosen: Array) -> Self:
-        homes, exposures = [home[chosen] for home in self.homes], [e.take(chosen, axis=1) for e in self.exposures]
+        homes, exposures = (
+            [home[chosen] for home in self.homes],
+            [e.take(chosen, axis=1) for e in self.exposures],
+        )
         return type(self)(self.grid, self.pixels[chosen], self.vectors[chosen], homes, exposures)
 
     def pieces(self) -> list[range]:

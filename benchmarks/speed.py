@@ -1,0 +1,131 @@
+"""Times gammalike beside gammapy in one run, and prints the table of docs/benchmarks.md.
+
+Both get every core. Run it on an idle machine; gammapy's share takes about six minutes.
+"""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from statistics import median
+
+import fields
+import gammapy
+import gammapy_side
+
+import gammalike as gl
+from gammalike.parallel import thread_count
+
+
+def seconds(work, prepare=tuple, repeats=1):
+    """The median time of `work(*prepare())`, with `prepare` untimed."""
+    times = []
+    for _ in range(repeats):
+        arguments = prepare()
+        start = time.perf_counter()
+        work(*arguments)
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def ours(work, data):
+    """With the kernels loaded, but on a new dataset each time, so that no earlier call helps."""
+    work(data)
+    return seconds(work, lambda: [gl.Dataset(data.components)], repeats=7)
+
+
+def gammapy_map(data, model, kernel_width):
+    """The faster of one process and one per core."""
+    field = gammapy_side.dataset(data, model)
+    return min(seconds(gammapy_side.estimator(kernel_width, jobs).run, lambda: [field]) for jobs in {1, thread_count()})
+
+
+def gammapy_fit(data, model, repeats):
+    def converge(field):
+        if not gammapy_side.fit(field, model).success:
+            print("gammapy's fit did not converge", file=sys.stderr)
+
+    return seconds(converge, lambda: [gammapy_side.dataset(data)], repeats)
+
+
+def command(*arguments, **environment):
+    """The seconds and peak megabytes of one run of the command line."""
+    # A child's peak memory starts from its parent's, so a small process goes between.
+    probe = (
+        "import resource, subprocess, sys, time; start = time.perf_counter();"
+        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        line = [sys.executable, "-c", probe, sys.executable, "-m", "gammalike", *map(str, arguments)]
+        elapsed, peak = subprocess.check_output(line, cwd=folder, env=os.environ | environment).split()
+    return float(elapsed), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def row(work, reference, own):
+    print(f"| {work} | {reference:.3g} s | {own:.3g} s | {reference / own:.3g}× |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="skip gammapy's joint fit")
+    quick = parser.parse_args().quick
+    print(f"gammalike {gl.__version__}, gammapy {gammapy.__version__}, {thread_count()} cores, {platform.machine()}\n")
+    centre, start, catalogue = fields.galactic_centre()
+    dense, background = fields.dense()
+
+    print("| Work | gammapy | gammalike | Ratio |\n|---|---|---|---|")
+    one_map = gammapy_map(centre, start, 1)
+    row("Galactic-centre TS map", one_map, ours(lambda data: gl.ts_map(data, start, refit="none"), centre))
+    row(
+        "Dense TS map",
+        gammapy_map(dense, background, 6),
+        ours(lambda data: gl.ts_map(data, background, refit="none"), dense),
+    )
+    if not quick:
+        row(
+            "Joint fit, 46 parameters",
+            gammapy_fit(centre, catalogue, 1),
+            ours(lambda data: gl.fit(data, catalogue), centre),
+        )
+    name = "3FHL J1748.0-2446"
+    single = gl.Model([gl.Background(), catalogue[name]]).frozen().freed(name, f"{name}.position")
+    one_fit = gammapy_fit(centre, single, 3)
+    row(
+        "Position, flux and index of one source: `fit`",
+        one_fit,
+        ours(lambda data: gl.fit(data, single), centre),
+    )
+    row(
+        "The same by `localize`, with its scan and contours",
+        one_fit,
+        ours(lambda data: gl.localize(data, single, name), centre),
+    )
+
+    print('\n| Map | `"none"` | `"norms"` | Cost |\n|---|---|---|---|')
+    for label, (data, model) in {
+        "Galactic centre, 22 free sources": (centre, catalogue),
+        "Dense, 20 free sources": fields.dense(20),
+    }.items():
+        fitted = gl.fit(data, model).model
+        none, norms = (
+            ours(lambda data, m=fitted, r=refit: gl.ts_map(data, m, refit=r), data) for refit in ("none", "norms")
+        )
+        print(f"| {label} | {none:.3g} s | {norms:.3g} s | {norms / none:.2g}× |", flush=True)
+
+    print("\n| Command, on the Galactic centre | Time | In gammapy maps | Memory |\n|---|---|---|---|")
+    config = fields.data_folder().resolve() / "galactic-centre/config.yaml"
+    runs = {name: (name, config) for name in ("find", "fit", "tsmap", "simulate")}
+    runs |= {"localize": ("localize", config, "3FHL J1804.7-2144e"), "demo": ("demo",), "--help": ("--help",)}
+    results = {f"`{name}`": sorted(command(*arguments) for _ in range(3))[1] for name, arguments in runs.items()}
+    with tempfile.TemporaryDirectory() as empty:
+        results["`find`, first run, compiling"] = command("find", config, NUMBA_CACHE_DIR=empty)
+    for label, (elapsed, megabytes) in results.items():
+        print(f"| {label} | {elapsed:.3g} s | {elapsed / one_map:.2f} | {megabytes:.0f} MB |")
+
+
+if __name__ == "__main__":
+    main()

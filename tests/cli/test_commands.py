@@ -1,0 +1,144 @@
+import errno
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+from astropy.wcs import WCS
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+
+import gammalike as gl
+from gammalike.cli.app import main
+from tests.products import CONFIG
+
+
+@pytest.fixture
+def run(products, monkeypatch, capsys):
+    """Runs a command in the products' folder, and returns its exit code, output and error output."""
+    monkeypatch.chdir(products)
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gammalike", *arguments])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_help_loads_no_numerical_library():
+    traced = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "gammalike", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "localize" in traced.stdout
+    assert not {line.split()[-1] for line in traced.stderr.splitlines()} & {
+        "numpy",
+        "astropy",
+        "numba",
+        "matplotlib",
+    }
+
+
+def test_demo_finds_what_it_put_in(run, products):
+    code, out, _ = run("demo", "-o", "out")
+    assert code == 0
+    assert [line.split("not found")[0].strip() for line in out.splitlines() if "not found" in line] == ["too faint"]
+    assert len(Table.read(products / "out/sources.fits", hdu=1)) == 7
+
+
+def test_find_writes_valid_files_that_the_next_command_can_use(run, products):
+    code, out, _ = run("find", "config.yaml", "-o", "out")
+    (row,) = Table.read(products / "out/sources.fits", hdu=1)
+    assert code == 0
+    assert row["name"] in out
+    with fits.open(products / "out/tsmap.fits") as hdus:
+        hdus.verify("exception")
+        peak = WCS(hdus[0].header).array_index_to_world(*np.unravel_index(hdus[0].data.argmax(), hdus[0].shape))
+    assert peak.separation(gl.Point(row["ra"], row["dec"]).position).deg < 0.05
+    assert imread(products / "out/tsmap.png").std() > 0.1
+
+    assert run("localize", "config.yaml", row["name"], "--model", "out/sources.fits", "-o", "where")[0] == 0
+    assert gl.read(products / "where/localization.fits").r95.deg == pytest.approx(row["r95"], rel=0.03)
+    assert run("find", "config.yaml", "--model", "out/sources.fits", "-o", "again")[0] == 0
+    assert len(Table.read(products / "again/sources.fits", hdu=1)) == 0
+
+
+def test_tsmap_takes_its_settings(run, products):
+    assert (
+        run(
+            "tsmap",
+            "config.yaml",
+            "-o",
+            "out",
+            "--index",
+            "2",
+            "--index",
+            "3",
+            "--refit",
+            "none",
+            "--region",
+            "266.4",
+            "-29",
+            "0.2",
+        )[0]
+        == 0
+    )
+    tsmap = gl.read(products / "out/tsmap.fits")
+    assert (tsmap.indices, tsmap.refit, np.isfinite(tsmap.ts.data).sum()) == ((2, 3), "none", 52)
+
+
+def test_simulated_data_can_be_fitted(run, products):
+    name = "=é <b>/../[red]x"
+    (products / "config.yaml").write_text(CONFIG.replace("known", f"'{name}'"), encoding="utf-8")
+    assert run("simulate", "config.yaml", "-o", "sim", "--seed", "5")[0] == 0
+    code, out, _ = run("fit", "sim/config.yaml", "--model", "sim/model.fits", "-o", "fit")
+    assert code == 0
+    assert name in out
+    assert list(Table.read(products / "fit/fit.fits", hdu=1)["name"]) == [name]
+    density = gl.read(products / "fit/fit.fits").model[name].spectrum.density
+    assert abs(density.value - 1e-11) < 3 * density.error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "missing.yaml"], "missing.yaml"),
+        (["fit", "counts.fits"], "counts.fits cannot be read as a configuration file"),
+        (["localize", "config.yaml", "knwon"], "Did you mean 'known'"),
+        (["tsmap", "config.yaml", "--refit", "some"], "refit mode"),
+        (["find", "config.yaml", "--min-ts", "-1"], "min_ts"),
+        (["fit", "config.yaml", "--model", "psf.fits"], "not saved by gammalike"),
+        (["fit", "config.yaml", "-o", "psf.fits/out"], "cannot be written"),
+    ],
+)
+def test_bad_input_gets_one_message_and_exit_code_2(run, products, arguments, message):
+    before = set(products.iterdir())
+    code, out, error = run(*arguments)
+    assert (code, out, len(error.splitlines())) == (2, "", 1)
+    assert message in error
+    assert set(products.iterdir()) == before
+
+
+def test_earlier_results_are_replaced_only_on_request_and_only_whole(run, products, monkeypatch):
+    def contents():
+        return {path.name: path.read_bytes() for path in (products / "out").iterdir()}
+
+    def full_disk(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run("tsmap", "config.yaml", "-o", "out")
+    earlier, again = contents(), ["tsmap", "config.yaml", "-o", "out", "--index", "3"]
+    code, _, error = run(*again)
+    assert (code, "--overwrite" in error, contents()) == (2, True, earlier)
+    with monkeypatch.context() as patch:
+        patch.setattr(Figure, "savefig", full_disk)
+        code, _, error = run(*again, "--overwrite")
+    assert (code, "No space" in error, contents()) == (1, True, earlier)
+    assert run(*again, "--overwrite")[0] == 0
+    assert gl.read(products / "out/tsmap.fits").indices == (3,)

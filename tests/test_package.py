@@ -1,0 +1,46 @@
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from astropy.io import fits
+
+import gammalike as gl
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_every_public_name_exists_and_none_is_a_submodule():
+    assert all(getattr(gl, name) for name in gl.__all__)
+    assert not {module.name for module in pkgutil.iter_modules(gl.__path__)} & set(gl.__all__)
+
+
+def test_an_analysis_prints_nothing_and_loads_no_plotting():
+    script = "import sys, gammalike as gl; gl.fit(*gl.demo_field()[:2]); sys.exit('matplotlib' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_file_from_a_newer_format_is_refused(tmp_path):
+    gl.Model([gl.Background()]).write(tmp_path / "model.fits")
+    fits.setval(tmp_path / "model.fits", "GL_FMT", value=99)
+    with pytest.raises(gl.InputError, match="newer gammalike"):
+        gl.read(tmp_path / "model.fits")
+
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text(encoding="utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_in_the_manual_run(page, products, monkeypatch):
+    monkeypatch.chdir(products)
+    namespace = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        exec(block, namespace)
+    assert namespace["gl"] is gl
