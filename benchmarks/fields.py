@@ -56,10 +56,7 @@ def lat_like(shape, edges, counts, *, pixel=0.1, sources=0, seed=0, weights=None
         for number, position in enumerate(grid.coordinates.ravel()[random.choice(grid.size, sources, replace=False)]):
             position = position.directional_offset_by(random.uniform(0, 6.28), np.radians(pixel * random.uniform()))
             spectrum = gl.PowerLaw(
-                flux=faint * 10 ** random.uniform(0.2, 1),
-                index=random.uniform(1.8, 2.4),
-                emin=edges[0],
-                emax=edges[-1],
+                flux=faint * 10 ** random.uniform(0.2, 1), index=random.uniform(1.8, 2.4), emin=edges[0], emax=edges[-1]
             )
             model = model.with_sources(gl.Source(f"source {number}", gl.Point(position), spectrum))
     return gl.simulate(data, model, seed=random), model

@@ -43,11 +43,7 @@ def estimator(kernel_width, n_jobs):
     spectrum = models.PowerLawSpectralModel(index=2, amplitude="1e-12 cm-2 s-1 MeV-1", reference="1 GeV")
     source = models.SkyModel(spectrum, models.PointSpatialModel())
     return TSMapEstimator(
-        source,
-        kernel_width=kernel_width * u.deg,
-        sum_over_energy_groups=False,
-        selection_optional=[],
-        n_jobs=n_jobs,
+        source, kernel_width=kernel_width * u.deg, sum_over_energy_groups=False, selection_optional=[], n_jobs=n_jobs
     )
 
 

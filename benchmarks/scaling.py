@@ -63,7 +63,4 @@ if __name__ == "__main__":
         usual, *larger = (measure(base | change) for change in [{}, *changes])
         for i, work in enumerate(WORK):
             growth = " | ".join("{:.2g}×, {:.2g}×".format(*one[i] / usual[i]) for one in larger)
-            print(
-                f"| {name} | {work} | {usual[i, 0]:.2g} s, {usual[i, 1] / 1e6:.0f} MB | {growth} |",
-                flush=True,
-            )
+            print(f"| {name} | {work} | {usual[i, 0]:.2g} s, {usual[i, 1] / 1e6:.0f} MB | {growth} |", flush=True)

@@ -94,11 +94,7 @@ def main():
     name = "3FHL J1748.0-2446"
     single = gl.Model([gl.Background(), catalogue[name]]).frozen().freed(name, f"{name}.position")
     one_fit = gammapy_fit(centre, single, 3)
-    row(
-        "Position, flux and index of one source: `fit`",
-        one_fit,
-        ours(lambda data: gl.fit(data, single), centre),
-    )
+    row("Position, flux and index of one source: `fit`", one_fit, ours(lambda data: gl.fit(data, single), centre))
     row(
         "The same by `localize`, with its scan and contours",
         one_fit,

@@ -51,10 +51,7 @@ def open_fits(path: PathLike, expected: str) -> Iterator[fits.HDUList]:
             # Fermitools headers draw harmless complaints; missing bytes are not harmless.
             warnings.simplefilter("ignore", AstropyWarning)
             warnings.filterwarnings("error", "File may have been truncated")
-            with (
-                Path(path).open("rb") as file,
-                fits.open(file, decompress_in_memory=True, memmap=False) as hdus,
-            ):
+            with Path(path).open("rb") as file, fits.open(file, decompress_in_memory=True, memmap=False) as hdus:
                 yield hdus
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

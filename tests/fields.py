@@ -142,9 +142,7 @@ class Field:
 def sparse(centre=(266.4, -29.0), shape=(48, 56), **grid_options):
     """Above 5 GeV, with well under one photon per pixel."""
     return Field(
-        gl.WcsGrid.around(centre, shape, 0.05, **grid_options),
-        np.geomspace(5e3, 5e5, 9),
-        0.6 * np.prod(shape),
+        gl.WcsGrid.around(centre, shape, 0.05, **grid_options), np.geomspace(5e3, 5e5, 9), 0.6 * np.prod(shape)
     )
 
 
@@ -177,22 +175,10 @@ FIELDS = {
     "masked": (masked, 15, 0.5),
     "weighted": (weighted, 900, 1.5),
     "coarse pixels": (lambda: Field(gl.WcsGrid.around((10, 5), 40, 0.3), HIGH, 2000), 15, 2.0),
-    "wide high-latitude CAR": (
-        lambda: Field(high_latitude_car(), np.geomspace(300, 3e4, 9), 2e4, 0.5),
-        120,
-        4.0,
-    ),
+    "wide high-latitude CAR": (lambda: Field(high_latitude_car(), np.geomspace(300, 3e4, 9), 2e4, 0.5), 120, 4.0),
     "pole": (lambda: Field(gl.WcsGrid.around((0, 90), 44, 0.06, projection="TAN"), HIGH, 1500), 15, 0.5),
-    "HEALPix": (
-        lambda: Field(gl.HealpixGrid.around((90, 42), 2.6, 512, frame="galactic"), HIGH / 3, 6000),
-        40,
-        1.0,
-    ),
-    "HEALPix pole": (
-        lambda: Field(gl.HealpixGrid.around((0, 89), 5, 256, nested=True), HIGH / 20, 2e5),
-        600,
-        2.0,
-    ),
+    "HEALPix": (lambda: Field(gl.HealpixGrid.around((90, 42), 2.6, 512, frame="galactic"), HIGH / 3, 6000), 40, 1.0),
+    "HEALPix pole": (lambda: Field(gl.HealpixGrid.around((0, 89), 5, 256, nested=True), HIGH / 20, 2e5), 600, 2.0),
 }
 
 

@@ -19,8 +19,7 @@ model:
 
 def table(name, **columns):
     return fits.BinTableHDU.from_columns(
-        [fits.Column(key, form, unit, array=values) for key, (form, unit, values) in columns.items()],
-        name=name,
+        [fits.Column(key, form, unit, array=values) for key, (form, unit, values) in columns.items()], name=name
     )
 
 
@@ -32,9 +31,7 @@ def write_products(folder):
     bounds = table("EBOUNDS", E_MIN=("E", "keV", 1e3 * field.edges[:-1]), E_MAX=("E", "keV", 1e3 * field.edges[1:]))
     angles, energies = 20 * np.linspace(0, 1, 300) ** 2, np.geomspace(field.edges[0], field.edges[-1], 25)
     psf = table(
-        "PSF",
-        Energy=("D", None, energies),
-        Psf=("300D", None, [component.psf.density(e, angles) for e in energies]),
+        "PSF", Energy=("D", None, energies), Psf=("300D", None, [component.psf.density(e, angles) for e in energies])
     )
     files = {
         "counts": [fits.PrimaryHDU(component.counts.data.astype(np.int32), header), bounds],

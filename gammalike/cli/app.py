@@ -89,10 +89,7 @@ def find(
 
 @app.command()
 def fit(
-    config: Config,
-    output: Output = Path("gammalike-fit"),
-    model_file: ModelFile = None,
-    overwrite: Overwrite = False,
+    config: Config, output: Output = Path("gammalike-fit"), model_file: ModelFile = None, overwrite: Overwrite = False
 ) -> None:
     """Fit the model's free parameters."""
     outputs = Outputs(output, ["fit.fits"], overwrite)

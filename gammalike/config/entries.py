@@ -40,12 +40,7 @@ _SPECTRA: dict[str, tuple[type[Spectrum], dict[str, _Key]]] = {
     ),
     "LogParabola": (
         LogParabola,
-        {
-            "norm": _DENSITY,
-            "alpha": _Key("index", 2.0, True),
-            "beta": _Key("curvature", 0.0),
-            "Eb": _REFERENCE,
-        },
+        {"norm": _DENSITY, "alpha": _Key("index", 2.0, True), "beta": _Key("curvature", 0.0), "Eb": _REFERENCE},
     ),
     "PLSuperExpCutoff": (
         CutoffPowerLaw,

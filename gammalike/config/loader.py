@@ -57,11 +57,7 @@ def _component(settings: Settings, saved: Component | None = None) -> Component:
         assert files.counts and files.psf and settings.exposure
         counts = read_counts(files.counts, frame)
         frame = frame or _frame_of(counts)
-        parts = {
-            "exposure": read_exposure(settings.exposure, frame),
-            "psf": read_psf(files.psf),
-            "name": settings.name,
-        }
+        parts = {"exposure": read_exposure(settings.exposure, frame), "psf": read_psf(files.psf), "name": settings.name}
         backgrounds, mask, weights = {}, None, None
     else:
         counts, backgrounds, mask, weights = saved.counts, dict(saved.backgrounds), saved.mask, saved.weights

@@ -17,6 +17,9 @@ _ANGLES = np.arange(8) * np.pi / 4
 _RAYS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _CORRELATED = 0.05
 _IRREGULAR = 0.35
+# The χ² levels hold for infinite TS. At TS 25 to 120 they cover too rarely, by a term in 1/TS (a Bartlett
+# correction, plus what an ellipse loses of a lopsided contour). Injections give 3 in sparse fields and 5 in dense ones.
+_FAINT_ALLOWANCE = 4.0
 
 
 class Regions(NamedTuple):
@@ -60,7 +63,7 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
         return math.sqrt(min(max(2 * (top - summit.log_likelihood), 0.0), 1e6))
 
     ellipses, misfit, reach = [], 0.0, np.ones(len(_RAYS))
-    for drop in (DROP_68, DROP_95):
+    for drop in np.array([DROP_68, DROP_95]) * (1 + _FAINT_ALLOWANCE / max(ts, 1e-3)):
         level = math.sqrt(drop)
         if ts > drop:
             reach = np.array(
@@ -110,10 +113,7 @@ def _crossing(root_drop: Callable[[Array], float], ray: Array, guess: float, lev
 def _entangled(result: Fit, name: str) -> list[str]:
     """The free parameters of the source, and of any emitter that is correlated with its position."""
     names = result.model.free_parameters
-    rows, errors = (
-        [names.index(f"{name}.{key}") for key in ("ra", "dec")],
-        np.sqrt(np.diag(result.covariance)),
-    )
+    rows, errors = ([names.index(f"{name}.{key}") for key in ("ra", "dec")], np.sqrt(np.diag(result.covariance)))
     correlated = (np.abs(result.covariance[rows]) > _CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
     owners = {name} | {other.rpartition(".")[0] for other, chosen in zip(names, correlated, strict=True) if chosen}
     linked = {parameter.link for parameter in result.model[name].parameters.values()}

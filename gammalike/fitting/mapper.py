@@ -129,9 +129,7 @@ class Mapper:
         likelihood = SkyLikelihood(self.folder, model, free)
         if refit == "norms" and not likelihood.is_norm.all():
             likelihood = SkyLikelihood(
-                self.folder,
-                model,
-                [name for name, norm in zip(free, likelihood.is_norm, strict=True) if norm],
+                self.folder, model, [name for name, norm in zip(free, likelihood.is_norm, strict=True) if norm]
             )
         values = climb(likelihood, tolerance=1e-5).values if likelihood.names else likelihood.start
         null = Null.at(likelihood, values)

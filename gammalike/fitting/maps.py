@@ -26,11 +26,7 @@ from gammalike.sky.values import FLUX_UNIT
 from gammalike.storage import Saved
 
 _UNITS = {"ts": "", "flux": FLUX_UNIT, "flux_error": FLUX_UNIT, "index": ""}
-_NULLS = {
-    "none": "the model held fixed",
-    "norms": "normalisations refitted",
-    "all": "all free parameters refitted",
-}
+_NULLS = {"none": "the model held fixed", "norms": "normalisations refitted", "all": "all free parameters refitted"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,10 +102,7 @@ class TSMap(Saved, kind="tsmap"):
         planes = {name: read_map(hdus[name.upper()]) for name in _UNITS}
         maps = {name: SkyMap(planes[name][0][0], planes["ts"][1], unit=unit) for name, unit in _UNITS.items()}
         return cls(
-            **maps,
-            indices=tuple(record["indices"]),
-            refit=record["refit"],
-            model=Model.from_record(record["model"]),
+            **maps, indices=tuple(record["indices"]), refit=record["refit"], model=Model.from_record(record["model"])
         )
 
 

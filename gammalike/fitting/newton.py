@@ -36,10 +36,7 @@ def climb(
     trust, previous = np.ones(len(values)), np.zeros(len(values))
     for _ in range(_MAX_STEPS):
         reach = trust * likelihood.strides(values)
-        lower, upper = (
-            np.maximum(likelihood.lower - values, -reach),
-            np.minimum(likelihood.upper - values, reach),
-        )
+        lower, upper = (np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach))
         step, gain = bounded_step(at.information, at.gradient, lower, upper)
         if gain < tolerance or (previous.any() and at.log_likelihood + 4 * gain + 1 < goal):
             return Summit(values, at, gain)

@@ -82,11 +82,7 @@ class Localization(Saved, kind="localization"):
         source = self.model.source(self.name)
         start = source.searched and source.searched.ra is not None and (source.searched.ra, source.searched.dec)
         return draw_ellipses(
-            self.name,
-            source.shape.vector,
-            {"68%": self.ellipse_68, "95%": self.ellipse_95},
-            start or None,
-            ax,
+            self.name, source.shape.vector, {"68%": self.ellipse_68, "95%": self.ellipse_95}, start or None, ax
         )
 
     def __repr__(self) -> str:
@@ -101,12 +97,7 @@ class Localization(Saved, kind="localization"):
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {
-            "name": self.name,
-            "model": self.model.to_record(),
-            "ts": self.ts,
-            "systematic": self.systematic,
-        }
+        record = {"name": self.name, "model": self.model.to_record(), "ts": self.ts, "systematic": self.systematic}
         record |= {"ellipses": [asdict(self.ellipse_68), asdict(self.ellipse_95)], "flags": self.flags}
         return [table_hdu(self.table, "SOURCES")], record
 
@@ -115,14 +106,7 @@ class Localization(Saved, kind="localization"):
         inner, outer = (Ellipse(**fields) for fields in record["ellipses"])
         model, table = Model.from_record(record["model"]), read_source_table(hdus["SOURCES"])
         return cls(
-            record["name"],
-            model,
-            record["ts"],
-            inner,
-            outer,
-            record["systematic"],
-            tuple(record["flags"]),
-            table,
+            record["name"], model, record["ts"], inner, outer, record["systematic"], tuple(record["flags"]), table
         )
 
 

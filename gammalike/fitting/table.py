@@ -43,11 +43,7 @@ _TEXT = ("name", "flags")
 def column(name: str, values: Any) -> Column:
     unit, display, description = COLUMNS[name]
     return Column(
-        np.array(values, str if name in _TEXT else float),
-        name,
-        unit=unit,
-        format=display,
-        description=description,
+        np.array(values, str if name in _TEXT else float), name, unit=unit, format=display, description=description
     )
 
 

@@ -106,9 +106,7 @@ class Folder:
         step = 0.02 * min(size, math.degrees(math.sqrt(self.instrument.profiles(shape, size).core.min())))
         larger, smaller = (self.source(shape, size + sign * step, vector, slopes=False) for sign in (1, -1))
         return Footprint(
-            (larger.bins - smaller.bins) / (2 * step),
-            (larger.totals - smaller.totals) / (2 * step),
-            larger.exposure,
+            (larger.bins - smaller.bins) / (2 * step), (larger.totals - smaller.totals) / (2 * step), larger.exposure
         )
 
     def add(self, footprint: Footprint, order: int, coefficients: Array, out: Array) -> float:

@@ -197,14 +197,7 @@ def by_outline(
 
 @kernel
 def over_pixels(
-    axes: Array,
-    profiles: Profiles,
-    geometry: Array,
-    corners: Array,
-    planes: Array,
-    first: int,
-    last: int,
-    out: Array,
+    axes: Array, profiles: Profiles, geometry: Array, corners: Array, planes: Array, first: int, last: int, out: Array
 ) -> None:
     """Fill out[0, j, i] with the integral of profile j of plane `planes[i]` over pixel i.
 

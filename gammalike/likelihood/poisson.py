@@ -136,11 +136,7 @@ class SkyLikelihood:
                     )
                     self._strides[row], self.is_spatial[row] = width / squeeze, True
         return _Varying(
-            emitter,
-            SourceTerm(self.folder, emitter, chart, bool(set(position) - self._held)),
-            start,
-            rows,
-            sloped,
+            emitter, SourceTerm(self.folder, emitter, chart, bool(set(position) - self._held)), start, rows, sloped
         )
 
     def at(self, values: Array) -> State:

@@ -74,10 +74,7 @@ class Background(Parametrised):
     E is each bin's geometric centre. Components that have no cube of this name get nothing.
     """
 
-    rules: ClassVar = {
-        "norm": AMPLITUDE,
-        "tilt": Rule(free=False, usual=(-2, 2), possible=(-20, 20), stride=0.5),
-    }
+    rules: ClassVar = {"norm": AMPLITUDE, "tilt": Rule(free=False, usual=(-2, 2), possible=(-20, 20), stride=0.5)}
     name: str
     reference: float
 

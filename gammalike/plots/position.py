@@ -25,10 +25,7 @@ def draw_ellipses(name: str, centre: Array, ellipses: Mapping[str, Any], start: 
             ax.plot([], [], style, color="C0", label=f"{label}: unbounded")
             continue
         along, across = 60 * ellipse.semi_major * np.cos(turn), 60 * ellipse.semi_minor * np.sin(turn)
-        sin, cos = (
-            math.sin(math.radians(ellipse.position_angle)),
-            math.cos(math.radians(ellipse.position_angle)),
-        )
+        sin, cos = (math.sin(math.radians(ellipse.position_angle)), math.cos(math.radians(ellipse.position_angle)))
         ax.plot(along * sin + across * cos, along * cos - across * sin, style, color="C0", label=label)
     ax.plot(0, 0, "+", color="C0", markersize=10, label="best position")
     if start is not None:

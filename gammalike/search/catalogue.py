@@ -64,11 +64,7 @@ class Search(Saved, kind="search"):
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
         maps, map_record = self.ts_map.to_hdus()
-        record = {
-            "model": self.model.to_record(),
-            "log_likelihood": self.log_likelihood,
-            "min_ts": self.min_ts,
-        }
+        record = {"model": self.model.to_record(), "log_likelihood": self.log_likelihood, "min_ts": self.min_ts}
         record |= {"flags": self.flags, "ts_map": map_record}
         return [table_hdu(self.table, "SOURCES"), *maps], record
 

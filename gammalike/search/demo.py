@@ -65,12 +65,7 @@ def compare_with_truth(found: Table, truth: Model) -> Table:
     rows = []
     for i, source in enumerate(truth.sources):
         flux, index = (parameter.value for parameter in source.spectrum.parameters.values())
-        row = {
-            "put in": source.name,
-            "true flux": f"{flux:.2e}",
-            "true index": f"{index:.2f}",
-            "found as": "not found",
-        }
+        row = {"put in": source.name, "true flux": f"{flux:.2e}", "true index": f"{index:.2f}", "found as": "not found"}
         nearest = offsets[i].argmin() if len(found) else None
         if (
             nearest is not None

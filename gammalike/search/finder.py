@@ -40,13 +40,7 @@ class Finder:
     """The state of one search. Found sources have free positions and provisional names until it ends."""
 
     def __init__(
-        self,
-        mapper: Mapper,
-        model: Model,
-        indices: Sequence[float],
-        refit: str,
-        min_ts: float,
-        searched: SearchRegion,
+        self, mapper: Mapper, model: Model, indices: Sequence[float], refit: str, min_ts: float, searched: SearchRegion
     ) -> None:
         self.mapper, self.folder = mapper, mapper.folder
         self.indices, self.refit, self.min_ts, self.searched = indices, refit, min_ts, searched
@@ -179,10 +173,7 @@ class Finder:
             self.drop(dropped)
 
     def drop(self, names: list[str]) -> None:
-        self.model, self.found = (
-            self.model.without(*names),
-            [name for name in self.found if name not in names],
-        )
+        self.model, self.found = (self.model.without(*names), [name for name in self.found if name not in names])
         self._climb()
 
     def settle(self) -> dict[str, list[Peak]]:

@@ -28,13 +28,7 @@ class WcsGrid(Grid):
 
     @classmethod
     def around(
-        cls,
-        center: Any,
-        shape: int | tuple[int, int],
-        pixel_size: Any,
-        *,
-        frame: str = "icrs",
-        projection: str = "AIT",
+        cls, center: Any, shape: int | tuple[int, int], pixel_size: Any, *, frame: str = "icrs", projection: str = "AIT"
     ) -> Self:
         """A grid laid out as gtbin would, on a SkyCoord or on (longitude, latitude) in `frame`."""
         frame = frame_name(frame)

@@ -31,18 +31,10 @@ def run(products, monkeypatch, capsys):
 
 def test_help_loads_no_numerical_library():
     traced = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "gammalike", "--help"],
-        capture_output=True,
-        text=True,
-        check=True,
+        [sys.executable, "-X", "importtime", "-m", "gammalike", "--help"], capture_output=True, text=True, check=True
     )
     assert "localize" in traced.stdout
-    assert not {line.split()[-1] for line in traced.stderr.splitlines()} & {
-        "numpy",
-        "astropy",
-        "numba",
-        "matplotlib",
-    }
+    assert not {line.split()[-1] for line in traced.stderr.splitlines()} & {"numpy", "astropy", "numba", "matplotlib"}
 
 
 def test_demo_finds_what_it_put_in(run, products):

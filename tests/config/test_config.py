@@ -57,11 +57,7 @@ def test_files_as_people_write_them_give_the_same_result(products, variant, monk
             gl.CutoffPowerLaw(density=1e-12, index=1.5, cutoff=3e3),
             "cutoff ra dec",
         ),
-        (
-            "Prefactor: 1e-12, Index: {value: 2.5, free: false}",
-            gl.PowerLaw(density=1e-12, index=2.5),
-            "density",
-        ),
+        ("Prefactor: 1e-12, Index: {value: 2.5, free: false}", gl.PowerLaw(density=1e-12, index=2.5), "density"),
         ("Prefactor: 1e-12, free: []", gl.PowerLaw(density=1e-12), ""),
     ],
 )

@@ -156,10 +156,7 @@ def test_masked_bins_do_not_matter_and_weights_scale_the_likelihood(pair):
     spoiled = component.with_counts(np.where(mask, component.counts.data, 99))
     clean, dirty = (gl.fit(gl.Dataset(one.with_options(mask=mask)), model) for one in (component, spoiled))
     assert dirty.log_likelihood == clean.log_likelihood
-    whole, quarter = (
-        gl.fit(data, model).table,
-        gl.fit(gl.Dataset(component.with_options(weights=0.25)), model).table,
-    )
+    whole, quarter = (gl.fit(data, model).table, gl.fit(gl.Dataset(component.with_options(weights=0.25)), model).table)
     for key, factor in (("ts", 0.25), ("flux_error", 2), ("npred", 1)):
         np.testing.assert_allclose(quarter[key], factor * whole[key], rtol=5e-3)
 

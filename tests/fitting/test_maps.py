@@ -16,7 +16,7 @@ from tests.fields import FIELDS
 @pytest.fixture(autouse=True)
 def never_all_exact(monkeypatch):
     """These fields are small enough to be summed exactly, which would leave the fast sums untested."""
-    monkeypatch.setattr(scanner, "_EXACT_PAIRS", 0)
+    monkeypatch.setattr(scanner, "_worth_a_lattice", lambda saved, *_: saved > 0)
 
 
 def sample_pixels(tsmap, count, sources=()):
@@ -246,7 +246,7 @@ def test_a_map_of_the_whole_sky_has_no_seams(grid, monkeypatch):
     model = gl.Model([gl.Background()])
     data = gl.simulate(gl.Dataset(component), model.with_sources(*sources), seed=1)
     fast = gl.ts_map(data, model).ts.data
-    monkeypatch.setattr(scanner, "_EXACT_PAIRS", np.inf)
+    monkeypatch.setattr(scanner, "_worth_a_lattice", lambda *_: False)
     assert_within_tolerance(fast, gl.ts_map(data, model).ts.data)
 
 

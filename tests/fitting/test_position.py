@@ -13,10 +13,10 @@ def moved(source, position):
 @pytest.mark.parametrize(("centre", "frame"), [((0, 90), "icrs"), ((0, 0), "galactic")], ids=["pole", "longitude 0"])
 def test_regions_cover_and_flux_pulls_are_standard(centre, frame):
     """A short run of benchmarks/position_coverage.py."""
-    field, random, trials = fields.sparse(centre, (30, 30), frame=frame), np.random.default_rng(1), 150
-    inside, pulls = [], []
+    field, random, trials = fields.sparse(centre, (30, 30), frame=frame), np.random.default_rng(1), 250
+    inside, pulls, strengths = [], [], []
     for _ in range(trials):
-        source = field.source("s", *random.uniform(-0.1, 0.1, 2), 16)
+        source = field.source("s", *random.uniform(-0.1, 0.1, 2), 32)
         data, _ = field.observe(source, seed=random)
         where = gl.localize(data, gl.Model([gl.Background(), moved(source, field.centre)]), "s")
         angle, distance = (
@@ -30,6 +30,8 @@ def test_regions_cover_and_flux_pulls_are_standard(centre, frame):
             ]
         )
         pulls.append((where.table["flux"][0] - source.spectrum.flux.value) / where.table["flux_error"][0])
+        strengths.append(where.ts)
+    assert 40 < np.median(strengths) < 65
     rates = np.array([0.68, 0.95])
     assert (np.abs(np.mean(inside, axis=0) - rates) < 3 * np.sqrt(rates * (1 - rates) / trials)).all()
     assert abs(np.mean(pulls)) < 0.3
@@ -119,9 +121,7 @@ def test_of_two_peaks_the_higher_is_taken(photons, flags):
 def test_a_source_that_is_not_there_has_no_bounded_region():
     field = fields.sparse()
     where = gl.localize(
-        field.empty.with_counts([field.background]),
-        gl.Model([gl.Background(), field.source("s", 0, 0, 9)]),
-        "s",
+        field.empty.with_counts([field.background]), gl.Model([gl.Background(), field.source("s", 0, 0, 9)]), "s"
     )
     assert where.ts < 0.01
     assert np.isinf(where.r95.deg)

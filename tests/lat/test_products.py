@@ -42,8 +42,7 @@ SPOILERS = {
 
 @pytest.mark.parametrize("spoiler", SPOILERS)
 @pytest.mark.parametrize(
-    ("name", "tool"),
-    [("counts", "gtbin"), ("exposure", "gtexpcube2"), ("psf", "gtpsf"), ("background", "gtmodel")],
+    ("name", "tool"), [("counts", "gtbin"), ("exposure", "gtexpcube2"), ("psf", "gtpsf"), ("background", "gtmodel")]
 )
 def test_a_damaged_file_is_named_with_what_was_expected(products, name, tool, spoiler):
     path = products / f"{name}.fits"

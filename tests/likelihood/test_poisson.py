@@ -78,10 +78,7 @@ def test_bounded_step_solves_the_quadratic_problem(seed, size):
         3 * random.normal(size=size + 2),
     )
     reach = random.uniform(0.1, 3, (2, size)) / np.linalg.norm(design, axis=0)
-    lower, upper = (
-        -reach[0] * (random.random(size) < 0.7),
-        np.where(random.random(size) < 0.3, np.inf, reach[1]),
-    )
+    lower, upper = (-reach[0] * (random.random(size) < 0.7), np.where(random.random(size) < 0.3, np.inf, reach[1]))
     step, gain = bounded_step(design.T @ design, design.T @ wanted, lower, upper)
     assert ((step >= lower) & (step <= upper)).all()
     assert gain == pytest.approx(

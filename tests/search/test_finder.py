@@ -65,11 +65,7 @@ def test_an_empty_field_gives_an_empty_table_with_every_column(tmp_path):
 
 def test_known_sources_stay_and_the_table_agrees_with_the_model(tmp_path):
     field = fields.sparse()
-    known, *new = (
-        field.source("known", 0, 0, 200),
-        field.source("a", 0.2, 0, 60),
-        field.source("b", -0.9, 0.7, 90),
-    )
+    known, *new = (field.source("known", 0, 0, 200), field.source("a", 0.2, 0, 60), field.source("b", -0.9, 0.7, 90))
     data, _ = field.observe(known, *new)
     found = gl.find_sources(data, BACKGROUND.with_sources(known))
     assert_finds_exactly(found, new)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.likelihood.maps.accuracy import Accuracy
 from gammalike.likelihood.maps.split import Split
 from gammalike.likelihood.maps.targets import ball_round
 from gammalike.likelihood.pixel_integrals import (
@@ -12,10 +13,8 @@ from gammalike.likelihood.pixel_integrals import (
     CENTRE,
     EDGE_SAMPLES,
     ELONGATION,
-    GAUSS,
     LONGEST,
     MEAN_SHIFT,
-    TWO_SAMPLES,
     Vector,
     column_of,
     dot,
@@ -49,20 +48,6 @@ class Listed(NamedTuple):
     plane: Array
     counts: Array
     sum_weight: Array
-
-
-class Accuracy(NamedTuple):
-    """When each way of integrating over a pixel will do; see `pixel_integrals`."""
-
-    two_samples: float
-    gauss: float
-    mean_pixel: float
-    """The relative error allowed for treating a pixel as a square of the mean area."""
-
-
-EXACT = Accuracy(TWO_SAMPLES, GAUSS, 1e-4)
-QUICK = Accuracy(3.0**2, 1.1**2, 5e-3)
-"""For a first pass, where the errors of single pixels average out."""
 
 
 class Block(NamedTuple):
@@ -115,13 +100,7 @@ def gather(
 
 @inner
 def evaluate(
-    source: Vector,
-    photons: Array,
-    block: Block,
-    bins: Listed,
-    image: Profiles,
-    split: Split,
-    accuracy: Accuracy,
+    source: Vector, photons: Array, block: Block, bins: Listed, image: Profiles, split: Split, accuracy: Accuracy
 ) -> tuple[float, float, float]:
     """Fill in RATIO, r, and SMOOTH, n × the smooth part of r. Returns what these bins add to the far sums."""
     table, planes, size = block.table, block.planes, len(block.planes)
@@ -155,14 +134,7 @@ def evaluate(
 
 @inner
 def _mean_over_pixel(
-    source: Vector,
-    x: float,
-    block: Block,
-    bins: Listed,
-    index: int,
-    plane: int,
-    image: Profiles,
-    accuracy: Accuracy,
+    source: Vector, x: float, block: Block, bins: Listed, index: int, plane: int, image: Profiles, accuracy: Accuracy
 ) -> float:
     geometry = bins.geometry
     smoothness, longest = smooth_over(x, image.core[plane], image.rim), geometry[LONGEST, index]

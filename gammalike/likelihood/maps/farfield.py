@@ -6,11 +6,12 @@ import numpy as np
 
 from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.instrument import View
+from gammalike.likelihood.maps.accuracy import RESOLVED, Accuracy
 from gammalike.likelihood.maps.multigrid import MARGIN, coarser, convolve, deposit, interpolate
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import soften
 from gammalike.likelihood.maps.targets import Targets
-from gammalike.likelihood.pixel_integrals import AREA, ELONGATION, MEAN_SHIFT
+from gammalike.likelihood.pixel_integrals import AREA
 from gammalike.parallel import kernel, thread_map
 from gammalike.response.radial import NODES, Profiles
 from gammalike.sky.values import Array
@@ -19,11 +20,6 @@ from gammalike.sky.values import Array
 # Σ n·r·∂ln λ for each parameter. On the lattice there is no error column.
 FIRST, SECOND, THIRD, FIRST_ERROR, CROSS = range(5)
 
-LATTICE_ERROR, _RESOLVED_ERROR = 3.5e-3, 1e-3
-"""Twice the relative error of a softened kernel on the lattice, and of one that it resolves whole."""
-
-_CUT_IN_NODES = 6.0
-_CORE_IN_NODES = 4.5
 _TOP_LEVEL_NODES = 18
 _BATCH_BYTES = 150e6
 _CHUNK = 8192
@@ -32,10 +28,11 @@ _CHUNK = 8192
 class FarField:
     """Holds a lattice fitted round one component and the positions, with everything placed on it."""
 
-    def __init__(self, view: View, bins: Bins, span: slice, profiles: Profiles, targets: Targets) -> None:
-        self.view, self.bins, self.span = view, bins, span
+    def __init__(
+        self, view: View, bins: Bins, profiles: Profiles, targets: Targets, spacing: float, accuracy: Accuracy
+    ) -> None:
+        self.view, self.bins, self.spacing = view, bins, spacing
         self._used = np.flatnonzero(view.used)
-        self.spacing = spacing = self._choose_spacing(profiles, targets)
         pixels = view.geometry[:3].take(self._used, axis=1)
         frame = _tight_frame(view, self._used)
         pixel_places, self._target_places = (_lat_lon(frame @ v) / spacing for v in (pixels, targets.vectors.T))
@@ -45,33 +42,20 @@ class FarField:
         self._pixel_places = np.zeros((2, view.grid.size))
         self._pixel_places[:, self._used] = pixel_places
         self._latitude = origin[0] * spacing
-        low, high = (
-            self._target_places.min(axis=1).astype(int) - 1,
-            self._target_places.max(axis=1).astype(int) + 3,
-        )
+        low, high = (self._target_places.min(axis=1).astype(int) - 1, self._target_places.max(axis=1).astype(int) + 3)
         self._box = np.array([low[0], high[0], low[1], high[1]])
         self._shape = tuple(np.maximum(pixel_places.max(axis=1).astype(int) + 3, high) + MARGIN)
 
-        self._radii, size = [_CUT_IN_NODES * spacing], max(self._shape)
+        self._radii, size = [accuracy.cut_in_nodes * spacing], max(self._shape)
         while size > _TOP_LEVEL_NODES and self._radii[-1] < 0.5:
             self._radii.append(2 * self._radii[-1])
             size = coarser(size)
-        widths = np.sqrt(profiles.core[view.planes]) / (_CORE_IN_NODES * spacing)
+        widths = np.sqrt(profiles.core[view.planes]) / (RESOLVED * self._radii[0])
         self._first_level = np.minimum(np.floor(np.log2(widths)).astype(int), len(self._radii) - 1)
         """The level whose lattice resolves a plane's whole image; negative if none does."""
         self.cut = np.where(self._first_level < 0, self._radii[0] ** 2, 0.0)
+        self._errors = accuracy.lattice_error * np.where(self.cut > 0, 1, 0.3)
         self._weight_images = [self._weight_image(pixel_places, weights) for weights in view.distinct_weights]
-
-    def _choose_spacing(self, profiles: Profiles, targets: Targets) -> float:
-        """Balance the near sums, which grow as the spacing squared, against the lattice, which shrinks so."""
-        view = self.view
-        pixel = math.radians(view.grid.pixel_size)
-        sharp = profiles.core[view.planes] < (2 * _CORE_IN_NODES * pixel) ** 2
-        listed = np.diff(self.bins.starts)[view.planes][sharp].sum() / len(self._used)
-        cost_ratio = view.plane_count / max(listed * (view.grid.pixel_size / targets.grid.pixel_size) ** 2, 1e-9)
-        longest = math.sqrt((6 * view.geometry[MEAN_SHIFT] + view.geometry[ELONGATION])[self._used].max())
-        balanced = pixel * min(0.78 * cost_ratio**0.25, 8)
-        return max(balanced, 1.6 * longest, 2 * profiles.rim / _CUT_IN_NODES)
 
     def _weight_image(self, places: Array, weights: Array) -> Array:
         image = np.zeros((*self._shape, 1), np.float32)
@@ -89,10 +73,7 @@ class FarField:
     def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array, rough: bool) -> None:
         """Add this component's part to the (positions, CROSS + parameters) far sums."""
         coupled = (self.cut == 0) | (not rough)
-        for planes, columns in (
-            (np.flatnonzero(coupled), sums.shape[1] - 1),
-            (np.flatnonzero(~coupled), THIRD + 1),
-        ):
+        for planes, columns in ((np.flatnonzero(coupled), sums.shape[1] - 1), (np.flatnonzero(~coupled), THIRD + 1)):
             batch = int(max(_BATCH_BYTES // (4 * math.prod(self._shape) * columns), 1))
             for first in range(0, len(planes), batch):
                 self._add_batch(planes[first : first + batch], columns, levels, probe, null, sums)
@@ -101,18 +82,11 @@ class FarField:
         fields = np.empty((*self._shape, len(planes), columns), np.float32)
         list(thread_map(lambda i: self._fill(planes[i], levels[planes[i]], null, fields[:, :, i]), range(len(planes))))
         flat, numbered = fields.reshape(*self._shape, -1), planes + self.view.planes.start
-        errors = np.where(self.cut > 0, LATTICE_ERROR, _RESOLVED_ERROR)[planes]
+        errors = self._errors[planes]
 
         def collect(first: int) -> None:
             _collect(
-                flat,
-                self._target_places,
-                probe.photons,
-                numbered,
-                errors,
-                first,
-                min(first + _CHUNK, len(sums)),
-                sums,
+                flat, self._target_places, probe.photons, numbered, errors, first, min(first + _CHUNK, len(sums)), sums
             )
 
         list(thread_map(collect, range(0, len(sums), _CHUNK)))
@@ -162,14 +136,7 @@ def _pieces(levels: Array, peak: float, power: int) -> tuple[Array, Array]:
 
 @kernel
 def _collect(
-    fields: Array,
-    places: Array,
-    photons: Array,
-    planes: Array,
-    errors: Array,
-    first: int,
-    last: int,
-    sums: Array,
+    fields: Array, places: Array, photons: Array, planes: Array, errors: Array, first: int, last: int, sums: Array
 ) -> None:
     columns = fields.shape[2] // len(planes)
     values = np.empty(fields.shape[2], np.float32)

@@ -39,12 +39,7 @@ def _spline(place: float) -> tuple[int, tuple[f4, f4, f4, f4]]:
     node = int(place)
     t = place - node
     s = 1 - t
-    return node - 1, (
-        f4(s**3 / 6),
-        f4(2 / 3 - t * t * (1 - t / 2)),
-        f4(2 / 3 - s * s * (1 - s / 2)),
-        f4(t**3 / 6),
-    )
+    return node - 1, (f4(s**3 / 6), f4(2 / 3 - t * t * (1 - t / 2)), f4(2 / 3 - s * s * (1 - s / 2)), f4(t**3 / 6))
 
 
 @kernel

@@ -265,5 +265,5 @@ def far_doubt(counts: Array, local: Local, null: Null, far: Far, skewness: float
     # Σ n·δ² over far bins, where δ is what the refit adds to a·r + y.
     moved = max(own + 2 * change * overlap + far.curvature * change**2, 0.0)
     typical = max(skewness * math.sqrt(moved), largest * min(math.sqrt(moved / own), 1.0))
-    mixed = far.load * (abs(far.amplitude * overlap) + 2 * moved)
+    mixed = far.load * (abs(far.amplitude * overlap) + moved + own)
     return 2 / 3 * moved * typical + mixed + _CROSS_ERROR * abs(local.per_parameter[0, 0] * overlap)

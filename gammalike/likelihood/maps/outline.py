@@ -52,13 +52,7 @@ class Outline(NamedTuple):
 
 @kernel
 def subtract_totals(
-    vectors: Array,
-    photons: Array,
-    homes: Array,
-    outline: Outline,
-    profiles: Profiles,
-    near: Nearby,
-    out: Array,
+    vectors: Array, photons: Array, homes: Array, outline: Outline, profiles: Profiles, near: Nearby, out: Array
 ) -> None:
     """Subtract Σ photons × weight × profile over one component from `out`, at the positions of `near`.
 
@@ -105,13 +99,7 @@ def subtract_totals(
 
 @inner
 def _close_edge(
-    source: Vector,
-    outline: Outline,
-    profiles: Profiles,
-    edge: int,
-    photons: Array,
-    amounts: Array,
-    samples: Array,
+    source: Vector, outline: Outline, profiles: Profiles, edge: int, photons: Array, amounts: Array, samples: Array
 ) -> float:
     """Minus what crosses an edge. The tail's integrand is singular here, so the angle it subtends is taken exactly."""
     edges, first = outline.edges, outline.first_plane

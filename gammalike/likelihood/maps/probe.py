@@ -80,12 +80,5 @@ class Null(NamedTuple):
         covariance[np.ix_(loose, loose)] = np.linalg.inv(hessian[np.ix_(loose, loose)] + 1e-9 * np.eye(loose.sum()))
         slopes = np.multiply((state.slopes[0][used] * inverse).T, scale, order="C")
         return cls(
-            inverse,
-            slopes,
-            hessian,
-            covariance,
-            np.where(loose, 0.0, gradient[used] * scale),
-            lower,
-            upper,
-            bends,
+            inverse, slopes, hessian, covariance, np.where(loose, 0.0, gradient[used] * scale), lower, upper, bends
         )

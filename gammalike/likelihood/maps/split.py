@@ -25,13 +25,7 @@ class Split(NamedTuple):
     @classmethod
     def none(cls, image: Profiles, averaged: Array, pixel_area: Array) -> Self:
         """Every bin is near."""
-        return cls(
-            np.full(len(pixel_area), 5.0),
-            np.zeros((4, len(pixel_area))),
-            as_lines(averaged),
-            pixel_area,
-            image,
-        )
+        return cls(np.full(len(pixel_area), 5.0), np.zeros((4, len(pixel_area))), as_lines(averaged), pixel_area, image)
 
 
 def pixel_averaged(image: Profiles, pixel_area: Array) -> Array:

@@ -4,17 +4,11 @@ import math
 
 import numpy as np
 
+from gammalike.likelihood.maps.accuracy import Accuracy
 from gammalike.likelihood.maps.amplitude import attributed_norm, best_amplitude, far_term
-from gammalike.likelihood.maps.block import COUNTS, RATIO, SMOOTH, Accuracy, Listed, evaluate, gather
-from gammalike.likelihood.maps.farfield import CROSS, FIRST, FIRST_ERROR, LATTICE_ERROR, SECOND, THIRD
-from gammalike.likelihood.maps.nuisance import (
-    Far,
-    far_doubt,
-    first_step,
-    gather_local,
-    refit,
-    sum_of_products,
-)
+from gammalike.likelihood.maps.block import COUNTS, RATIO, SMOOTH, Listed, evaluate, gather
+from gammalike.likelihood.maps.farfield import CROSS, FIRST, FIRST_ERROR, SECOND, THIRD
+from gammalike.likelihood.maps.nuisance import Far, far_doubt, first_step, gather_local, refit, sum_of_products
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import Split
 from gammalike.likelihood.maps.targets import Nearby
@@ -26,9 +20,6 @@ from gammalike.sky.values import Array
 # linear, both over the tolerance. SHARED is the part of the test source's information that refitting takes.
 TS, AMPLITUDE, ERROR, DOUBT, BEND, SHARED = range(6)
 RESULT_COLUMNS = 6
-
-# Twice the typical relative error of one pixel's rough integral.
-_PIXEL_ERROR = 8e-3
 
 
 @inner
@@ -71,8 +62,7 @@ def sweep(
             amplitude, value, curvature = best_amplitude(counts, ratios, linear, second, typical)
             load, variance, gain, shared, bend = amplitude * typical, 1 / curvature, 0.0, 0.0, 0.0
             doubt = amplitude**2 * second * load**2 / (1 + load) ** 3
-
-            doubt += _PIXEL_ERROR * attributed_norm(counts, ratios, amplitude)
+            doubt += accuracy.pixel_error * attributed_norm(counts, ratios, amplitude)
 
             if parameters and math.isfinite(value):
                 for j in range(parameters):
@@ -93,7 +83,9 @@ def sweep(
             # The lattice gets each moment slightly wrong, the more so the steeper its kernel.
             doubt += amplitude * abs(far_sums[target, FIRST_ERROR])
             noise = 0.3 * math.sqrt(abs(far_sums[target, SECOND]))
-            doubt += LATTICE_ERROR * amplitude * (noise + 2 * amplitude * (near_second + amplitude * near_third))
+            doubt += (
+                accuracy.lattice_error * amplitude * (noise + 2 * amplitude * (near_second + amplitude * near_third))
+            )
             ts = 2 * max(value + gain, 0.0) if math.isfinite(value + gain + second + typical) else math.nan
             out[target, TS], out[target, AMPLITUDE], out[target, ERROR] = (
                 ts,

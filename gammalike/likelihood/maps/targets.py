@@ -24,11 +24,7 @@ class Nearby(NamedTuple):
 
     @classmethod
     def everything(cls, positions: range, items: int) -> Self:
-        return cls(
-            np.array([positions.start, positions.stop]),
-            np.array([0, items]),
-            np.arange(items, dtype=np.int32),
-        )
+        return cls(np.array([positions.start, positions.stop]), np.array([0, items]), np.arange(items, dtype=np.int32))
 
 
 class Targets(NamedTuple):
@@ -60,10 +56,7 @@ class Targets(NamedTuple):
         return targets if used.all() else targets.subset(np.flatnonzero(used))
 
     def subset(self, chosen: Array) -> Self:
-        homes, exposures = (
-            [home[chosen] for home in self.homes],
-            [e.take(chosen, axis=1) for e in self.exposures],
-        )
+        homes, exposures = ([home[chosen] for home in self.homes], [e.take(chosen, axis=1) for e in self.exposures])
         return type(self)(self.grid, self.pixels[chosen], self.vectors[chosen], homes, exposures)
 
     def pieces(self) -> list[range]:
