@@ -79,7 +79,9 @@ def main():
 
     print("| Work | gammapy | gammalike | Ratio |\n|---|---|---|---|")
     one_map = gammapy_map(centre, start, 1)
-    row("Galactic-centre TS map", one_map, ours(lambda data: gl.ts_map(data, start, refit="none"), centre))
+    # Both sides get the three fixed disks as part of the background.
+    folded = gl.Dataset(centre.components[0].with_options(background=gl.predict(centre, start)[0]))
+    row("Galactic-centre TS map", one_map, ours(lambda data: gl.ts_map(data, background, refit="none"), folded))
     row(
         "Dense TS map",
         gammapy_map(dense, background, 6),

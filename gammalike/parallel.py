@@ -26,7 +26,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "cont
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls or that allocates arrays. The result is cached on disk."""
-    return cast(F, numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(cache=True, _nrt=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
 
 
 def inner(function: F) -> F:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from gammalike.likelihood.component import Component
-from gammalike.likelihood.pixel_integrals import Edges, pixel_geometry
+from gammalike.likelihood.pixel_integrals import ELONGATION, MEAN_SHIFT, Edges, pixel_geometry
 from gammalike.models.shapes import Extended, Shape
 from gammalike.response.radial import Profiles, convolve, tabulate
 from gammalike.sky.values import Array
@@ -80,6 +80,10 @@ class View:
         clockwise = grid.signed_triangles.sum(axis=0) < 0
         self.corners = np.where(clockwise[:, None, None], grid.outlines[:, ::-1], grid.outlines)
         self.geometry = pixel_geometry(grid.outlines, grid.signed_triangles)
+        self.used_area = float(grid.solid_angles @ self.used)
+        self.longest_side = math.sqrt(
+            (6 * self.geometry[MEAN_SHIFT] + self.geometry[ELONGATION])[self.used].max(initial=0)
+        )
         self.edges = self._find_edges(clockwise)
         self.backgrounds = {name: cube.data.reshape(count, -1) for name, cube in component.backgrounds.items()}
         self.background_totals = {

@@ -117,7 +117,10 @@ def convolve(psf: Profiles, ring_mean: Callable[[Array, Array], Array], reach: f
     """The PSF spread by a radial shape that ends at `reach` radians. See `Extended.ring_mean`."""
     # Far inside the shape and the PSF, the result is flat.
     first = int(np.searchsorted(NODES, 1e-4 * reach**2))
-    offsets = _ANGLES[first:, None]
+    # Except round a sharp edge it is smooth enough to interpolate from every fourth node.
+    nodes = np.arange(first, len(NODES))
+    nodes = nodes[((nodes - nodes[-1]) % 4 == 0) | (np.abs(_ANGLES[nodes] / reach - 1) < 0.25 * sharp_edge)]
+    offsets = _ANGLES[nodes, None]
     # Only circles whose radius is within `reach` of the offset cross the shape's outline. Crowding them
     # at both ends follows the square-root behaviour of a disk's arcs there.
     steps = (1 - np.cos(np.linspace(0, np.pi, 129))) / 2
@@ -125,7 +128,9 @@ def convolve(psf: Profiles, ring_mean: Callable[[Array, Array], Array], reach: f
     radii = inmost + (np.minimum(offsets + reach, np.pi) - inmost) * steps
     middles = np.hstack([inmost / 2, radii[:, 1::2]])
     density = _sum_rings(psf, 4 * np.sin(radii[:, ::2] / 2) ** 2, ring_mean(offsets, middles))
-    spread = profiles_from(np.pad(density, ((first, 0), (0, 0)), "edge"), psf.enclosed[-1], psf.per_plane)
+    wanted, logarithms = np.log(NODES + X0), np.log(np.maximum(density, 1e-250))
+    density = np.exp([np.interp(wanted, wanted[nodes], row) for row in logarithms.T]).T
+    spread = profiles_from(density * (density > 1e-200), psf.enclosed[-1], psf.per_plane)
     return spread._replace(core=psf.core, rim=reach) if sharp_edge else spread
 
 

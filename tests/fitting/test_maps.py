@@ -7,16 +7,20 @@ from scipy.optimize import brentq
 
 import gammalike as gl
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.maps import scanner
+from gammalike.likelihood.maps import accuracy, scanner
 from gammalike.likelihood.poisson import SkyLikelihood
 from tests import fields
 from tests.fields import FIELDS
 
 
+def prefer_lattices(data, profiles, targets, parameters, choice):
+    return 1e15 if choice is accuracy.EXACT else accuracy.cost(data, profiles, targets, parameters, choice)
+
+
 @pytest.fixture(autouse=True)
 def never_all_exact(monkeypatch):
     """These fields are small enough to be summed exactly, which would leave the fast sums untested."""
-    monkeypatch.setattr(scanner, "_worth_a_lattice", lambda saved, *_: saved > 0)
+    monkeypatch.setattr(scanner, "cost", prefer_lattices)
 
 
 def sample_pixels(tsmap, count, sources=()):
@@ -246,7 +250,7 @@ def test_a_map_of_the_whole_sky_has_no_seams(grid, monkeypatch):
     model = gl.Model([gl.Background()])
     data = gl.simulate(gl.Dataset(component), model.with_sources(*sources), seed=1)
     fast = gl.ts_map(data, model).ts.data
-    monkeypatch.setattr(scanner, "_worth_a_lattice", lambda *_: False)
+    monkeypatch.setattr(scanner, "cost", lambda *arguments: arguments[-1] is not accuracy.EXACT)
     assert_within_tolerance(fast, gl.ts_map(data, model).ts.data)
 
 

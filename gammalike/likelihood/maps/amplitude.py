@@ -22,39 +22,32 @@ def far_term(amplitude: float, second: float, typical: float) -> tuple[float, fl
 @inner
 def best_amplitude(
     counts: Array, ratios: Array, linear: float, second: float, typical: float
-) -> tuple[float, float, float]:
-    """The a ≥ 0 that maximises Σ n·ln(1 + a·r) + a·linear − far_term; that maximum; and the curvature there.
+) -> tuple[float, float, float, float]:
+    """The a ≥ 0 that maximises Σ n·ln(1 + a·r) + a·linear − far_term.
+
+    Also returns that maximum, the curvature there, and the root sum of squares of the source's photons in each bin.
 
     With S = Σ n·r / (1 + a·r), the condition is S = T. Since 1/S is concave and nearly linear in a,
     Newton's method on it climbs from 0 in a few steps and never overshoots.
     """
     cost = second / typical - linear
-    amplitude, curvature, remaining = 0.0, 0.0, 0.0
+    amplitude, curvature, squares = 0.0, 0.0, 0.0
     for _ in range(100):
         _, far_slope, curvature = far_term(amplitude, second, typical)
-        slope = linear - far_slope
+        slope, squares = linear - far_slope, 0.0
         for i in range(len(counts)):
             share = ratios[i] / (1 + amplitude * ratios[i])
             slope += counts[i] * share
             curvature += counts[i] * share * share
+            squares += (counts[i] * share) ** 2
         if amplitude == 0 and slope <= 0:
-            return 0.0, 0.0, curvature
+            return 0.0, 0.0, curvature, 0.0
         if not cost > 0:
-            return math.nan, math.nan, math.nan
+            return math.nan, math.nan, math.nan, math.nan
         amplitude += (1 + slope / cost) * slope / curvature
-        remaining = slope * slope / curvature
-        if remaining < 1e-3 and abs(slope) < 0.01 * cost:
+        if slope * slope < 0.01 * curvature and abs(slope) < 0.02 * cost:
             break
     value = amplitude * linear - far_term(amplitude, second, typical)[0]
     for i in range(len(counts)):
         value += counts[i] * log(1 + amplitude * ratios[i])
-    return amplitude, max(value, 0.0), curvature
-
-
-@inner
-def attributed_norm(counts: Array, ratios: Array, amplitude: float) -> float:
-    """The root sum of squares of each bin's photons that the test source accounts for."""
-    total = 0.0
-    for i in range(len(counts) if amplitude > 0 else 0):
-        total += (counts[i] * amplitude * ratios[i] / (1 + amplitude * ratios[i])) ** 2
-    return math.sqrt(total)
+    return amplitude, max(value, 0.0), curvature, amplitude * math.sqrt(squares)

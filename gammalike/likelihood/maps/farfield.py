@@ -6,7 +6,7 @@ import numpy as np
 
 from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.instrument import View
-from gammalike.likelihood.maps.accuracy import RESOLVED, Accuracy
+from gammalike.likelihood.maps.accuracy import RESOLVED, Accuracy, is_sharp
 from gammalike.likelihood.maps.multigrid import MARGIN, coarser, convolve, deposit, interpolate
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import soften
@@ -53,8 +53,8 @@ class FarField:
         widths = np.sqrt(profiles.core[view.planes]) / (RESOLVED * self._radii[0])
         self._first_level = np.minimum(np.floor(np.log2(widths)).astype(int), len(self._radii) - 1)
         """The level whose lattice resolves a plane's whole image; negative if none does."""
-        self.cut = np.where(self._first_level < 0, self._radii[0] ** 2, 0.0)
-        self._errors = accuracy.lattice_error * np.where(self.cut > 0, 1, 0.3)
+        self._sharp = is_sharp(profiles, view, self._radii[0])
+        self._errors = accuracy.lattice_error * np.where(self._sharp, 1, 0.3)
         self._weight_images = [self._weight_image(pixel_places, weights) for weights in view.distinct_weights]
 
     def _weight_image(self, places: Array, weights: Array) -> Array:
@@ -72,7 +72,7 @@ class FarField:
 
     def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array, rough: bool) -> None:
         """Add this component's part to the (positions, CROSS + parameters) far sums."""
-        coupled = (self.cut == 0) | (not rough)
+        coupled = ~self._sharp | (not rough)
         for planes, columns in ((np.flatnonzero(coupled), sums.shape[1] - 1), (np.flatnonzero(~coupled), THIRD + 1)):
             batch = int(max(_BATCH_BYTES // (4 * math.prod(self._shape) * columns), 1))
             for first in range(0, len(planes), batch):

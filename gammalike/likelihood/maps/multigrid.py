@@ -90,40 +90,66 @@ def _filtered(image: Array, taps: tuple[float, float, float, float]) -> Array:
     return out.reshape(rows, columns, channels)
 
 
+@inner
+def _add_shifted(
+    out: Array, first: int, count: int, line: Array, start: int, shift: int, step: int, weights: tuple[f4, f4, f4]
+) -> None:
+    """Three shifts each way in one pass. With more, the compiler gives up proving that it may vectorise."""
+    for i in range(count):
+        total = f4(0)
+        for k in range(3):
+            total += weights[k] * (line[u8(start + i - (shift + k) * step)] + line[u8(start + i + (shift + k) * step)])
+        out[u8(first + i)] += total
+
+
 @kernel
 def _stencil(image: Array, piece: Array, support: float, latitude: float, spacing: float, box: Array) -> Array:
     """One piece of the kernel, which is zero beyond x = `support`, summed directly inside `box`."""
     rows, columns, channels = image.shape
     width = columns * channels
-    flat, out, line = image.reshape(image.size), np.zeros(image.size, f4), np.zeros(3 * width, f4)
+    flat, out = image.reshape(image.size), np.zeros(image.size, f4)
+    start, weights = width + 4 * channels, np.zeros(columns + 4, f4)
+    line = np.zeros(2 * start + width, f4)
     chords, cosines = np.empty(max(rows, columns)), np.empty(rows)
     for i in range(len(chords)):
         chords[i] = 4 * math.sin(i * spacing / 2) ** 2
     for i in range(rows):
         cosines[i] = math.cos(latitude + i * spacing)
-    wraps = columns * spacing > np.pi
-    first, count = max(box[2], 0) * channels, (min(box[3], columns) - max(box[2], 0)) * channels
+    # Whole vectors are faster than the exact columns, and what spills over is outside the box anyway.
+    count = min(-(-(min(box[3], columns) - max(box[2], 0)) * channels // 16) * 16, width)
+    first = min(max(box[2], 0) * channels, width - count)
     for source in range(rows):
         for i in range(width):
-            line[u8(width + i)] = flat[u8(source * width + i)]
+            line[u8(start + i)] = flat[u8(source * width + i)]
         for row in range(max(box[0], 0), min(box[1], rows)):
             squeeze = cosines[row] * cosines[source]
-            for shift in range(columns):
-                x = max(chords[abs(row - source)] + squeeze * chords[shift], 0.0)
-                if x >= support:
-                    if squeeze > 0 and (shift == 0 or not wraps):
-                        break
-                    continue
-                node, along = interval(x)
-                weight = f4((piece[node] + along * (piece[node + u8(1)] - piece[node])) * (1.0 if shift else 0.5))
-                target, left, right = (
-                    row * width + first,
-                    width + first - shift * channels,
-                    width + first + shift * channels,
-                )
-                for i in range(count):
-                    out[u8(target + i)] += weight * (line[u8(left + i)] + line[u8(right + i)])
+            rises = squeeze > 0 and columns * spacing < np.pi
+            if squeeze > 0 and chords[abs(row - source)] >= support:
+                continue
+            shifts = _row_weights(chords[abs(row - source)], squeeze, chords[:columns], rises, piece, support, weights)
+            for shift in range(0, shifts, 3):
+                a, b, c = weights[shift], weights[shift + 1], weights[shift + 2]
+                if a or b or c:
+                    _add_shifted(out, row * width + first, count, line, start + first, shift, channels, (a, b, c))
     return out.reshape(rows, columns, channels)
+
+
+@inner
+def _row_weights(
+    across: float, squeeze: float, chords: Array, rises: bool, piece: Array, support: float, weights: Array
+) -> int:
+    """The kernel between two rows for each shift along them, then two zeros. Returns how many shifts matter."""
+    shifts = 0
+    for shift in range(len(chords)):
+        x = max(across + squeeze * chords[shift], 0.0)
+        if x >= support and rises:
+            break
+        node, along = interval(x)
+        weights[shift] = piece[node] + along * (piece[node + u8(1)] - piece[node])
+        shifts = shift + 1
+    weights[0] /= 2
+    weights[shifts], weights[shifts + 1] = 0, 0
+    return shifts
 
 
 @inner

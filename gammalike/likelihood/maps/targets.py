@@ -12,7 +12,6 @@ from gammalike.sky.grid import Grid
 from gammalike.sky.values import Array
 
 _BLOCK_BITS = 4
-_PIECES = 32
 
 
 class Nearby(NamedTuple):
@@ -59,10 +58,10 @@ class Targets(NamedTuple):
         homes, exposures = ([home[chosen] for home in self.homes], [e.take(chosen, axis=1) for e in self.exposures])
         return type(self)(self.grid, self.pixels[chosen], self.vectors[chosen], homes, exposures)
 
-    def pieces(self) -> list[range]:
+    def pieces(self, wanted: int) -> list[range]:
         """Runs of positions to hand to threads. They do not depend on the number of threads."""
         count = len(self.pixels)
-        size = 16 * -(-count // (16 * _PIECES))
+        size = 16 * -(-count // (16 * wanted))
         return [range(first, min(first + size, count)) for first in range(0, count, size)]
 
     def nearby(self, piece: range, points: Array, reach: Array) -> Nearby:
