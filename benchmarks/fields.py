@@ -66,3 +66,11 @@ def dense(sources=0, scale=1, seed=0):
     """100 × 100 × 24 bins from 100 MeV with a million background counts; `scale` times the area."""
     side = round(100 * scale**0.5)
     return lat_like(side, np.geomspace(100, 1e5, 25), 1e6 * scale, sources=sources, seed=seed)
+
+
+def reference(rows=slice(50, 150), columns=slice(150, 250)):
+    """The Galactic-centre data cut to 100 × 100 pixels, and its background cube as a fixed null."""
+    whole = gl.load(data_folder() / "galactic-centre/config.yaml")[0].components[0]
+    counts = gl.SkyMap(whole.counts.data[:, rows, columns], whole.counts.wcs[rows, columns], whole.energy_edges)
+    background = whole.backgrounds["background"].data[:, rows, columns]
+    return gl.Dataset(whole.with_options(counts=counts, background=background)), gl.Model([gl.Background()]).frozen()

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Background", "Component", "CutoffPowerLaw", "Dataset", "Disk", "Exposure", "Gaussian", "GaussianPSF",
-    "HealpixGrid", "InputError", "KingPSF", "Likelihood", "LogParabola", "Model", "Parameter", "Point",
-    "PowerLaw", "SkyMap", "Source", "TablePSF", "WcsGrid", "__version__", "demo_field", "find_sources", "fit",
+    "HealpixGrid", "InputError", "Joint", "KingPSF", "Likelihood", "LogParabola", "Model", "Parameter", "Point",
+    "PowerLaw", "SkyMap", "Source", "TablePSF", "WcsGrid", "__version__", "calibrate", "demo_field", "find_sources", "fit",
     "load", "localize", "predict", "read", "simulate", "ts_map",
 ]  # fmt: skip
 

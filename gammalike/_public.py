@@ -4,13 +4,14 @@ from typing import Any
 
 from gammalike.config.loader import load as load
 from gammalike.errors import InputError as InputError
+from gammalike.fitting.best_fit import fit as fit
 from gammalike.fitting.maps import ts_map as ts_map
 from gammalike.fitting.position import localize as localize
-from gammalike.fitting.sky_fit import fit as fit
 from gammalike.likelihood.component import Component as Component
 from gammalike.likelihood.dataset import Dataset as Dataset
 from gammalike.likelihood.prediction import predict as predict
 from gammalike.likelihood.prediction import simulate as simulate
+from gammalike.likelihood.protocol import Joint as Joint
 from gammalike.likelihood.protocol import Likelihood as Likelihood
 from gammalike.models.model import Model as Model
 from gammalike.models.parameter import Parameter as Parameter
@@ -28,6 +29,7 @@ from gammalike.response.psf import KingPSF as KingPSF
 from gammalike.response.psf import TablePSF as TablePSF
 from gammalike.search.catalogue import find_sources as find_sources
 from gammalike.search.demo import demo_field as demo_field
+from gammalike.significance.calibration import calibrate as calibrate
 from gammalike.sky.healpix_grid import HealpixGrid as HealpixGrid
 from gammalike.sky.skymap import SkyMap as SkyMap
 from gammalike.sky.wcs_grid import WcsGrid as WcsGrid

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, wraps
@@ -19,6 +20,8 @@ P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
 log = logging.getLogger("gammalike")
+
+_THREAD_NAME = "gammalike-worker"
 
 # Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
@@ -68,13 +71,13 @@ def thread_count() -> int:
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed on the process, because a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(threads, thread_name_prefix="gammalike")
+    return ThreadPoolExecutor(threads, thread_name_prefix=_THREAD_NAME)
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, in order, on the shared threads. `function` must not call this again."""
+    """Like `map`, in order, on the shared threads. Called from one of them, it stays on that thread."""
     work = list(items)
-    if thread_count() == 1 or len(work) < 2:
+    if thread_count() == 1 or len(work) < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
         return map(function, work)
     return _pool(thread_count(), os.getpid()).map(function, work)
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.fitting.best_fit import Fit
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.fitting.newton import climb
-from gammalike.fitting.sky_fit import Fit
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.sky.values import Array

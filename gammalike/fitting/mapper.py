@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from gammalike.likelihood.quadratic import bounded_step
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import Point
+from gammalike.models.shapes import Point, Shape
 from gammalike.models.sources import Source
 from gammalike.models.spectra import PowerLaw
 from gammalike.progress import track
@@ -30,6 +31,8 @@ from gammalike.sky.grid import Grid
 from gammalike.sky.values import Array, in_unit, positive
 
 REFITS = ("none", "norms", "all")
+
+POINT = Point(0, 0)
 
 _ENTANGLED = 0.25
 
@@ -114,24 +117,32 @@ class Layers(NamedTuple):
         return [~(high < floor) for high in highest]
 
 
+def probe_spectrum(data: Dataset, index: float, flux: float = 1.0) -> PowerLaw:
+    emin, emax = data.energy_range
+    return PowerLaw(flux=flux, index=Parameter(index, free=False), emin=emin, emax=emax)
+
+
+def fit_null(folder: Folder, model: Model, refit: str) -> tuple[SkyLikelihood, Array]:
+    """The likelihood of the parameters that this mode refits, and their best values."""
+    free = [] if refit == "none" else model.free_parameters
+    likelihood = SkyLikelihood(folder, model, free)
+    if refit == "norms" and not likelihood.is_norm.all():
+        likelihood = SkyLikelihood(folder, model, list(compress(free, likelihood.is_norm)))
+    return likelihood, climb(likelihood, tolerance=1e-5).values if likelihood.names else likelihood.start
+
+
 class Mapper:
-    def __init__(self, folder: Folder, targets: Targets) -> None:
-        self.folder, self.targets = folder, targets
-        self.scanner = Scanner(folder.data, targets, folder.instrument.psf)
+    def __init__(self, folder: Folder, targets: Targets, shape: Shape = POINT) -> None:
+        """The test source has the form and size of `shape`."""
+        self.folder, self.targets, self.shape = folder, targets, shape
+        self.scanner = Scanner(folder.data, targets, folder.instrument.profiles(shape))
 
     def spectrum(self, index: float, flux: float = 1.0) -> PowerLaw:
-        emin, emax = self.folder.data.energy_range
-        return PowerLaw(flux=flux, index=Parameter(index, free=False), emin=emin, emax=emax)
+        return probe_spectrum(self.folder.data, index, flux)
 
     def sketch(self, model: Model, indices: Sequence[float], refit: str, *, rough: bool = False) -> Layers:
         """A map that may be inexact round bright sources. A `rough` one cannot be finished, but shows the peaks."""
-        free = [] if refit == "none" else model.free_parameters
-        likelihood = SkyLikelihood(self.folder, model, free)
-        if refit == "norms" and not likelihood.is_norm.all():
-            likelihood = SkyLikelihood(
-                self.folder, model, [name for name, norm in zip(free, likelihood.is_norm, strict=True) if norm]
-            )
-        values = climb(likelihood, tolerance=1e-5).values if likelihood.names else likelihood.start
+        likelihood, values = fit_null(self.folder, model, refit)
         null = Null.at(likelihood, values)
         results = [self.scanner.estimate(self.spectrum(index), null, rough=rough) for index in indices]
         for index, layer in zip(indices, results, strict=True):
@@ -156,7 +167,9 @@ class Mapper:
         """TS, flux and its error from a real fit, for a position where the null model is not linear enough."""
         model = refitter.model
         name = "+" * (1 + max(map(len, model.names), default=0))
-        shape = Point(*map(float, to_lonlat(self.targets.vectors[target])))
+        ra, dec = map(float, to_lonlat(self.targets.vectors[target]))
+        values = {key: parameter.value for key, parameter in self.shape.parameters.items()} | {"ra": ra, "dec": dec}
+        shape = type(self.shape)(**values)
 
         best = refitter.refit(model.with_sources(Source(name, shape, self.spectrum(index, 0.0))))
         movable = [source for source in model.sources if source.shape.ra.free and source.shape.dec.free]
@@ -183,9 +196,9 @@ class Mapper:
 
         The neighbour has to keep half of its flux, or the two would simply swap places.
         """
-        key, norm = next(iter(neighbour.parameters.items()))
+        norm = model.parameters[neighbour.norm_name]
         photons = [fixed_counts(self.folder, source)[1] for source in (neighbour, test)]
         low = norm.limits[0]
         kept = replace(norm, value=max(0.6 * norm.value, low), min=max(0.5 * norm.value, low), link=None)
-        model = model.with_parameters({norm.link or f"{neighbour.name}.{key}": kept})
+        model = model.with_parameters({norm.link or neighbour.norm_name: kept})
         return model.with_sources(test).with_values({f"{test.name}.flux": 0.4 * photons[0] / photons[1]})

@@ -14,7 +14,6 @@ from gammalike.fitting.table import column
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.sweep import AMPLITUDE, ERROR, TS
-from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
@@ -41,6 +40,8 @@ class TSMap(Saved, kind="tsmap"):
         Which of `indices` gave the highest TS.
     model
         The null model, after any refit.
+    response
+        A fingerprint of the data's response, by which a calibration recognises it.
     """
 
     ts: SkyMap
@@ -50,17 +51,24 @@ class TSMap(Saved, kind="tsmap"):
     indices: tuple[float, ...]
     refit: str
     model: Model
+    response: tuple[float, ...]
 
     @classmethod
-    def from_layers(cls, layers: Layers, targets: Targets, refit: str) -> Self:
-        best, index = layers.best()
+    def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
+        (best, index), targets = layers.best(), mapper.targets
         errors = np.where(best[:, ERROR] < 1e20 * best[:, ERROR].min(), best[:, ERROR], np.nan)
         maps = {}
         for (name, unit), values in zip(_UNITS.items(), (best[:, TS], best[:, AMPLITUDE], errors, index), strict=True):
             image = np.full(targets.grid.size, np.nan)
             image[targets.pixels] = values
             maps[name] = SkyMap(image.reshape(targets.grid.shape), targets.grid, unit=unit)
-        return cls(**maps, indices=layers.indices, refit=refit, model=layers.model)
+        return cls(
+            **maps,
+            indices=layers.indices,
+            refit=refit,
+            model=layers.model,
+            response=mapper.folder.instrument.fingerprint,
+        )
 
     @property
     def peak(self) -> SkyCoord:
@@ -95,14 +103,23 @@ class TSMap(Saved, kind="tsmap"):
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
         hdus = [map_hdu(getattr(self, name).data, self.ts.grid, name.upper(), unit) for name, unit in _UNITS.items()]
-        return hdus, {"indices": self.indices, "refit": self.refit, "model": self.model.to_record()}
+        return hdus, {
+            "indices": self.indices,
+            "refit": self.refit,
+            "model": self.model.to_record(),
+            "response": self.response,
+        }
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
         planes = {name: read_map(hdus[name.upper()]) for name in _UNITS}
         maps = {name: SkyMap(planes[name][0][0], planes["ts"][1], unit=unit) for name, unit in _UNITS.items()}
         return cls(
-            **maps, indices=tuple(record["indices"]), refit=record["refit"], model=Model.from_record(record["model"])
+            **maps,
+            indices=tuple(record["indices"]),
+            refit=record["refit"],
+            model=Model.from_record(record["model"]),
+            response=tuple(record["response"]),
         )
 
 
@@ -133,4 +150,4 @@ def ts_map(
     require_data_and_model(data, model)
     indices, refit = check_indices(index), check_refit(refit)
     mapper = Mapper(Folder(data), targets_in(data, region, grid))
-    return TSMap.from_layers(mapper.finish(mapper.sketch(model, indices, refit)), mapper.targets, refit)
+    return TSMap.from_layers(mapper.finish(mapper.sketch(model, indices, refit)), mapper, refit)

@@ -7,9 +7,12 @@ import numpy as np
 from iminuit import Minuit
 
 from gammalike.fitting.newton import climb
+from gammalike.likelihood.custom import CustomLikelihood
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.sky.values import Array
+
+Objective = SkyLikelihood | CustomLikelihood
 
 _CONVERGED = 0.01
 _FLAT = 1e-7
@@ -26,31 +29,51 @@ class Maximum(NamedTuple):
     """Parameters that take part in a direction along which the likelihood does not fall."""
 
 
-def maximise(likelihood: SkyLikelihood) -> Maximum:
-    """Newton's method finds which parameters end on a limit; Minuit starts from its values and covariance."""
+def maximise(likelihood: Objective) -> Maximum:
     values = likelihood.start
     for _ in range(3):
-        summit = climb(likelihood, values, tolerance=3e-4)
-        values = summit.values
+        values = (
+            _from_newton(likelihood, values) if isinstance(likelihood, SkyLikelihood) else descend(likelihood, values)
+        )
         likelihood.require_possible(values)
-        loose = _inside(likelihood, values) & (np.diag(summit.at.information) > 0)
-        if loose.any():
-            values = _migrad(likelihood, values, summit.at.information, loose)
         maximum = _assess(likelihood, values)
         if maximum.converged:
             break
     return maximum
 
 
-def _inside(likelihood: SkyLikelihood, values: Array) -> Array:
+def _from_newton(likelihood: SkyLikelihood, start: Array) -> Array:
+    """Newton's method finds which parameters end on a limit; Minuit starts from its values and covariance."""
+    values, at, _ = climb(likelihood, start, tolerance=3e-4)
+    loose = _inside(likelihood, values) & (np.diag(at.information) > 0)
+    if not loose.any() or at.log_likelihood == -math.inf:
+        return values
+    scale = np.minimum(np.diag(at.information)[loose] ** -0.5, likelihood.strides(values)[loose])
+    curvature = at.information[np.ix_(loose, loose)] * np.outer(scale, scale)
+    curvature[np.diag_indices_from(curvature)] = 1 + 1e-6
+    return _migrad(likelihood, values, loose, scale, curvature)
+
+
+def descend(likelihood: CustomLikelihood, start: Array | None = None) -> Array:
+    """Minuit alone, restarted with freshly measured scales until that gains little."""
+    values = likelihood.start if start is None else start
+    for _ in range(10 if len(values) else 0):
+        before = likelihood.log_likelihood(values)
+        if before == -math.inf:
+            break
+        likelihood.measure_scales(values)
+        values = _migrad(likelihood, values, np.ones(len(values), bool), likelihood.scales, None)
+        if likelihood.log_likelihood(values) - before < 10:
+            break
+    return values
+
+
+def _inside(likelihood: Objective, values: Array) -> Array:
     return np.asarray((values > likelihood.lower) & (values < likelihood.upper))
 
 
-def _migrad(likelihood: SkyLikelihood, start: Array, information: Array, loose: Array) -> Array:
+def _migrad(likelihood: Objective, start: Array, loose: Array, scale: Array, curvature: Array | None) -> Array:
     """Minuit sees each parameter in units of its error, so fluxes of 1e-12 are like indices of 2."""
-    scale = np.minimum(np.diag(information)[loose] ** -0.5, likelihood.strides(start)[loose])
-    curvature = information[np.ix_(loose, loose)] * np.outer(scale, scale)
-    curvature[np.diag_indices_from(curvature)] = 1 + 1e-6
     offset = likelihood.log_likelihood(start)
 
     def unscaled(scaled: Array) -> Array:
@@ -58,39 +81,49 @@ def _migrad(likelihood: SkyLikelihood, start: Array, information: Array, loose: 
         values[loose] += scale * scaled
         return np.clip(values, likelihood.lower, likelihood.upper)
 
+    def slopes(scaled: Array) -> Array:
+        return np.asarray(-scale * likelihood.gradient(unscaled(scaled))[loose])
+
+    limits = (np.column_stack([likelihood.lower, likelihood.upper]) - start[:, None])[loose] / scale[:, None]
     minuit = Minuit(
         lambda scaled: min(offset - likelihood.log_likelihood(unscaled(scaled)), 1e30),
-        np.zeros(len(scale)),
-        grad=lambda scaled: -scale * likelihood.gradient(unscaled(scaled))[loose],
-        hessian=lambda scaled: curvature,
+        # Minuit cannot leave a limit that it starts on.
+        np.clip(0, limits[:, 0] + 0.01, limits[:, 1] - 0.01) if curvature is None else np.zeros(len(scale)),
+        grad=slopes if getattr(likelihood, "has_gradient", True) else False,
+        hessian=False if curvature is None else lambda scaled: curvature,
     )
-    minuit.errordef, minuit.strategy, minuit.errors, minuit.tol = Minuit.LIKELIHOOD, 0, 1.0, 0.3
-    limits = (np.column_stack([likelihood.lower, likelihood.upper]) - start[:, None])[loose] / scale[:, None]
-    # Minuit's change of variables for a limit costs precision, so it is told only of those within reach.
-    minuit.limits = np.where(np.abs(limits) < 10, limits, np.copysign(math.inf, limits))
-    minuit.migrad(ncall=200 + 20 * len(scale), iterate=1)
+    minuit.errordef, minuit.errors = Minuit.LIKELIHOOD, 1.0
+    if curvature is None:
+        minuit.strategy, minuit.tol, minuit.limits = 1, 1e-3, limits
+    else:
+        # Minuit's change of variables for a limit costs precision, so it is told only of those within reach.
+        minuit.strategy, minuit.tol = 0, 0.3
+        minuit.limits = np.where(np.abs(limits) < 10, limits, np.copysign(math.inf, limits))
+    minuit.migrad(ncall=(1000 + 200 * len(scale)) // (1 if curvature is None else 5), iterate=1)
     if not minuit.fval < 0:
         return start
     values = unscaled(np.array(minuit.values))
     # Minuit only ever approaches a limit.
+    snapped = values.copy()
     for limit in (likelihood.lower, likelihood.upper):
-        values[loose] = np.where(np.abs(values - limit)[loose] < 1e-4 * scale, limit[loose], values[loose])
-    return values if likelihood.log_likelihood(values) > offset else start
+        snapped[loose] = np.where(np.abs(values - limit)[loose] < 1e-3 * scale, limit[loose], snapped[loose])
+    return snapped if likelihood.log_likelihood(snapped) > offset - minuit.fval - 1e-5 else values
 
 
-def _assess(likelihood: SkyLikelihood, values: Array) -> Maximum:
-    state = likelihood.at(values)
+def _assess(likelihood: Objective, values: Array) -> Maximum:
+    if isinstance(likelihood, CustomLikelihood):
+        likelihood.measure_scales(values)
     awake = ~likelihood.dormant(values)
     loose = _inside(likelihood, values) & awake
     hessian = likelihood.hessian(values)
     covariance, degenerate = invert(hessian, loose)
     # The true curvature where it is usable, and elsewhere one that is never negative.
     good = loose & ~degenerate
-    curvature = np.where(np.outer(good, good), hessian, np.diag(np.diag(state.information)))
+    curvature = np.where(np.outer(good, good), hessian, np.diag(np.abs(np.diag(hessian))))
     reach = likelihood.strides(values)
     room = np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach)
-    converged = bounded_step(curvature, state.gradient, *room)[1] < _CONVERGED
-    return Maximum(values, state.log_likelihood, covariance, bool(converged), awake & ~loose, degenerate)
+    converged = bounded_step(curvature, likelihood.gradient(values) * awake, *room)[1] < _CONVERGED
+    return Maximum(values, likelihood.log_likelihood(values), covariance, bool(converged), awake & ~loose, degenerate)
 
 
 def invert(hessian: Array, loose: Array) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import astropy.units as u
 import numpy as np
@@ -11,12 +11,13 @@ from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError
+from gammalike.fitting.best_fit import Fit, fit_with, row_of
 from gammalike.fitting.contours import Regions, position_regions
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.fitting.mapper import peaks, search_grid
 from gammalike.fitting.newton import climb
+from gammalike.fitting.problem import Peak
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.sky_fit import Fit, fit_with, row_of
 from gammalike.fitting.table import ellipse_columns, read_source_table, source_table
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
@@ -28,9 +29,9 @@ from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
-from gammalike.models.sources import SearchRegion
+from gammalike.models.sources import SearchRegion, Source
 from gammalike.parallel import serial_blas
-from gammalike.sky.directions import axes_at, separation, to_lonlat
+from gammalike.sky.directions import axes_at, separation, to_lonlat, to_vector
 from gammalike.sky.grid import Grid
 from gammalike.sky.values import Array, number, positive
 from gammalike.storage import Saved, table_hdu
@@ -110,11 +111,6 @@ class Localization(Saved, kind="localization"):
         )
 
 
-class Peak(NamedTuple):
-    log_likelihood: float
-    model: Model
-
-
 @serial_blas
 def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, systematic: Any = 0.0) -> Localization:
     """A source's best position, with 68% and 95% ellipses from the profile likelihood.
@@ -140,7 +136,7 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
     ):
         raise InputError(f"The position of {name!r} is linked to another source's. Free it and use `fit` instead.")
 
-    norm = f"{name}.{next(iter(source.parameters))}"
+    norm = source.norm_name
     likelihood = SkyLikelihood(folder, model.freed(norm))
     start = likelihood.model_at(climb(likelihood, tolerance=0.1).values)
     summits = position_peaks(folder, search_grid(data), with_free_position(start, name), name, radius)
@@ -153,8 +149,7 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
     inner, outer = inner.widened(systematic * math.sqrt(DROP_68 / DROP_95)), outer.widened(systematic)
     row = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer)
 
-    searched = source.searched or SearchRegion(source.shape.ra.value, source.shape.dec.value, radius)
-    final, before = result.model.replaced(replace(moved, searched=searched)), model.parameters
+    final, before = result.model.replaced(replace(moved, searched=_widened_search(source, radius))), model.parameters
     after = final.parameters
     restored = {
         key: replace(after[key], free=before[key].free)
@@ -164,6 +159,16 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
     return Localization(
         name, final.with_parameters(restored), ts, inner, outer, systematic, every_flag, source_table([row])
     )
+
+
+def _widened_search(source: Source, radius: float) -> SearchRegion:
+    """A region that holds both this search round the source and any earlier one."""
+    if (earlier := source.searched) is None:
+        return SearchRegion(source.shape.ra.value, source.shape.dec.value, radius, source.search_indices())
+    if earlier.radius is None:
+        return earlier
+    reach = float(separation(to_vector(earlier.ra, earlier.dec), source.shape.vector)) + radius
+    return replace(earlier, radius=max(earlier.radius, reach))
 
 
 def with_free_position(model: Model, name: str, vector: Array | None = None) -> Model:
@@ -195,7 +200,7 @@ def position_peaks(
         scanner.correct(source.spectrum, null, results, np.isnan(results[:, TS]))
         # Moving off the pixel centre and tuning the spectrum can lift a lower peak above the highest.
         threshold = max(0.7 * np.nanmax(results[:, TS], initial=0) - 10, 0)
-        norm = f"{name}.{next(iter(source.parameters))}"
+        norm = source.norm_name
         low, high = model.parameters[norm].limits
         for peak in peaks(grid, targets.pixels, results[:, TS], threshold)[:_MOST_PEAKS]:
             if separation(targets.vectors[peak], here) < pixel and model.parameters[norm].value > 0:

@@ -131,6 +131,13 @@ class Instrument:
         )
         self._spread: dict[tuple[type, float], Profiles] = {}
 
+    @property
+    def fingerprint(self) -> tuple[float, ...]:
+        """For each plane: its energy, the PSF's width, the exposure and the weighted solid angle."""
+        exposure = self.typical_exposure.reshape(self.plane_count, -1).mean(axis=1)
+        areas = [view.areas for view in self.views]
+        return tuple(np.concatenate([self.rule.centres, self.psf.core, exposure, *areas]).tolist())
+
     def exposure_at(self, vectors: Array) -> Array:
         """(directions, energies of the rule), in cm² s."""
         return np.vstack([view.exposure_to_energies @ view.exposure.at(vectors) for view in self.views]).T

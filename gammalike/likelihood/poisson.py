@@ -276,10 +276,7 @@ def image_width(folder: Folder, source: Source) -> float:
     """Roughly the radius of the part of a source's image that locates it, in degrees."""
     instrument = folder.instrument
     profiles = instrument.profiles(source.shape)
-    shape = [parameter.value for parameter in source.spectrum.parameters.values()][1:]
-    photons = (
-        source.spectrum.form(instrument.rule.energies, shape)[0] * instrument.typical_exposure * instrument.rule.widths
-    )
+    photons = source.spectrum.unit_form(instrument.rule.energies) * instrument.typical_exposure * instrument.rule.widths
     photons = photons.reshape(instrument.plane_count, -1).sum(axis=1)
     squares = profiles.core + profiles.rim**2 / 4 + instrument.pixel_areas / 4
     return math.degrees(math.sqrt(photons.sum() / (photons @ (1 / squares))))

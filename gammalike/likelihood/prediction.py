@@ -1,5 +1,6 @@
 """Predicted and simulated counts in every bin."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -68,3 +69,14 @@ def simulate(data: Dataset, model: Model, *, seed: int | np.random.Generator | N
     """The same observation with Poisson counts drawn from `model`."""
     random = generator(seed)
     return data.with_counts([random.poisson(cube.data) for cube in predict(data, model)])
+
+
+def null_simulator(data: Dataset, model: Model) -> Callable[[np.random.Generator], Dataset]:
+    """A function that draws datasets for calibrating a test.
+
+    With weights it draws effective counts, Poisson(w·λ)/w. Plain Poisson counts would scatter less than the
+    weighted likelihood allows for, and so take back its allowance for systematic errors.
+    """
+    weights = [1.0 if one.weights is None else np.where(one.weights > 0, one.weights, 1) for one in data.components]
+    means = [cube.data * weight for cube, weight in zip(predict(data, model), weights, strict=True)]
+    return lambda random: data.with_counts([random.poisson(m) / w for m, w in zip(means, weights, strict=True)])

@@ -1,21 +1,121 @@
-"""What the fitting and significance layers need of a likelihood."""
+"""A user's own likelihood, and sums of likelihoods."""
 
-from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
+import numpy as np
+
+from gammalike.errors import InputError
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.prediction import null_simulator, require_data_and_model
+from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
-from gammalike.sky.values import Array
+from gammalike.models.parameter_set import ParameterSet, follow_links
+
+Values = Mapping[str, float]
 
 
-@runtime_checkable
-class Likelihood(Protocol):
-    """A log-likelihood of named parameters.
+class Likelihood(ParameterSet):
+    """Subclass this to fit and test any statistical model. It is used where a `Model` would be.
 
-    `values` is an array in the order of `parameters`. A likelihood may also offer
-    `gradient(values)`, the derivatives of ln L, and `hessian(values)`, the second derivatives of −ln L.
+        class Normal(gl.Likelihood):
+            parameters = {"mean": gl.Parameter(0), "sigma": gl.Parameter(1, min=0)}
+
+            def log_likelihood(self, values, data):
+                return scipy.stats.norm.logpdf(data, values["mean"], values["sigma"]).sum()
+
+            def simulate(self, values, data, random):
+                return random.normal(values["mean"], values["sigma"], len(data))
+
+    `values` maps every parameter's name to a number, and `data` is whatever you pass to `fit` or `compare`.
+    You may also define `gradient(values, data)`, which maps each name to the derivative of ln L.
     """
 
-    @property
-    def parameters(self) -> Mapping[str, Parameter]: ...
+    def log_likelihood(self, values: Values, data: Any) -> float:
+        raise InputError(f"{type(self).__name__} must define log_likelihood(values, data).")
 
-    def log_likelihood(self, values: Array) -> float: ...
+    def simulate(self, values: Values, data: Any, random: np.random.Generator) -> Any:
+        """New data like `data`, drawn from the model with these values. Only simulations need it."""
+        raise InputError(
+            f"This needs simulations, so {type(self).__name__} must define simulate(values, data, random)."
+        )
+
+    @property
+    def can_simulate(self) -> bool:
+        return type(self).simulate is not Likelihood.simulate
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {name: parameter.value for name, parameter in self.parameters.items()}
+
+    def with_parameters(self, changes: Mapping[str, Parameter]) -> Self:
+        given = getattr(self, "parameters", None)
+        if not isinstance(given, Mapping) or not all(isinstance(one, Parameter) for one in given.values()):
+            raise InputError(f"{type(self).__name__}.parameters must map names to Parameter objects.")
+        parameters = {name: changes.get(name, old).checked(name) for name, old in given.items()}
+        changed = copy.copy(self)
+        vars(changed)["parameters"] = parameters | follow_links(parameters)
+        return changed
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={one}' for name, one in self.parameters.items())})"
+
+
+class Joint(Likelihood):
+    """The sum of likelihoods and sky models. Its data is a list with one entry for each.
+
+    Parameters with the same name are one parameter, which starts as the first part has it.
+    """
+
+    def __init__(self, parts: Sequence[Likelihood | Model]) -> None:
+        self.parts = [_Sky(part) if isinstance(part, Model) else checked(part) for part in parts]
+        self.parameters = {}
+        for part in self.parts:
+            self.parameters |= {name: one for name, one in part.parameters.items() if name not in self.parameters}
+
+    def _paired(self, data: Any) -> zip:
+        if not isinstance(data, Sequence) or len(data) != len(self.parts):
+            raise InputError(f"A Joint of {len(self.parts)} parts needs a list of {len(self.parts)} sets of data.")
+        return zip(self.parts, data, strict=True)
+
+    def log_likelihood(self, values: Values, data: Any) -> float:
+        return sum(part.log_likelihood(values, own) for part, own in self._paired(data))
+
+    def simulate(self, values: Values, data: Any, random: np.random.Generator) -> Any:
+        return [part.simulate(values, own, random) for part, own in self._paired(data)]
+
+    @property
+    def can_simulate(self) -> bool:
+        return all(part.can_simulate for part in self.parts)
+
+
+class _Sky(Likelihood):
+    """A sky model as one part of a `Joint`."""
+
+    def __init__(self, model: Model) -> None:
+        self.parameters = model.parameters
+        self._model = model.with_parameters(
+            {name: Parameter(one.value, False) for name, one in self.parameters.items()}
+        )
+        self._folder: Folder | None = None
+
+    def _at(self, values: Values) -> Model:
+        return self._model.with_parameters({name: Parameter(values[name], False) for name in self.parameters})
+
+    def log_likelihood(self, values: Values, data: Any) -> float:
+        if self._folder is None or self._folder.data is not data:
+            require_data_and_model(data, self._model)
+            self._folder = Folder(data)
+        return SkyLikelihood(self._folder, self._at(values), []).log_likelihood(np.empty(0))
+
+    def simulate(self, values: Values, data: Any, random: np.random.Generator) -> Any:
+        return null_simulator(data, self._at(values))(random)
+
+
+def checked(likelihood: Any) -> Likelihood:
+    """With plain numbers in its parameters, and its links followed."""
+    if not isinstance(likelihood, Likelihood):
+        raise InputError(f"Expected a Model or an instance of a Likelihood subclass, not {likelihood!r:.60}.")
+    return likelihood.with_parameters({})

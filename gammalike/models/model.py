@@ -1,6 +1,5 @@
 """The model of a field: its sources and backgrounds."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +7,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from gammalike.errors import InputError, unknown
-from gammalike.models.parameter import Parameter
+from gammalike.models.parameter import Parameter, Rule
+from gammalike.models.parameter_set import ParameterSet, follow_links
 from gammalike.models.records import emitter_from_record, emitter_to_record
 from gammalike.models.sources import Background, Emitter, Source
 from gammalike.sky.values import number
@@ -16,11 +16,11 @@ from gammalike.storage import Saved
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Model(Saved, kind="model"):
+class Model(ParameterSet, Saved, kind="model"):
     """Sources and backgrounds. Every method returns a new model.
 
     A parameter is called "<source>.<parameter>", as in "Crab.index". "Crab.position" stands
-    for its ra and dec together.
+    for its ra and dec together, and "Crab" for all of its parameters.
     """
 
     emitters: tuple[Emitter, ...]
@@ -51,11 +51,6 @@ class Model(Saved, kind="model"):
     @property
     def parameters(self) -> dict[str, Parameter]:
         return _parameters_of(self.emitters)
-
-    @property
-    def free_parameters(self) -> list[str]:
-        """The names of the parameters that a fit varies. Linked ones count once."""
-        return [name for name, parameter in self.parameters.items() if parameter.free and not parameter.link]
 
     @cached_property
     def _by_name(self) -> dict[str, Emitter]:
@@ -107,51 +102,13 @@ class Model(Saved, kind="model"):
                 changes[name] = gone[parameter.link] if heir == name else replace(parameter, link=heir)
         return type(self)(_changed(kept, changes))
 
-    def frozen(self, *names: str) -> Self:
-        """With the named parameters or whole sources fixed; with no names, everything."""
-        parameters = self.parameters
-        chosen = [self._owner(name) for name in self._expand(names or self.names)]
-        return self.with_parameters({name: replace(parameters[name], free=False, error=math.nan) for name in chosen})
-
     def freed(self, *names: str) -> Self:
         """With the named parameters free. A source's name frees those that are free by default."""
-        parameters = self.parameters
-        usual = [
-            f"{name}.{key}"
-            for name in names
-            if name in self
-            for key in self[name].parameters
-            if self[name].rules[key].free
-        ]
-        chosen = [self._owner(name) for name in self._expand([n for n in names if n not in self] + usual)]
-        return self.with_parameters({name: replace(parameters[name], free=True) for name in chosen})
-
-    def with_values(self, values: Mapping[str, Any]) -> Self:
-        """With new values, as in `model.with_values({"Crab.index": 2.2})`."""
-        changes = {}
-        for name, value in values.items():
-            owner = self._owner(name)
-            changed = replace(self._parameter(owner), value=value, error=math.nan)
-            changes[owner] = changed.checked(name, self._rule(name).unit)
-        return self.with_parameters(changes)
-
-    def bounded(self, name: str, min: Any = None, max: Any = None) -> Self:
-        """With new limits on a parameter. None keeps a limit; infinity lifts it as far as makes sense."""
-        owner = self._owner(name)
-        old = self._parameter(owner)
-        new = replace(old, min=old.min if min is None else min, max=old.max if max is None else max)
-        return self.with_parameters({owner: self._rule(name)._replace(usual=(None, None)).apply(new, name)})
-
-    def linked(self, name: str, *, to: str) -> Self:
-        """With parameter `name` always equal to parameter `to`."""
-        followers, owners = self._expand([name]), self._expand([to])
-        if len(followers) != len(owners) or name in self or to in self:
-            raise InputError(f"Link one parameter to another, or one position to another, not {name!r} to {to!r}.")
-        pairs = zip(followers, owners, strict=True)
-        return self.with_parameters({one: replace(self._parameter(one), link=other) for one, other in pairs})
+        whole = [self[name] for name in names if name in self]
+        usual = [f"{one.name}.{key}" for one in whole for key in one.parameters if one.rules[key].free]
+        return super().freed(*(name for name in names if name not in self), *usual)
 
     def with_parameters(self, changes: Mapping[str, Parameter]) -> Self:
-        """With whole parameters replaced. They must hold plain numbers within their limits."""
         for name, parameter in changes.items():
             self._parameter(name)
             number(parameter.value, "", name)
@@ -163,12 +120,9 @@ class Model(Saved, kind="model"):
             raise unknown("parameter", name, [*self.parameters, *self.names])
         return self[emitter].parameters[key]
 
-    def _rule(self, name: str) -> Any:
+    def _rule(self, name: str) -> Rule:
         emitter, _, key = name.rpartition(".")
         return self[emitter].rules[key]
-
-    def _owner(self, name: str) -> str:
-        return self._parameter(name).link or name
 
     def _expand(self, names: Iterable[str]) -> list[str]:
         expanded: list[str] = []
@@ -213,18 +167,9 @@ def _with_links_followed(emitters: tuple[Emitter, ...]) -> tuple[Emitter, ...]:
         return emitters
     parameters = _parameters_of(emitters)
     rules = {f"{emitter.name}.{key}": rule for emitter in emitters for key, rule in emitter.rules.items()}
-    changes = {}
-    for name in parameters:
-        chain = [name]
-        while (link := parameters[chain[-1]].link) is not None:
-            if link not in parameters:
-                raise unknown("parameter", link, parameters)
-            if link in chain:
-                raise InputError(f"These parameters are linked in a circle: {', '.join(chain)}.")
-            chain.append(link)
-        owner = chain[-1]
-        if (rules[name].unit, rules[name].possible) != (rules[owner].unit, rules[owner].possible):
-            raise InputError(f"{name} cannot be linked to {owner}, which is another kind of quantity.")
-        if owner != name and parameters[name] != replace(parameters[owner], link=owner):
-            changes[name] = replace(parameters[owner], link=owner)
-    return _changed(emitters, changes)
+    followers = follow_links(parameters)
+    for name, follower in followers.items():
+        own, other = rules[name], rules[str(follower.link)]
+        if (own.unit, own.possible) != (other.unit, other.possible):
+            raise InputError(f"{name} cannot be linked to {follower.link}, which is another kind of quantity.")
+    return _changed(emitters, {name: one for name, one in followers.items() if one != parameters[name]})

@@ -1,6 +1,7 @@
 """Sources and backgrounds as JSON data. The names here are part of the saved-file format."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -29,22 +30,35 @@ def emitter_to_record(emitter: Emitter) -> dict[str, Any]:
 def emitter_from_record(record: dict[str, Any]) -> Emitter:
     if record["type"] != "Source":
         return _from_record(record)
-    searched = record["searched"] and SearchRegion(**record["searched"])
+    searched = record["searched"] and SearchRegion(
+        **record["searched"] | {"indices": tuple(record["searched"]["indices"])}
+    )
     return Source(record["name"], _from_record(record["shape"]), _from_record(record["spectrum"]), searched=searched)
 
 
 def _to_record(part: Parametrised) -> dict[str, Any]:
-    parameters = {
-        name: asdict(parameter) | {"error": parameter.error if math.isfinite(parameter.error) else None}
-        for name, parameter in part.parameters.items()
+    return {
+        "type": type(part).__name__,
+        "parameters": parameters_to_record(part.parameters),
+        "constants": part.constants,
     }
-    return {"type": type(part).__name__, "parameters": parameters, "constants": part.constants}
+
+
+def parameters_to_record(parameters: Mapping[str, Parameter]) -> dict[str, Any]:
+    return {
+        name: asdict(parameter) | {"error": parameter.error if math.isfinite(parameter.error) else None}
+        for name, parameter in parameters.items()
+    }
+
+
+def parameters_from_record(record: dict[str, Any]) -> dict[str, Parameter]:
+    return {
+        name: Parameter(**fields | {"error": math.nan if fields["error"] is None else fields["error"]})
+        for name, fields in record.items()
+    }
 
 
 def _from_record(record: dict[str, Any]) -> Any:
-    parameters = {
-        name: Parameter(**fields | {"error": math.nan if fields["error"] is None else fields["error"]})
-        for name, fields in record["parameters"].items()
-    }
+    parameters = parameters_from_record(record["parameters"])
     # The constructor checks them; setting them again keeps it from restoring limits that were lifted.
     return _TYPES[record["type"]](**parameters, **record["constants"]).with_parameters(parameters)

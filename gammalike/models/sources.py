@@ -10,8 +10,10 @@ from astropy.coordinates import SkyCoord
 from gammalike.errors import InputError
 from gammalike.models.parameter import AMPLITUDE, Parameter, Parametrised, Rule
 from gammalike.models.shapes import Shape
-from gammalike.models.spectra import Spectrum
+from gammalike.models.spectra import PowerLaw, Spectrum
 from gammalike.sky.values import Array, positive
+
+SEARCH_INDICES = (1.5, 2.3, 3.5)
 
 
 def _require_name(name: Any) -> None:
@@ -21,11 +23,17 @@ def _require_name(name: Any) -> None:
 
 @dataclass(frozen=True)
 class SearchRegion:
-    """Where a source's position was looked for: within `radius` degrees of (ra, dec), or in the whole field."""
+    """Where a source's position was looked for, within `radius` degrees of (ra, dec) or in the whole field; and how."""
 
     ra: float | None = None
     dec: float | None = None
     radius: float | None = None
+    indices: tuple[float, ...] = SEARCH_INDICES
+    refit: str = "norms"
+
+    @property
+    def circle(self) -> tuple[Any, float] | None:
+        return None if self.radius is None else ((self.ra, self.dec), self.radius)
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,16 @@ class Source:
     def parameters(self) -> dict[str, Parameter]:
         """The spectrum's, starting with its normalisation, then the shape's."""
         return self.spectrum.parameters | self.shape.parameters
+
+    @property
+    def norm_name(self) -> str:
+        """The full name of its normalisation."""
+        return f"{self.name}.{next(iter(self.spectrum.parameters))}"
+
+    def search_indices(self) -> tuple[float, ...]:
+        """The test indices that stand for its spectrum in a search: its own, if that is all it can be."""
+        index = self.spectrum.parameters["index"]
+        return (index.value,) if isinstance(self.spectrum, PowerLaw) and not index.free else SEARCH_INDICES
 
     @property
     def rules(self) -> Mapping[str, Rule]:

@@ -23,9 +23,13 @@ class Spectrum(Parametrised, ABC):
     def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
         """dN/dE for a normalisation of 1, given the other parameters; and its logarithm's derivatives."""
 
+    def unit_form(self, energy: Array) -> Array:
+        """`form` with its own parameters."""
+        return self.form(energy, [parameter.value for parameter in self.parameters.values()][1:])[0]
+
     def __call__(self, energy: Any) -> Array:
-        norm, *values = (parameter.value for parameter in self.parameters.values())
-        return np.asarray(norm * self.form(in_unit(energy, "MeV", "energy"), values)[0])
+        norm = next(iter(self.parameters.values())).value
+        return np.asarray(norm * self.unit_form(in_unit(energy, "MeV", "energy")))
 
     def integral(self, emin: Any, emax: Any) -> float:
         """The photon flux between two energies, in cm⁻² s⁻¹."""

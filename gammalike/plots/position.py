@@ -6,19 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from gammalike.plots.curves import plain_axes
 from gammalike.sky.directions import axes_at, to_lonlat, to_vector
 from gammalike.sky.values import Array
 
 
 def draw_ellipses(name: str, centre: Array, ellipses: Mapping[str, Any], start: Any, ax: Any) -> Any:
     """Ellipses in arcminutes from `centre`, with north up and east to the left."""
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure()
-    if not hasattr(ax, "plot"):
-        ax.set_size_inches(6.5, 6)
-        ax = ax.add_subplot()
+    ax = plain_axes(ax, (6.5, 6))
     turn = np.linspace(0, 2 * np.pi, 200)
     for (label, ellipse), style in zip(ellipses.items(), ("-", "--"), strict=False):
         if math.isinf(ellipse.semi_major):

@@ -73,17 +73,30 @@ def draw_map(skymap: SkyMap, ax: Any, *, label: str, **style: Any) -> tuple[Any,
 
 def draw_ts_map(ts: SkyMap, ax: Any, *, title: str, known: Array, found: Table | None) -> Any:
     """√TS, with crosses on the `known` directions and numbered rings on the rows of `found`."""
+    from matplotlib.patheffects import withStroke
+
     root = np.sqrt(ts.data)
     # One bright source must not hide those near the threshold.
     top = min(max(np.nanmax(root), 5), 10)
     label = r"√TS" + (f"  (peak {np.nanmax(root):.0f})" if np.nanmax(root) > top else "")
     ax, grid = draw_map(ts.with_data(root), ax, label=label, vmin=0, vmax=top)
     ax.set_title(f"TS map: {title}")
+    outlined = {"path_effects": [withStroke(linewidth=2.2, foreground="0.1")]}
     if len(known):
-        ax.plot(*grid.to_pixel(known), "+", color="white", markersize=8, markeredgewidth=0.9, label="in the model")
+        ax.plot(
+            *grid.to_pixel(known),
+            "+",
+            color="white",
+            markersize=8,
+            markeredgewidth=0.9,
+            label="in the model",
+            **outlined,
+        )
     if found is not None and len(found):
         places = grid.to_pixel(to_vector(found["ra"].value, found["dec"].value))
-        ax.plot(*places, "o", color="cyan", fillstyle="none", markersize=12, markeredgewidth=0.9, label="found")
+        ax.plot(
+            *places, "o", color="cyan", fillstyle="none", markersize=12, markeredgewidth=0.9, label="found", **outlined
+        )
         for number, place in enumerate(places.T[:_MOST_LABELS]):
             # Each number goes on the side away from the nearest other source.
             others = np.delete(places.T, number, axis=0) - place
@@ -99,6 +112,7 @@ def draw_ts_map(ts: SkyMap, ax: Any, *, title: str, known: Array, found: Table |
                 fontsize=8,
                 ha="center",
                 va="center",
+                **outlined,
             )
     if ax.lines:
         ax.legend(loc="upper right", facecolor="0.15", labelcolor="white", fontsize=8, markerscale=0.7)

@@ -7,11 +7,11 @@ from typing import Any, Self
 from astropy.io import fits
 from astropy.table import Table
 
+from gammalike.fitting.best_fit import fit_with, row_of
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import TSMap
 from gammalike.fitting.position import regions_and_flags
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.sky_fit import fit_with, row_of
 from gammalike.fitting.table import ellipse_columns, read_source_table, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
@@ -117,7 +117,7 @@ def find_sources(
         table,
         final,
         log_likelihood,
-        TSMap.from_layers(first, mapper.targets, refit),
+        TSMap.from_layers(first, mapper, refit),
         min_ts,
         (*fit_flags, *(() if finished else ("search_unfinished",))),
     )

@@ -8,7 +8,8 @@ import numpy as np
 
 from gammalike.fitting.mapper import Layers, Mapper, peaks
 from gammalike.fitting.newton import climb
-from gammalike.fitting.position import Peak, position_peaks
+from gammalike.fitting.position import position_peaks
+from gammalike.fitting.problem import Peak
 from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets

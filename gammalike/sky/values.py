@@ -42,6 +42,20 @@ def positive(value: Any, unit: str, name: str) -> float:
     return converted
 
 
+def probability(value: Any, name: str) -> float:
+    converted = number(value, "", name)
+    if not 0 < converted < 1:
+        raise InputError(f"{name} must lie between 0 and 1, not {value}.")
+    return converted
+
+
+def count(value: Any, name: str, most: int) -> int:
+    converted = number(value, "", name)
+    if converted % 1 or not 1 <= converted <= most:
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value}.")
+    return int(converted)
+
+
 def increasing(values: Any, unit: str, name: str) -> Array:
     """A read-only, strictly increasing list of finite numbers that are not negative."""
     converted = np.atleast_1d(in_unit(values, unit, name))

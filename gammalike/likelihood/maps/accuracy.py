@@ -33,6 +33,8 @@ class Accuracy(NamedTuple):
 QUICK = Accuracy(3.0**2, 1.1**2, 5e-3, 6.0, 1.0, 7.5e-3, 3.5e-3)
 EXACT = Accuracy(TWO_SAMPLES, GAUSS, 1e-4, math.inf, 1.0, 0.0, 0.0)
 
+FINE_PIXEL_ERROR = 3e-4
+
 RESOLVED = 0.75
 """An image whose core is this share of the cut is smooth enough for the lattice alone."""
 
@@ -40,7 +42,7 @@ RESOLVED = 0.75
 def finer(accuracy: Accuracy) -> list[Accuracy]:
     """The choices for the next pass. Each has an exact region over twice as wide."""
     least = 1.3 if accuracy is QUICK else 2 * accuracy.stretch
-    fine = EXACT._replace(cut_in_nodes=10.0, pixel_error=3e-4, lattice_error=8e-4)
+    fine = EXACT._replace(cut_in_nodes=10.0, pixel_error=FINE_PIXEL_ERROR, lattice_error=8e-4)
     return [fine._replace(stretch=least * factor) for factor in (1, 1.5, 2.2, 3.3)]
 
 

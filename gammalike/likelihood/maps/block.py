@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.likelihood.maps.accuracy import Accuracy
+from gammalike.likelihood.maps.accuracy import EXACT, Accuracy
 from gammalike.likelihood.maps.split import Split
 from gammalike.likelihood.maps.targets import ball_round
 from gammalike.likelihood.pixel_integrals import (
@@ -100,9 +100,19 @@ def gather(
 
 @inner
 def evaluate(
-    source: Vector, photons: Array, block: Block, bins: Listed, image: Profiles, split: Split, accuracy: Accuracy
+    source: Vector,
+    photons: Array,
+    block: Block,
+    bins: Listed,
+    image: Profiles,
+    split: Split,
+    accuracy: Accuracy,
+    careful: bool,
 ) -> tuple[float, float, float]:
-    """Fill in RATIO, r, and SMOOTH, n × the smooth part of r. Returns what these bins add to the far sums."""
+    """Fill in RATIO, r, and SMOOTH, n × the smooth part of r. Returns what these bins add to the far sums.
+
+    If `careful`, the pixels are integrated as in a fit, whatever the `accuracy`.
+    """
     table, planes, size = block.table, block.planes, len(block.planes)
     x, share = table[_X], table[_SHARE]
     for i in range(size):
@@ -115,8 +125,9 @@ def evaluate(
         # Listing them first avoids a branch that cannot be predicted.
         block.close[count] = i
         count += np.uint64(x[i] < (image.rim + table[_CLOSE, i]) ** 2)
-    for i in block.close[:count]:
-        share[i] = _mean_over_pixel(source, x[i] - X0, block, bins, block.bins[i], planes[i], image, accuracy)
+    for k in range(size if careful else int(count)):
+        i, rules = (k, EXACT) if careful else (int(block.close[k]), accuracy)
+        share[i] = _mean_over_pixel(source, max(x[i] - X0, 0.0), block, bins, block.bins[i], planes[i], image, rules)
 
     first, second, third = 0.0, 0.0, 0.0
     for i in range(size):

@@ -1,6 +1,5 @@
 """The test source, and the null model that it is tried against."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -26,8 +25,7 @@ class Probe(NamedTuple):
     @classmethod
     def of(cls, instrument: Instrument, profiles: Profiles, spectrum: Spectrum, targets: Targets) -> Self:
         rule = instrument.rule
-        shape: Sequence[float] = [parameter.value for parameter in spectrum.parameters.values()][1:]
-        form = spectrum.form(rule.energies, shape)[0] * rule.widths
+        form = spectrum.unit_form(rule.energies) * rule.widths
         typical = rule.coefficients(form * instrument.typical_exposure)
         norm, totals = 1 / typical.sum(), typical.sum(axis=1, keepdims=True)
         shares = np.divide(typical, totals, out=np.full_like(typical, 1 / typical.shape[1]), where=totals > 0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.likelihood.maps.accuracy import Accuracy
+from gammalike.likelihood.maps.accuracy import FINE_PIXEL_ERROR, Accuracy
 from gammalike.likelihood.maps.amplitude import best_amplitude, far_term
 from gammalike.likelihood.maps.block import COUNTS, RATIO, SMOOTH, Block, Listed, evaluate, gather
 from gammalike.likelihood.maps.farfield import CROSS, FIRST, FIRST_ERROR, SECOND, THIRD
@@ -63,10 +63,17 @@ def _solve_block(
     counts, ratios = block.table[COUNTS], block.table[RATIO]
     for target in range(first, last):
         source, photons, sums = row_of(vectors, target), probe.photons[target], far_sums[target]
-        near_first, near_second, near_third = evaluate(source, photons, block, bins, probe.image, split, accuracy)
-        linear, second = sums[FIRST] + near_totals[target] - near_first, max(sums[SECOND] - near_second, 1e-100)
-        typical = max((sums[THIRD] - near_third) / second, 1e-5 * math.sqrt(second))
-        amplitude, value, curvature, lumpiness = best_amplitude(counts, ratios, linear, second, typical)
+        # Errors in single pixels matter only where a few of them hold many of the source's photons.
+        for careful in (False, True):
+            near_first, near_second, near_third = evaluate(
+                source, photons, block, bins, probe.image, split, accuracy, careful
+            )
+            linear, second = sums[FIRST] + near_totals[target] - near_first, max(sums[SECOND] - near_second, 1e-100)
+            typical = max((sums[THIRD] - near_third) / second, 1e-5 * math.sqrt(second))
+            amplitude, value, curvature, lumpiness = best_amplitude(counts, ratios, linear, second, typical)
+            pixels = lumpiness * (FINE_PIXEL_ERROR if careful else accuracy.pixel_error)
+            if not (pixels > 0.3 * tolerance(2 * value) and accuracy.pixel_error > FINE_PIXEL_ERROR):
+                break
         load, variance, gain, shared, bend = amplitude * typical, 1 / curvature, 0.0, 0.0, 0.0
         doubt = amplitude**2 * second * load**2 / (1 + load) ** 3
 
@@ -89,7 +96,7 @@ def _solve_block(
         # The lattice gets each moment slightly wrong, the more so the steeper its kernel.
         moments = 0.3 * math.sqrt(abs(sums[SECOND])) + 2 * amplitude * (near_second + amplitude * near_third)
         lattice = amplitude * (abs(sums[FIRST_ERROR]) + accuracy.lattice_error * moments)
-        doubt += math.sqrt(lattice**2 + (accuracy.pixel_error * lumpiness) ** 2)
+        doubt += math.sqrt(lattice**2 + pixels**2)
         ts = 2 * max(value + gain, 0.0) if math.isfinite(value + gain + second + typical) else math.nan
         row = out[target]
         row[TS], row[AMPLITUDE], row[ERROR] = ts, amplitude * probe.norm, math.sqrt(variance) * probe.norm

@@ -1,0 +1,194 @@
+"""Maximum-likelihood fits."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Table
+
+from gammalike.errors import InputError
+from gammalike.fitting.minuit import Maximum, Objective, maximise
+from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
+from gammalike.fitting.profile import Profile, Profiler
+from gammalike.fitting.refit import Refitter
+from gammalike.fitting.table import describe, read_source_table, source_table, summary
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.protocol import Likelihood
+from gammalike.models.model import Model
+from gammalike.models.records import parameters_from_record, parameters_to_record
+from gammalike.parallel import serial_blas
+from gammalike.progress import track
+from gammalike.sky.values import Array, in_unit, positive, read_only
+from gammalike.storage import Saved, hdu_table, table_hdu
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Saved, kind="fit"):
+    """The result of `fit`.
+
+    Attributes
+    ----------
+    model
+        With the best values and their errors.
+    covariance
+        Of `model.free_parameters`, in that order. NaN for a parameter that is flagged.
+    valid
+        The fit converged and no parameter is degenerate.
+    flags
+        "not_converged", or "<source>: <warning>" with zero_flux, <parameter>_at_limit or <parameter>_degenerate.
+        A `Likelihood` has no sources, so its flags are the warnings alone.
+    """
+
+    model: Hypothesis
+    log_likelihood: float
+    covariance: Array
+    valid: bool
+    flags: tuple[str, ...]
+    data: Any = field(default=None, kw_only=True)
+    """What was fitted. It is not saved."""
+
+    @cached_property
+    def table(self) -> Table:
+        """One row per source, or per parameter of a `Likelihood`. Each TS is a refit, so it is made on first use."""
+        if isinstance(self.model, Model):
+            return _source_rows(self)
+        return Table(
+            {"name": list(self.values), "value": list(self.values.values()), "error": list(self.errors.values())}
+        )
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {name: parameter.value for name, parameter in self.model.parameters.items()}
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """From the Hessian; NaN for fixed and flagged parameters."""
+        return {name: parameter.error for name, parameter in self.model.parameters.items()}
+
+    @serial_blas
+    def minos(self, name: str, sigma: float = 1.0) -> tuple[float, float]:
+        """The errors below (negative) and above, to where the profile likelihood has fallen by sigma² in TS.
+
+        Where it does not fall that far, they reach to the parameter's limit.
+        """
+        profiler, sigma = self._profiler(name), positive(sigma, "", "sigma")
+        below, above = (profiler.crossing(sigma, direction) - profiler.parameter.value for direction in (-1, 1))
+        return below, above
+
+    @serial_blas
+    def profile(self, name: str, values: Any = None) -> Profile:
+        """The profile likelihood of one parameter at these values, by default 31 that span 3σ each way."""
+        profiler = self._profiler(name)
+        if values is None:
+            ends = [profiler.crossing(3.0, direction) for direction in (-1, 1)]
+            if not math.isfinite(sum(ends)):
+                raise InputError(f"The data do not bound {name}, so give the values at which to profile it.")
+            values = np.linspace(ends[0], ends[1], 31)
+        values = np.atleast_1d(in_unit(values, self.model._rule(name).unit, name))
+        falls = [profiler.delta_ts(value) for value in track(values, "Profile", len(values))]
+        return Profile(name, read_only(values), read_only(falls))
+
+    def _profiler(self, name: str) -> Profiler:
+        if self.data is None:
+            raise InputError("A reopened fit has no data to profile. Fit its model again first.")
+        return Profiler(self.data, self.model, self.log_likelihood, name)
+
+    def flags_of(self, name: str) -> list[str]:
+        """Those that bear on one source."""
+        split = [flag.rpartition(": ") for flag in self.flags]
+        return [flag for owner, _, flag in split if owner in ("", name)]
+
+    @property
+    def status(self) -> str:
+        """One line that says how the fit went."""
+        verdict = "valid" if self.valid else "NOT VALID"
+        return f"Fit of {len(self.covariance)} parameters: {verdict}, ln L = {self.log_likelihood:.3f}"
+
+    def __repr__(self) -> str:
+        lines = [self.status]
+        if isinstance(self.model, Likelihood):
+            lines += [f"{name} = {parameter}" for name, parameter in self.model.parameters.items()]
+        else:
+            lines += map(repr, self.model.backgrounds)
+            columns = ["name", "flux", "flux_error", "index", "index_error", "npred", "ts"]
+            lines += [summary(self.table, columns)] if self.model.sources else []
+        return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
+
+    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
+        record = {"log_likelihood": self.log_likelihood, "valid": self.valid, "flags": self.flags}
+        if isinstance(self.model, Model):
+            table, record["model"] = table_hdu(self.table, "SOURCES"), self.model.to_record()
+        else:
+            table, record["parameters"] = (
+                table_hdu(self.table, "PARAMETERS"),
+                parameters_to_record(self.model.parameters),
+            )
+        return [table, fits.ImageHDU(self.covariance, name="COVARIANCE")], record
+
+    @classmethod
+    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
+        model: Hypothesis
+        if "model" in record:
+            model, table = Model.from_record(record["model"]), read_source_table(hdus["SOURCES"])
+        else:
+            # A user's code is not saved, so only the parameters come back.
+            model, table = Likelihood(), hdu_table(hdus["PARAMETERS"])
+            model.parameters = parameters_from_record(record["parameters"])
+        covariance = read_only(hdus["COVARIANCE"].data if model.free_parameters else np.empty((0, 0)))
+        result = cls(model, record["log_likelihood"], covariance, record["valid"], tuple(record["flags"]))
+        vars(result)["table"] = table
+        return result
+
+
+@serial_blas
+def fit(data: Any, model: Model | Likelihood) -> Fit:
+    """Maximise the likelihood over the free parameters of a sky model or a `Likelihood`. The start can be rough."""
+    return _fit(Problem(data).objective(check_hypothesis(data, model)), data)
+
+
+def fit_with(folder: Folder, model: Model) -> Fit:
+    return _fit(SkyLikelihood(folder, model), folder.data)
+
+
+def _fit(likelihood: Objective, data: Any) -> Fit:
+    best = maximise(likelihood)
+    unknown = np.isnan(np.diag(best.covariance))
+    to_model = likelihood.to_model_units(best.values)
+    covariance = to_model @ np.nan_to_num(best.covariance) @ to_model.T
+    covariance[unknown], covariance[:, unknown] = np.nan, np.nan
+    fitted = likelihood.model_at(best.values, np.sqrt(np.diag(covariance)))
+    valid = best.converged and not best.degenerate.any()
+    return Fit(fitted, best.log_likelihood, read_only(covariance), valid, _flags(fitted, best), data=data)
+
+
+def _flags(model: Hypothesis, best: Maximum) -> tuple[str, ...]:
+    flags, rows = [] if best.converged else ["not_converged"], {name: i for i, name in enumerate(model.free_parameters)}
+    sky = isinstance(model, Model)
+    for name, parameter in model.parameters.items():
+        row = rows.get(parameter.link or name)
+        owner, _, key = name.rpartition(".") if sky else ("", "", name)
+        prefix = f"{owner}: " if sky else ""
+        if row is not None and best.at_limit[row]:
+            is_norm = sky and key == next(iter(model[owner].parameters))
+            flags.append(prefix + ("zero_flux" if is_norm and parameter.value == 0 else f"{key}_at_limit"))
+        elif row is not None and best.degenerate[row]:
+            flags.append(f"{prefix}{key}_degenerate")
+    return tuple(flags)
+
+
+def row_of(folder: Folder, result: Fit, name: str, ts: float, *flags: str) -> dict[str, Any]:
+    row = describe(folder, result.model, name, result.model.free_parameters, result.covariance)
+    return row | {"ts": ts, "flags": ",".join([*result.flags_of(name), *flags])}
+
+
+@serial_blas
+def _source_rows(result: Fit) -> Table:
+    folder, sources = Folder(result.data), result.model.sources
+    refitter = Refitter(folder, result.model)
+    return source_table(
+        [row_of(folder, result, s.name, refitter.ts(s.name)) for s in track(sources, "Source TS", len(sources))]
+    )

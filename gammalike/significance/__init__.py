@@ -1,0 +1,1 @@
+"""P-values: by Wilks, by Chernoff or by simulation."""

@@ -1,0 +1,235 @@
+"""How high noise alone gets in a search: the whole curve of global p against TS."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Table
+
+from gammalike.errors import InputError, unknown
+from gammalike.fitting.mapper import POINT, check_indices, check_refit, fit_null, probe_spectrum, targets_in
+from gammalike.fitting.maps import TSMap
+from gammalike.fitting.problem import Problem, check_hypothesis
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.maps.targets import Targets
+from gammalike.likelihood.poisson import image_width
+from gammalike.likelihood.prediction import generator, require_data_and_model
+from gammalike.models.model import Model
+from gammalike.models.shapes import Shape
+from gammalike.models.sources import Source
+from gammalike.parallel import serial_blas
+from gammalike.progress import track
+from gammalike.significance.nulls.cells import NullField
+from gammalike.significance.nulls.sampling import ImportanceSampler, plain_maxima
+from gammalike.significance.nulls.space import Space
+from gammalike.significance.result import Significance
+from gammalike.significance.settings import Settings
+from gammalike.significance.sigma import from_sigma, log_chi2_tail, log_half_chi2_tail
+from gammalike.significance.tail import PlainSampler, Sampler, Tail, error_down_to, sample_until
+from gammalike.sky.values import Array, count, in_unit, positive, probability, read_only
+from gammalike.storage import Saved, hdu_table, table_hdu
+
+MAX_SIMULATIONS = 100_000_000
+DEFAULT_MOST = {"importance": 20_000, "plain": 1_000}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Saved, kind="calibration"):
+    """The result of `calibrate`.
+
+    Attributes
+    ----------
+    method
+        "importance" or "plain".
+    settings
+        The search that was simulated; None for a user's own statistic.
+    mean_weight
+        Of the importance samples. It should be 1 within a few per cent.
+    """
+
+    tail: Tail
+    method: str
+    simulations: int
+    settings: Settings | None
+    mean_weight: float = 1.0
+
+    def p_value(self, ts: float | TSMap) -> Significance:
+        """The chance that noise gives a value this high. Given a map with the same settings, that of its peak."""
+        if isinstance(ts, TSMap):
+            self.require_settings(Settings.of_map(ts))
+            ts = np.nanmax(ts.ts.data)
+        value = in_unit(ts, "", "ts")
+        if value.ndim or np.isnan(value) or (self.settings and value < 0):
+            raise InputError(f"ts must be one number that is not negative, or a TS map, not {ts}.")
+        log_p, error, flags = self.tail.chance(float(value))
+        scope = "global" if self.settings is None or self.settings.positions > 1 else "local"
+        reason = f"It is the chance that noise gives this much in {self.settings or 'the given statistic'}."
+        return Significance(float(value), log_p, float(error), "simulation", reason, scope, flags, self.simulations)
+
+    def threshold(self, *, sigma: float | None = None, false_alarm: float | None = None) -> float:
+        """The TS that noise exceeds anywhere with a given chance, or with that of a one-sided sigma."""
+        if (sigma is None) == (false_alarm is None):
+            raise InputError("Give either sigma or false_alarm.")
+        log_p = (
+            math.log(probability(false_alarm, "false_alarm"))
+            if sigma is None
+            else from_sigma(positive(sigma, "", "sigma"))
+        )
+        return self.tail.threshold(log_p)
+
+    def require_settings(self, settings: Settings) -> None:
+        if self.settings is None:
+            raise InputError("This calibration is of another statistic, not of a TS map.")
+        self.settings.require_same(settings)
+
+    @property
+    def table(self) -> Table:
+        """The curve: `p` and its `error` apply from each `ts` up to the next."""
+        return Table({"ts": self.tail.levels, "p": self.tail.p, "error": self.tail.error})
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the curve beside those of Wilks and Chernoff for one position. Returns the axes."""
+        from gammalike.plots.curves import draw_calibration
+
+        shown, others = np.isfinite(self.tail.levels), {}
+        if self.settings:
+            end = self.tail.levels[-1] if self.tail.power is None else self.tail.threshold(math.log(1e-10))
+            levels = np.linspace(0.01, max(end, 30), 200)
+            for label, form in (("Wilks", log_chi2_tail), ("Chernoff", log_half_chi2_tail)):
+                others[f"{label}, one position"] = levels, np.exp([form(ts, 1) for ts in levels])
+            if end > self.tail.levels[-1]:
+                levels = np.linspace(self.tail.levels[-1], end, 50)
+                others["extrapolated"] = levels, np.exp([self.tail.chance(ts).log_p for ts in levels])
+            shown &= self.tail.levels <= max(end, 30)
+        measured = self.tail.levels[shown], self.tail.p[shown], self.tail.error[shown]
+        sigmas = {sigma: math.exp(from_sigma(sigma)) for sigma in range(1, 7)}
+        return draw_calibration(f"Noise in {self.settings or 'the given statistic'}", measured, others, sigmas, ax)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Calibration of {self.settings or 'a given statistic'}, from {self.simulations} {self.method} simulations"
+        ]
+        for label, log_p in {
+            "5%": math.log(0.05),
+            "1%": math.log(0.01),
+            "3σ": from_sigma(3),
+            "5σ": from_sigma(5),
+        }.items():
+            if self.tail.power is not None or math.log(self.tail.p[-1]) <= log_p:
+                level = self.tail.threshold(log_p)
+                _, error, flags = self.tail.chance(level)
+                lines.append(
+                    f"{label} threshold: {level:.4g} (p known to {error:.0%}{''.join(f', {f}' for f in flags)})"
+                )
+        return "\n".join(lines)
+
+    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
+        record = {"method": self.method, "simulations": self.simulations, "mean_weight": self.mean_weight}
+        record |= {"power": self.tail.power, "settings": self.settings and asdict(self.settings)}
+        return [table_hdu(self.table, "CALIBRATION")], record
+
+    @classmethod
+    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
+        table = hdu_table(hdus["CALIBRATION"])
+        tail = Tail(read_only(table["ts"]), read_only(table["p"]), read_only(table["error"]), record["power"])
+        settings = record["settings"] and Settings.from_record(record["settings"])
+        return cls(tail, record["method"], record["simulations"], settings, record["mean_weight"])
+
+
+@serial_blas
+def calibrate(
+    data: Any,
+    model: Any,
+    *,
+    index: float | Sequence[float] = 2.0,
+    refit: str = "norms",
+    region: Any = None,
+    statistic: Callable[[Any], float] | None = None,
+    method: str | None = None,
+    precision: float | None = None,
+    sigma: float | None = None,
+    simulations: int | None = None,
+    seed: int | None = None,
+) -> Calibration:
+    """Simulate the highest pixel of a TS map when `model` is all there is.
+
+    Parameters
+    ----------
+    index, refit, region
+        As in `ts_map`. The simulations are drawn from the model after that refit.
+    statistic
+        A function of simulated data, to calibrate in place of the map's peak. The data are then drawn from `model`
+        as it is, which may be a `Likelihood`.
+    method
+        "importance", the default for maps, reaches far tails. "plain" simulates the null itself.
+    precision, sigma
+        Stop once p is known to this relative error down to this significance. By default 0.1 down to 5σ for
+        importance sampling. Plain simulations stop early only if a precision is given, by default down to 2σ.
+    simulations
+        How many to run, or with a precision the most to run. By default 1,000 plain ones.
+    """
+    method = method or ("importance" if statistic is None else "plain")
+    if method not in DEFAULT_MOST:
+        raise unknown("method", method, DEFAULT_MOST)
+    if precision is None and simulations is None and method == "importance":
+        precision = 0.1
+    precision = None if precision is None else probability(precision, "precision")
+    most = (
+        (MAX_SIMULATIONS if precision and method == "plain" else DEFAULT_MOST[method])
+        if simulations is None
+        else count(simulations, "simulations", MAX_SIMULATIONS)
+    )
+    goal = error_down_to(from_sigma(positive(sigma or (5 if method == "importance" else 2), "", "sigma")))
+    if statistic is None:
+        require_data_and_model(data, model)
+        search = Settings.of(data, targets := targets_in(data, region), check_indices(index), check_refit(refit))
+        return calibrate_map(
+            Folder(data), model, targets, search, generator(seed), goal, precision, most, method=method
+        )
+    if method != "plain" or not callable(statistic):
+        raise InputError('statistic must be a function of the data, and can be simulated only with method="plain".')
+    sampler = statistic_sampler(Problem(data).simulator(check_hypothesis(data, model)), statistic, generator(seed))
+    return Calibration(sample_until(sampler, goal, precision, most), method, sampler.simulations, None)
+
+
+def statistic_sampler(
+    simulate: Callable[[Any], Any], statistic: Callable[[Any], float], random: np.random.Generator
+) -> Sampler:
+    def draw(simulations: int) -> Iterator[Array]:
+        values = (statistic(simulate(random)) for _ in track(range(simulations), "Null simulations", simulations))
+        for first in range(0, simulations, 1000):
+            yield np.fromiter(values, float, min(1000, simulations - first))
+
+    return PlainSampler(draw, 100)
+
+
+def null_field(folder: Folder, model: Model, refit: str, space: Space) -> NullField:
+    tests = [Source("test", shape, spectrum) for shape, spectra in space.variants for spectrum in spectra]
+    return NullField(*fit_null(folder, model, refit), max(image_width(folder, test) for test in tests))
+
+
+def calibrate_map(
+    folder: Folder,
+    model: Model,
+    targets: Targets,
+    settings: Settings,
+    random: np.random.Generator,
+    goal: Callable[[Tail], float],
+    precision: float | None,
+    most: int = DEFAULT_MOST["importance"],
+    *,
+    method: str = "importance",
+    shape: Shape = POINT,
+) -> Calibration:
+    space = Space.of_map(targets, shape, [probe_spectrum(folder.data, index) for index in settings.indices])
+    field = null_field(folder, model, settings.refit, space)
+    settings = settings.with_photons(field.means.sum())
+    if method == "plain":
+        plain = PlainSampler(lambda simulations: plain_maxima(field, space, simulations, random), 500)
+        return Calibration(sample_until(plain, goal, precision, most), method, plain.simulations, settings)
+    sampler = ImportanceSampler(field, space, random)
+    tail = sample_until(sampler, goal, precision, most)
+    return Calibration(tail, method, sampler.simulations, settings, sampler.mean_weight)

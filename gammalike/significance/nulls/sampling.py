@@ -1,0 +1,171 @@
+"""The two ways to simulate a search: plainly, and with injected sources that are weighted back to the null."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.parallel import kernel, thread_map
+from gammalike.progress import track
+from gammalike.significance.nulls.cells import NullField
+from gammalike.significance.nulls.space import Space
+from gammalike.significance.nulls.tile import Tile
+from gammalike.significance.tail import Tail
+from gammalike.sky.values import Array
+
+LEVELS = np.arange(6000) * 0.02
+
+# The square roots of the injected sources' expected TS. One simulation in eight has no source.
+_STRENGTHS = np.array([3.0, 4.4, 5.8, 7.2])
+_NULL_SHARE = 1 / 8
+_LEAST_SIMULATIONS = 64
+_FIRST_ROUND = 640
+_TRUSTED_ERROR = 0.25
+
+_PLAIN_STRENGTH = np.array([4.0])
+_CHAINS = 4
+_BATCH_BINS, _BATCH_SIMULATIONS = 2e7, 2000
+
+
+class _Sample(NamedTuple):
+    """One tile's chance of a peak at or above each of `LEVELS`."""
+
+    chance: Array
+    variance: Array
+    weight: float
+
+
+class ImportanceSampler:
+    """High peaks are rare and nearly independent, so tiles are sampled and their chances combined.
+
+    The work therefore does not grow with the field.
+    """
+
+    def __init__(self, field: NullField, space: Space, random: np.random.Generator) -> None:
+        self.field, self.space, self.random, self.tiles = field, space, random, space.tiles()
+        self.per_unit = _LEAST_SIMULATIONS * min(max(10 // len(self.tiles), 1), 5)
+        # Steps of the golden ratio spread any number of tiles evenly over the field.
+        self._order = np.argsort(np.argsort((random.random() + np.arange(len(self.tiles)) * (5**0.5 - 1) / 2) % 1))
+        self._sums, self._units, self._weight = np.zeros((3, len(LEVELS))), 0, 0.0
+
+    @property
+    def simulations(self) -> int:
+        return self._units * self.per_unit
+
+    @property
+    def mean_weight(self) -> float:
+        """It should be 1."""
+        return self._weight / self._units
+
+    @property
+    def first_round(self) -> int:
+        return _FIRST_ROUND
+
+    def run(self, simulations: int) -> None:
+        """At least so many more."""
+        units = range(self._units, self._units + 2 * math.ceil(simulations / self.per_unit / 2))
+        for first in range(0, len(units), 32):
+            some = units[first : first + 32]
+            work = zip(some, self.random.spawn(len(some)), strict=True)
+            for sample in track(thread_map(lambda unit: self._sample(*unit), work), "Null simulations", len(some)):
+                self._sums += sample.chance, sample.chance**2, sample.variance
+                self._units, self._weight = self._units + 1, self._weight + sample.weight
+
+    def _sample(self, unit: int, random: np.random.Generator) -> _Sample:
+        tile = Tile(self.field, self.space, self.tiles[self._order[unit % len(self.tiles)]], margin=True)
+        own, nulls = tile.own_rows, int(self.per_unit * _NULL_SHARE)
+        counts = np.empty((self.per_unit, len(tile.means)), np.float32)
+        counts[:nulls] = random.poisson(tile.means, (nulls, len(tile.means)))
+        for simulation, row in enumerate(random.choice(own, self.per_unit - nulls)):
+            logs = tile.sources(slice(row, row + 1), _STRENGTHS).logs[simulation % len(_STRENGTHS)]
+            counts[nulls + simulation] = random.poisson(tile.means * np.exp(logs))
+        log_ratios, reached = tile.log_ratios(counts, _STRENGTHS)
+        # The ratio of the distribution that was sampled, the mixture of all these sources and the null, to the null.
+        weights = 1 / (_NULL_SHARE + (1 - _NULL_SHARE) * np.exp(log_ratios[:, own].clip(max=300)).mean(axis=(1, 2)))
+        highest = np.zeros(self.per_unit)
+        tile.raise_to_highest(counts, log_ratios, reached, highest)
+        bins = np.searchsorted(LEVELS, highest, side="right") - 1
+        mean, square = (
+            np.bincount(bins, w, len(LEVELS))[::-1].cumsum()[::-1] / len(bins) for w in (weights, weights**2)
+        )
+        return _Sample(mean, (square - mean**2) / (len(bins) - 1), weights.mean())
+
+    def tail(self) -> Tail:
+        tiles, units = len(self.tiles), self._units
+        chance, squares, noise = self._sums / units
+        # Tiles differ too, but only those left over after whole passes through them make that an error.
+        spread = np.maximum((squares - chance**2) * units / (units - 1) - noise, 0)
+        left_over = units % tiles
+        error = np.sqrt(noise.clip(0) / units + spread * left_over * (1 - left_over / tiles) / units**2)
+        chance = chance.clip(max=1 - 1e-12)
+        p, error = -np.expm1(tiles * np.log1p(-chance)), error * tiles * (1 - chance) ** (tiles - 1)
+        p[0], error[0] = 1, 0
+        trusted = np.flatnonzero(error < _TRUSTED_ERROR * p)[-1] + 1
+        dimensions = 2 * (len(self.space.vectors) > 1) + (self.space.variant_count > 1)
+        return Tail(LEVELS[:trusted], p[:trusted], error[:trusted], max(dimensions - 1, 0) / 2)
+
+
+def plain_maxima(field: NullField, space: Space, simulations: int, random: np.random.Generator) -> Iterator[Array]:
+    """The highest TS of so many null simulations of the whole field, a batch at a time."""
+    tiles, cumulative = space.tiles(), np.cumsum(field.means)
+    most = int(min(max(_BATCH_BINS / -np.expm1(-field.means).sum(), 1), _BATCH_SIMULATIONS))
+    for first in range(0, simulations, most):
+        size = min(most, simulations - first)
+        draws = list(thread_map(partial(_draw, field.means, cumulative), random.spawn(size)))
+        starts = np.cumsum([0] + [len(bins) for bins, _ in draws])
+        bins, counts = (np.concatenate(arrays) for arrays in zip(*draws, strict=True))
+        del draws
+        chain = partial(_highest_over, field, space, starts, bins, counts)
+        chains = thread_map(chain, [tiles[start::_CHAINS] for start in range(_CHAINS)])
+        yield np.max(list(track(chains, "Null simulations", _CHAINS)), axis=0)
+
+
+def _draw(means: Array, cumulative: Array, random: np.random.Generator) -> tuple[Array, Array]:
+    """Bins, possibly repeated, and their counts. A sparse field is drawn photon by photon."""
+    if cumulative[-1] > len(means) / 4:
+        counts = random.poisson(means)
+        return np.flatnonzero(counts).astype(np.uint32), counts[counts > 0].astype(np.float32)
+    places = np.sort(random.uniform(0, cumulative[-1], random.poisson(cumulative[-1])))
+    return np.searchsorted(cumulative, places).astype(np.uint32), np.ones(len(places), np.float32)
+
+
+def _highest_over(
+    field: NullField, space: Space, starts: Array, bins: Array, counts: Array, tiles: list[Array]
+) -> Array:
+    highest = np.zeros(len(starts) - 1)
+    for own in tiles:
+        tile = Tile(field, space, own, margin=False)
+        sources = tile.sources(slice(None), _PLAIN_STRENGTH)
+        cell_of = np.repeat(np.arange(len(tile.starts), dtype=np.uint32), np.diff(tile.starts, append=len(field.means)))
+        by_cell, offsets = np.ascontiguousarray(sources.logs.T), sources.offsets + sources.logs @ tile.means
+        for first in range(0, len(highest), 16):
+            merged, sums = _merge_and_sum(starts[first : first + 17], bins, counts, cell_of, by_cell)
+            tile.raise_to_highest(
+                merged, (sums - offsets)[:, :, None], sources.strengths[:, None], highest[first : first + 16]
+            )
+    return highest
+
+
+@kernel
+def _merge_and_sum(starts: Array, bins: Array, counts: Array, cell_of: Array, logs: Array) -> tuple[Array, Array]:
+    """Each simulation's counts per cell, and their product with (cells, rows) `logs`, skipping empty cells."""
+    merged = np.zeros((len(starts) - 1, len(logs)), np.float32)
+    sums, partial_sums = np.zeros((len(merged), logs.shape[1])), np.zeros(logs.shape[1], np.float32)
+    occupied = np.empty(len(logs) + 1, np.uint32)
+    for simulation in range(len(merged)):
+        size = 0
+        for i in range(np.uint64(starts[simulation]), np.uint64(starts[simulation + 1])):
+            cell = occupied[size] = cell_of[bins[i]]
+            size += merged[simulation, cell] == 0
+            merged[simulation, cell] += counts[i]
+        for first in range(0, size, 256):
+            partial_sums[:] = 0
+            for cell in occupied[first : min(first + 256, size)]:
+                count = merged[simulation, cell]
+                for row in range(len(partial_sums)):
+                    partial_sums[row] += count * logs[cell, row]
+            for row in range(len(partial_sums)):
+                sums[simulation, row] += partial_sums[row]
+    return merged, sums

@@ -1,0 +1,128 @@
+"""The chance that noise gives a statistic at least so high, as simulations have measured it."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gammalike.errors import InputError
+from gammalike.sky.values import Array
+
+_KEPT_BITS = 14
+
+
+class Chance(NamedTuple):
+    log_p: float
+    relative_error: float
+    flags: tuple[str, ...] = ()
+
+
+class Tail(NamedTuple):
+    """`p[i]` applies from `levels[i]` up to the next level."""
+
+    levels: Array
+    p: Array
+    error: Array
+    power: float | None
+    """Beyond the last level p goes on as TS^power · exp(−TS/2). If None it stays, as an upper limit."""
+
+    def chance(self, value: float) -> Chance:
+        last = float(self.levels[-1])
+        if self.power is None or value <= last:
+            place = int(np.searchsorted(self.levels, value, side="right")) - 1
+            flags = ("upper_limit",) if self.power is None and value >= last else ()
+            return Chance(math.log(self.p[place]), self.error[place] / self.p[place], flags)
+        if math.isinf(value):
+            return Chance(-math.inf, 0.0, ("extrapolated",))
+        growth = math.log(value / max(last, 1.0)) if value > 1 else 0.0
+        # The power is known to about one half.
+        error = math.hypot(self.error[-1] / self.p[-1], growth / 2)
+        return Chance(math.log(self.p[-1]) + self.power * growth - (value - last) / 2, error, ("extrapolated",))
+
+    def threshold(self, log_p: float) -> float:
+        """The lowest value whose chance is at most this."""
+        from scipy.optimize import brentq
+
+        low_enough = np.log(self.p) <= log_p
+        if low_enough[-1]:
+            return float(self.levels[low_enough.argmax()])
+        if self.power is None:
+            raise InputError(
+                f"These simulations reach down to p = {self.p[-1]:.2g} only. Run more, or use importance sampling."
+            )
+        last = float(self.levels[-1])
+        return float(brentq(lambda value: self.chance(value).log_p - log_p, last, last + 100 - 4 * log_p))
+
+
+class Tally:
+    """Counts plainly simulated values. They are rounded to 1 part in 16,000, so that its memory stays bounded."""
+
+    def __init__(self) -> None:
+        self._values, self._counts, self.simulations = np.empty(0), np.empty(0), 0
+
+    def add(self, values: Array) -> None:
+        if np.isnan(values).any():
+            raise InputError("The statistic is NaN in a simulation.")
+        mantissa, exponent = np.frexp(values)
+        # Upwards, so that a simulated value that ties with the observed one still counts.
+        rounded = np.ldexp(np.ceil(mantissa * 2**_KEPT_BITS + 0.01 * (values != 0)), exponent - _KEPT_BITS)
+        self._values, places = np.unique(np.concatenate([self._values, rounded]), return_inverse=True)
+        self._counts = np.bincount(places, np.concatenate([self._counts, np.ones(len(values))]))
+        self.simulations += len(values)
+
+    def tail(self) -> Tail:
+        """(k + 1)/(N + 1), which is never zero."""
+        above = np.append(self._counts[::-1].cumsum()[::-1], 0)
+        p = (above + 1) / (self.simulations + 1)
+        levels = np.append(-np.inf, np.nextafter(self._values, np.inf))
+        return Tail(levels, p, np.sqrt(p * (1 - p) / (self.simulations + 1)), None)
+
+
+class Sampler(Protocol):
+    @property
+    def simulations(self) -> int: ...
+
+    @property
+    def first_round(self) -> int: ...
+
+    def run(self, simulations: int) -> None: ...
+
+    def tail(self) -> Tail: ...
+
+
+class PlainSampler(Tally):
+    """`draw(n)` yields the statistic of n null simulations, in one array or several."""
+
+    def __init__(self, draw: Callable[[int], Iterable[Array]], first_round: int) -> None:
+        super().__init__()
+        self._draw, self.first_round = draw, first_round
+
+    def run(self, simulations: int) -> None:
+        for values in self._draw(simulations):
+            self.add(values)
+
+
+def sample_until(sampler: Sampler, error_of: Callable[[Tail], float], precision: float | None, most: int) -> Tail:
+    """Simulate until the relative error is within `precision`, or there are `most` simulations."""
+    sampler.run(most if precision is None else min(sampler.first_round, most))
+    while precision and sampler.simulations < most and (error := error_of(sampler.tail())) > precision:
+        # The error's own estimate is noisy at first, so the number grows by steps.
+        more = sampler.simulations * min(1.05 * (error / precision) ** 2 - 1, 3)
+        sampler.run(min(math.ceil(more), most - sampler.simulations))
+    return sampler.tail()
+
+
+def error_down_to(log_p: float) -> Callable[[Tail], float]:
+    """For `sample_until`: the worst relative error of the chances from 0.3 down to this one."""
+
+    def worst(tail: Tail) -> float:
+        if tail.power is None and math.log(tail.p[-1]) > log_p:
+            return math.inf
+        # A weighted sample thins out towards its last level, and more simulations only move that level up.
+        last = len(tail.p) - 1 if tail.power is None else int(0.75 * len(tail.p))
+        end = min(int(np.searchsorted(-np.log(tail.p), -log_p)), last)
+        wanted = slice(min(int(np.argmax(tail.p <= 0.3)), end), end + 1)
+        return float((tail.error[wanted] / tail.p[wanted]).max())
+
+    return worst
