@@ -68,9 +68,20 @@ def dense(sources=0, scale=1, seed=0):
     return lat_like(side, np.geomspace(100, 1e5, 25), 1e6 * scale, sources=sources, seed=seed)
 
 
-def reference(rows=slice(50, 150), columns=slice(150, 250)):
+def reference():
     """The Galactic-centre data cut to 100 × 100 pixels, and its background cube as a fixed null."""
-    whole = gl.load(data_folder() / "galactic-centre/config.yaml")[0].components[0]
-    counts = gl.SkyMap(whole.counts.data[:, rows, columns], whole.counts.wcs[rows, columns], whole.energy_edges)
-    background = whole.backgrounds["background"].data[:, rows, columns]
+    whole, cut = gl.load(data_folder() / "galactic-centre/config.yaml")[0].components[0], np.s_[:, 50:150, 150:250]
+    counts = gl.SkyMap(whole.counts.data[cut], whole.counts.wcs[cut[1:]], whole.energy_edges)
+    background = whole.backgrounds["background"].data[cut]
     return gl.Dataset(whole.with_options(counts=counts, background=background)), gl.Model([gl.Background()]).frozen()
+
+
+def tenfold_reference():
+    """The reference field repeated 2 × 5 times."""
+    one = reference()[0].components[0]
+    grid = gl.WcsGrid.around((0, 0), (200, 500), 0.05, frame="galactic", projection="CAR")
+    counts, background = (np.tile(cube.data, (1, 2, 5)) for cube in (one.counts, one.backgrounds["background"]))
+    exposure = one.exposure.values.mean(axis=(1, 2))
+    return gl.Dataset(
+        one.with_options(counts=gl.SkyMap(counts, grid, one.energy_edges), background=background, exposure=exposure)
+    )

@@ -1,4 +1,7 @@
-"""How time and memory grow with ten times the area, the photons or the sources, on simulated fields."""
+"""How time and memory grow with ten times the area, the photons or the sources, on simulated fields.
+
+Tracing memory slows the Python parts, so the base times are somewhat longer than in real use.
+"""
 
 import time
 import tracemalloc
@@ -32,7 +35,8 @@ WORK = {
     "`fit`": gl.fit,
     "`localize`": lambda data, model: gl.localize(data, model, "source 0"),
     "`simulate`": gl.simulate,
-    "`find_sources`": lambda data, model: gl.find_sources(data, gl.Model(model.backgrounds)),
+    "`calibrate`": lambda data, model: gl.calibrate(data, model, seed=1),
+    "`find_sources`": lambda data, model: gl.find_sources(data, gl.Model(model.backgrounds), seed=1),
 }
 
 
@@ -42,12 +46,10 @@ def measure(settings):
     results = []
     for work in WORK.values():
         tracemalloc.start()
-        work(data, model)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
         start = time.perf_counter()
         work(data, model)
-        results.append((time.perf_counter() - start, peak))
+        results.append((time.perf_counter() - start, tracemalloc.get_traced_memory()[1]))
+        tracemalloc.stop()
     return np.array(results)
 
 

@@ -51,6 +51,37 @@ def gammapy_fit(data, model, repeats):
     return seconds(converge, lambda: [gammapy_side.dataset(data)], repeats)
 
 
+def gammapy_null_map(data, model):
+    """`fake` and the estimator, with the faster number of processes."""
+    field = gammapy_side.dataset(data, model)
+
+    def simulate_and_map(jobs):
+        field.fake(random_state=1)
+        gammapy_side.estimator(1, jobs).run(field)
+
+    return min(seconds(simulate_and_map, lambda jobs=jobs: [jobs], repeats=3) for jobs in {1, thread_count()})
+
+
+def null_simulations():
+    data, model = fields.reference()
+    larger = fields.tenfold_reference()
+    one_map, maps = gammapy_null_map(data, model), 4000
+    gl.calibrate(data, model, refit="none", method="plain", simulations=1)
+    plain = seconds(lambda: gl.calibrate(data, model, refit="none", method="plain", simulations=maps, seed=1)) / maps
+    print("\n| Work, on the reference field | gammalike | Beside gammapy |\n|---|---|---|")
+    print(f"| Plain null maps | {1 / plain:.0f} a second | {one_map / plain:.0f}× its {1 / one_map:.2f} a second |")
+
+    def five_sigma(data):
+        return median(
+            seconds(lambda seed=seed: gl.calibrate(data, model, refit="none", seed=seed)) for seed in range(5)
+        )
+
+    usual = five_sigma(data)
+    print(f"| The 5σ threshold, with p known to 10% | {usual:.2g} s | {usual / one_map:.2g} of its maps |")
+    wide = five_sigma(larger)
+    print(f"| The same on ten times the area | {wide:.2g} s | {wide / usual:.2g}× our cost above |", flush=True)
+
+
 def command(*arguments, **environment):
     """The seconds and peak megabytes of one run of the command line."""
     # A child's peak memory starts from its parent's, so a small process goes between.
@@ -114,9 +145,10 @@ def main():
         )
         print(f"| {label} | {none:.3g} s | {norms:.3g} s | {norms / none:.2g}× |", flush=True)
 
+    null_simulations()
     print("\n| Command, on the Galactic centre | Time | In gammapy maps | Memory |\n|---|---|---|---|")
     config = fields.data_folder().resolve() / "galactic-centre/config.yaml"
-    runs = {name: (name, config) for name in ("find", "fit", "tsmap", "simulate")}
+    runs = {name: (name, config) for name in ("find", "fit", "tsmap", "simulate", "calibrate")}
     runs |= {"localize": ("localize", config, "3FHL J1804.7-2144e"), "demo": ("demo",), "--help": ("--help",)}
     results = {f"`{name}`": sorted(command(*arguments) for _ in range(3))[1] for name, arguments in runs.items()}
     with tempfile.TemporaryDirectory() as empty:

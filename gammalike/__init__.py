@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Background", "Component", "CutoffPowerLaw", "Dataset", "Disk", "Exposure", "Gaussian", "GaussianPSF",
     "HealpixGrid", "InputError", "Joint", "KingPSF", "Likelihood", "LogParabola", "Model", "Parameter", "Point",
-    "PowerLaw", "SkyMap", "Source", "TablePSF", "WcsGrid", "__version__", "calibrate", "demo_field", "find_sources", "fit",
-    "load", "localize", "predict", "read", "simulate", "ts_map",
+    "PowerLaw", "SkyMap", "Source", "TablePSF", "WcsGrid", "__version__", "calibrate", "compare", "demo_field",
+    "detection_probability", "find_sources", "fit", "load", "localize", "predict", "read", "simulate",
+    "simulate_fits", "source_significance", "ts_map",
 ]  # fmt: skip
 
 

@@ -30,6 +30,10 @@ from gammalike.response.psf import TablePSF as TablePSF
 from gammalike.search.catalogue import find_sources as find_sources
 from gammalike.search.demo import demo_field as demo_field
 from gammalike.significance.calibration import calibrate as calibrate
+from gammalike.significance.comparison import compare as compare
+from gammalike.significance.ensembles import detection_probability as detection_probability
+from gammalike.significance.ensembles import simulate_fits as simulate_fits
+from gammalike.significance.source import source_significance as source_significance
 from gammalike.sky.healpix_grid import HealpixGrid as HealpixGrid
 from gammalike.sky.skymap import SkyMap as SkyMap
 from gammalike.sky.wcs_grid import WcsGrid as WcsGrid

@@ -4,7 +4,7 @@ import atexit
 import gc
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,9 +23,17 @@ ModelFile = Annotated[
     Path | None,
     typer.Option("--model", metavar="FILE", help="Start from the model in an earlier result, such as sources.fits."),
 ]
-Refit = Annotated[str, typer.Option(metavar="none|norms|all", help="What is refitted at each position of a map.")]
+_REFIT_HELP = "What is refitted at each position of a map."
+Refit = Annotated[str, typer.Option(metavar="none|norms|all", help=_REFIT_HELP)]
 Indices = Annotated[
     list[float], typer.Option("--index", help="The test source's index. Repeat it for the best of several.")
+]
+SearchIndices = Annotated[
+    list[float] | None,
+    typer.Option("--index", help="A test index; repeat it for several.  [default: 1.5, 2.3 and 3.5]"),
+]
+CalibrationFile = Annotated[
+    Path | None, typer.Option("--calibration", metavar="FILE", help="Reuse the calibration in an earlier result.")
 ]
 Region = Annotated[
     tuple[float, float, float] | None,
@@ -58,7 +66,7 @@ def demo(output: Output = Path("gammalike-demo"), seed: Seed = 1, overwrite: Ove
         found = gl.find_sources(data, model, seed=seed)
         outputs.save(found, found.ts_map, found.plot)
     show(data.components[0])
-    show_sources(found.table, f"{len(found.table)} sources with TS above {found.min_ts:g}")
+    show_sources(found.table, found.status)
     show_table(compare_with_truth(found.table, truth), "What was put in, and what was found")
     show(outputs)
 
@@ -67,10 +75,16 @@ def demo(output: Output = Path("gammalike-demo"), seed: Seed = 1, overwrite: Ove
 def find(
     config: Config,
     output: Output = Path("gammalike-find"),
-    min_ts: Annotated[float, typer.Option(help="The lowest TS to keep.")] = 25.0,
-    indices: Indices = [1.5, 2.3, 3.5],  # noqa: B006
-    refit: Refit = "norms",
+    min_ts: Annotated[float | None, typer.Option(help="The lowest TS to keep.  [default: 25]")] = None,
+    false_alarm: Annotated[
+        float | None, typer.Option(help="In place of --min-ts: the chance of any source in a field that has none.")
+    ] = None,
+    indices: SearchIndices = None,
+    refit: Annotated[
+        str | None, typer.Option(metavar="none|norms|all", help=f"{_REFIT_HELP}  [default: norms]")
+    ] = None,
     region: Region = None,
+    calibration_file: CalibrationFile = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -78,13 +92,77 @@ def find(
     """Search for the point sources that the model lacks."""
     outputs = Outputs(output, _SEARCH_FILES, overwrite)
     with working("Searching"):
-        data, model = _load(config, model_file)
         found = gl.find_sources(
-            data, model, min_ts=min_ts, index=indices, refit=refit, region=_circle(region), seed=seed
+            *_load(config, model_file),
+            min_ts=min_ts,
+            false_alarm=false_alarm,
+            index=indices or None,
+            refit=refit,
+            region=_circle(region),
+            calibration=_calibration(calibration_file),
+            seed=seed,
         )
         outputs.save(found, found.ts_map, found.plot)
-    show_sources(found.table, f"{len(found.table)} new sources with TS above {min_ts:g}")
+    show_sources(found.table, found.status)
     show(*(f"Flag: {flag}" for flag in found.flags), outputs)
+
+
+@app.command()
+def significance(
+    config: Config,
+    name: Name,
+    output: Output = Path("gammalike-significance"),
+    method: Annotated[
+        str, typer.Option(metavar="auto|wilks|chernoff|simulation|catalog", help="Force a method.")
+    ] = "auto",
+    precision: Annotated[float, typer.Option(help="The relative error of a simulated p-value.")] = 0.1,
+    calibration_file: CalibrationFile = None,
+    model_file: ModelFile = None,
+    seed: Seed = 1,
+    overwrite: Overwrite = False,
+) -> None:
+    """Give the chance that noise would produce a source, by a method that is valid for it."""
+    outputs = Outputs(output, ["significance.fits"], overwrite)
+    with working("Testing"):
+        calibration = _calibration(calibration_file)
+        result = gl.source_significance(
+            *_load(config, model_file), name, method=method, precision=precision, calibration=calibration, seed=seed
+        )
+        outputs.save(result)
+    show(name, result, outputs)
+
+
+@app.command()
+def calibrate(
+    config: Config,
+    output: Output = Path("gammalike-calibrate"),
+    indices: SearchIndices = None,
+    refit: Refit = "norms",
+    region: Region = None,
+    method: Annotated[str, typer.Option(metavar="importance|plain", help="How to simulate.")] = "importance",
+    precision: Annotated[float | None, typer.Option(help="Stop at this relative error in p.  [default: 0.1]")] = None,
+    simulations: Annotated[int | None, typer.Option(help="How many to run, or with --precision the most.")] = None,
+    model_file: ModelFile = None,
+    seed: Seed = 1,
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate how high noise alone gets in the search that `find` makes."""
+    outputs = Outputs(output, ["calibration.fits", "calibration.png"], overwrite)
+    with working("Calibrating"):
+        from gammalike.models.sources import SEARCH_INDICES
+
+        result = gl.calibrate(
+            *_load(config, model_file),
+            index=indices or SEARCH_INDICES,
+            refit=refit,
+            region=_circle(region),
+            method=method,
+            precision=precision,
+            simulations=simulations,
+            seed=seed,
+        )
+        outputs.save(result, result.plot)
+    show(result, outputs)
 
 
 @app.command()
@@ -149,11 +227,12 @@ def simulate(
 ) -> None:
     """Draw counts from the model, and write a configuration that analyses them."""
     outputs = Outputs(output, ["dataset.fits", "model.fits", "config.yaml"], overwrite)
+    if (output / "config.yaml").resolve() == config.resolve():
+        raise InputError(f"The results would replace {config} itself. Choose another folder with -o.")
     with working("Simulating"):
         data, model = _load(config, model_file)
         simulated = gl.simulate(data, model, seed=seed)
-        text = f"# Simulated with seed {seed}. To start from the true model, add --model model.fits.\n"
-        text += "data:\n  dataset: dataset.fits\n"
+        text = f"# Simulated with seed {seed}.\ndata:\n  dataset: dataset.fits\nmodel:\n  saved: model.fits\n"
         outputs.save(simulated, model, text)
     show(simulated, outputs)
 
@@ -162,13 +241,19 @@ _SEARCH_FILES = ["sources.fits", "tsmap.fits", "tsmap.png"]
 
 
 def _load(config: Path, model_file: Path | None) -> "tuple[gl.Dataset, gl.Model]":
+    from gammalike.config.loader import read_model
+
     data, model = gl.load(config)
-    if model_file is None:
-        return data, model
-    saved = gl.read(model_file)
-    if not isinstance(model := getattr(saved, "model", saved), gl.Model):
-        raise InputError(f"{model_file} holds a {saved.kind}, which has no model.")
-    return data, model
+    return data, model if model_file is None else read_model(model_file)
+
+
+def _calibration(file: Path | None) -> Any:
+    if file is None:
+        return None
+    saved = gl.read(file)
+    if getattr(calibration := getattr(saved, "calibration", saved), "kind", None) != "calibration":
+        raise InputError(f"{file} holds a {saved.kind} with no calibration.")
+    return calibration
 
 
 def _circle(region: tuple[float, float, float] | None) -> tuple[tuple[float, float], float] | None:

@@ -58,7 +58,7 @@ def show_table(table: Any, title: str) -> None:
 
 def show_sources(table: Any, title: str) -> None:
     """The main columns of a source table, numbered as in the plots, without those that hold nothing."""
-    wanted = ("name", "ra", "dec", "r95", "flux", "flux_error", "index", "index_error", "ts", "flags")
+    wanted = ("name", "ra", "dec", "r95", "flux", "flux_error", "index", "index_error", "ts", "sigma_global", "flags")
     filled = [
         name
         for name in wanted

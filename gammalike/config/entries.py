@@ -70,6 +70,10 @@ def source_from_entry(entry: SourceEntry) -> Source:
 
 
 def _source(entry: SourceEntry) -> Source:
+    # SpatialType is fermipy's other name for it.
+    stated = {"SkyDirFunction": "PointSource"}.get(entry.SpatialType or "", entry.SpatialType)
+    if stated and "SpatialModel" not in entry.model_fields_set:
+        entry = entry.model_copy(update={"SpatialModel": stated})
     if entry.SpectrumType not in _SPECTRA:
         raise InputError(f"SpectrumType {entry.SpectrumType!r} is not supported. Choose from {', '.join(_SPECTRA)}.")
     if entry.SpatialModel not in _SHAPES:
@@ -116,6 +120,11 @@ def _parameter(key: str, setting: Setting | None, meaning: _Key, freed: list[str
         setting = Setting(value=meaning.default)
     if setting.scale is not None:
         factor *= setting.scale * meaning.sign
+    if meaning.sign < 0 and setting.value * factor <= -1:
+        raise InputError(
+            f"{key} as written makes the spectrum rise as E^{-setting.value * factor:g}. "
+            f"For a falling one write {key}: {abs(setting.value * factor):g}."
+        )
     if meaning.free is None:
         return setting.value * factor
     low, high = (None if limit is None else limit * factor for limit in (setting.min, setting.max))

@@ -1,6 +1,7 @@
 """From a configuration file to a dataset and a model."""
 
 import math
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -34,12 +35,31 @@ def load(path: PathLike) -> tuple[Dataset, Model]:
                     raise InputError(f"source {source.name!r} differs between components.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    components = [component for settings in every for component in _components(settings)]
+    loaded = [(settings, component) for settings in every for component in _components(settings)]
+    for (one, first), (other, second) in combinations(loaded, 2):
+        file, (low, high) = one.data.counts or one.data.dataset, first.energy_edges[[0, -1]]
+        same_file = one is not other and file and Path(file).samefile(other.data.counts or other.data.dataset or "")
+        if same_file and max(low, second.energy_edges[0]) < min(high, second.energy_edges[-1]):
+            raise InputError(
+                f"{path}: components {one.name} and {other.name} both use {file} at the same energies, which would "
+                "count its photons twice. Give each its own data.counts, or its own selection.emin and emax."
+            )
+    saved = {settings.model.saved for settings in every if settings.model.saved}
+    kept = [emitter for file in sorted(saved) for emitter in read_model(file)]
     try:
-        data = Dataset(components)
-        return data, Model([*map(Background, data.background_names), *sources.values()])
+        data = Dataset(component for _, component in loaded)
+        backgrounds = [Background(name) for name in data.background_names if name not in Model(kept)]
+        return data, Model([*backgrounds, *kept, *sources.values()])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def read_model(path: PathLike) -> Model:
+    """A saved model, or the one in a saved result."""
+    saved = read_saved(path)
+    if not isinstance(model := getattr(saved, "model", saved), Model):
+        raise InputError(f"{path} holds a {saved.kind}, which has no sky model.")
+    return model
 
 
 def _components(settings: Settings) -> list[Component]:
@@ -103,6 +123,12 @@ def _selected_edges(selection: Selection, edges: Array) -> tuple[int, int]:
         if energy is None and logarithm is None:
             chosen.append(default)
             continue
+        if (
+            energy is not None
+            and logarithm is not None
+            and not math.isclose(10 ** min(logarithm, 300), energy, rel_tol=_SAME_EDGE)
+        ):
+            raise InputError(f"selection.{key} and selection.log{key} disagree. Give one of them.")
         energy = 10 ** min(logarithm, 300) if energy is None else energy
         chosen.append(int(np.argmin(np.abs(edges - energy))))
         if not math.isclose(energy, edges[chosen[-1]], rel_tol=_SAME_EDGE):

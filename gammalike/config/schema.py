@@ -1,5 +1,6 @@
 """The keys of the configuration file, which is fermipy's with a few more."""
 
+import logging
 import os
 import re
 from pathlib import Path
@@ -18,6 +19,9 @@ from ruamel.yaml import YAML, YAMLError
 
 from gammalike.errors import InputError, unknown
 
+log = logging.getLogger("gammalike")
+
+_ENERGY_KEYS = ("emin", "emax", "logemin", "logemax")
 MAX_BYTES = 10_000_000
 
 
@@ -119,7 +123,7 @@ Value = Annotated[Setting, BeforeValidator(lambda given: given if isinstance(giv
 
 
 class SourceEntry(Section):
-    no_effect = "SpatialType SourceType class assoc"
+    no_effect = "SourceType class assoc"
     unsupported = dict.fromkeys(
         ("Spatial_Filename", "Spectrum_Filename", "spectral_pars", "spatial_pars"),
         "Write the source with the keys in the manual.",
@@ -132,6 +136,7 @@ class SourceEntry(Section):
     glon: Value | None = None
     glat: Value | None = None
     SpatialModel: str = "PointSource"
+    SpatialType: str | None = None
     Radius: Value | None = None
     Sigma: Value | None = None
     SpatialWidth: Value | None = None
@@ -160,6 +165,7 @@ class ModelSection(Section):
         **dict.fromkeys(("galdiff", "isodiff", "limbdiff", "diffuse", "diffuse_xml"), _USE_GTMODEL),
         "catalogs": "List the sources under model.sources.",
     }
+    saved: File | None = None
     background: Files = []
     sources: Annotated[list[SourceEntry], BeforeValidator(_listed)] = []
 
@@ -214,12 +220,30 @@ def read_settings(path: Path) -> list[Settings]:
         named = sorted((str(name), own) for name, own in components.items())
     else:
         named = [(f"{i:02d}" if len(_listed(components)) > 1 else "", own) for i, own in enumerate(_listed(components))]
-    return [_validate(path, _merged(top | {"name": name}, own or {}), name) for name, own in named]
+    merged = [_merged(top | {"name": name}, own or {}) for name, own in named]
+    settings = [_validate(path, given, name) for given, (name, _) in zip(merged, named, strict=True)]
+    cuts = {
+        f"{section}.{key}"
+        for given in merged
+        for section, kind in (("selection", Selection), ("binning", Binning))
+        for key, value in (given.get(section) or {}).items()
+        if value not in (None, "no", False) and key in kind.no_effect.split()
+    }
+    if cuts:
+        log.warning(
+            "The counts are used as they were made, so these keys are not applied: %s.", ", ".join(sorted(cuts))
+        )
+    return settings
 
 
 def _merged(base: Any, own: Any) -> Any:
     if not isinstance(base, dict) or not isinstance(own, dict):
         return own
+    # An energy limit replaces the one above it, whichever way each is written.
+    replaced = {key.removeprefix("log") for key, value in own.items() if value is not None and key in _ENERGY_KEYS}
+    base = {
+        key: value for key, value in base.items() if not (key in _ENERGY_KEYS and key.removeprefix("log") in replaced)
+    }
     return base | {key: _merged(base.get(key), value) for key, value in own.items()}
 
 

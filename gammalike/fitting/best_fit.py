@@ -39,7 +39,7 @@ class Fit(Saved, kind="fit"):
     valid
         The fit converged and no parameter is degenerate.
     flags
-        "not_converged", or "<source>: <warning>" with zero_flux, <parameter>_at_limit or <parameter>_degenerate.
+        "not_converged", or "<source>: <warning>" with zero_flux, or <parameter>_at_limit, _degenerate or _unconstrained.
         A `Likelihood` has no sources, so its flags are the warnings alone.
     """
 
@@ -177,6 +177,8 @@ def _flags(model: Hypothesis, best: Maximum) -> tuple[str, ...]:
             flags.append(prefix + ("zero_flux" if is_norm and parameter.value == 0 else f"{key}_at_limit"))
         elif row is not None and best.degenerate[row]:
             flags.append(f"{prefix}{key}_degenerate")
+        elif row is not None and parameter.error > (parameter.limits[1] - parameter.limits[0]) / 2:
+            flags.append(f"{prefix}{key}_unconstrained")
     return tuple(flags)
 
 

@@ -29,12 +29,13 @@ class Regions(NamedTuple):
 
 
 def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regions:
-    """The 68% and 95% ellipses of a source whose position was free and unlimited in a fit.
+    """The 68% and 95% ellipses of a source whose position was free in a fit.
 
     Along eight rays it finds where the profile falls to each level, and fits an ellipse to those points.
     """
-    likelihood = SkyLikelihood(folder, result.model, _entangled(result, name))
-    probe = SkyLikelihood(folder, result.model, likelihood.names, held=[f"{name}.ra", f"{name}.dec"])
+    model = result.model.bounded(f"{name}.ra", -math.inf, math.inf).bounded(f"{name}.dec", -90, 90)
+    likelihood = SkyLikelihood(folder, model, _entangled(result, name))
+    probe = SkyLikelihood(folder, model, likelihood.names, held=[f"{name}.ra", f"{name}.dec"])
     rows, width = likelihood.rows(f"{name}.ra", f"{name}.dec"), image_width(folder, result.model.source(name))
     state = likelihood.at(likelihood.start)
     top, information = state.log_likelihood, state.information

@@ -104,16 +104,16 @@ class Layers(NamedTuple):
             best[better], index[better] = results[better], other
         return best, index
 
-    def contenders(self) -> list[Array]:
-        """For each index, where it could turn out to be the best."""
-        if len(self.results) == 1:
+    def contenders(self, above: float) -> list[Array]:
+        """For each index, where it could turn out to be the best and above some TS."""
+        if len(self.results) == 1 and above <= 0:
             return [np.ones(len(self.results[0]), bool)]
         lowest, highest = [], []
         for results in self.results:
             margin = 4 * (results[:, DOUBT] + results[:, BEND]) * np.maximum(0.05, 0.005 * results[:, TS])
             lowest.append(results[:, TS] - margin)
             highest.append(results[:, TS] + margin)
-        floor = np.fmax.reduce(lowest)
+        floor = np.fmax(np.fmax.reduce(lowest), above)
         return [~(high < floor) for high in highest]
 
 
@@ -149,15 +149,16 @@ class Mapper:
             self.scanner.correct(self.spectrum(index), null, layer, np.isnan(layer[:, TS]))
         return Layers(results, tuple(indices), likelihood.model_at(values), null)
 
-    def finish(self, layers: Layers) -> Layers:
-        """Bring a sketch within the tolerance everywhere."""
-        for index, results, contends in zip(layers.indices, layers.results, layers.contenders(), strict=True):
+    def finish(self, layers: Layers, above: float = -math.inf) -> Layers:
+        """Bring a sketch within the tolerance wherever its TS is `above` some value."""
+        for index, results, contends in zip(layers.indices, layers.results, layers.contenders(above), strict=True):
             self.scanner.correct(self.spectrum(index), layers.null, results, doubtful(results) & contends)
         if layers.null.bends.any():
             refitter = Refitter(self.folder, layers.model)
-            for index, results, contends in zip(layers.indices, layers.results, layers.contenders(), strict=True):
+            for index, results, contends in zip(layers.indices, layers.results, layers.contenders(above), strict=True):
                 chosen = np.flatnonzero(
-                    (contends & (results[:, BEND] > DOUBT_LIMIT)) | (results[:, SHARED] > _ENTANGLED)
+                    (contends & (results[:, BEND] > DOUBT_LIMIT))
+                    | ((results[:, SHARED] > _ENTANGLED) & (contends | (above < 5)))
                 )
                 for target in track(chosen.tolist(), "Refitting neighbours", len(chosen)):
                     results[target, [TS, AMPLITUDE, ERROR]] = self._refit_at(refitter, target, index, results[target])

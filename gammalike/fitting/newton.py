@@ -1,15 +1,22 @@
 """Brings a sky model to its maximum from any start, and gives Minuit its starting point."""
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.likelihood.logarithm import log_term
+from gammalike.likelihood.maps.amplitude import best_amplitude
 from gammalike.likelihood.poisson import SkyLikelihood, State
 from gammalike.likelihood.quadratic import bounded_step
+from gammalike.parallel import kernel
 from gammalike.sky.values import Array
 
 _MAX_STEPS = 200
+_FINAL = 1e-3
+_INDICES, _SIZES = np.array([0.5, 1.5, 2.2, 3.0, 4.5, 7.0]), np.array([0.1, 0.35, 1, 2.5])
+_WEAK, _WORTH_REVIVING = 16.0, 0.25
 
 
 class Summit(NamedTuple):
@@ -28,9 +35,22 @@ def climb(
 ) -> Summit:
     """Gauss-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
 
-    It gives up early if ln L is clearly not going to reach `goal`.
+    At a fine tolerance, a source that ends weak is tried again with other shapes. It gives up early if ln L is clearly not going to reach `goal`.
     """
-    values, at = _rescale_norms(likelihood, likelihood.start if start is None else start)
+    summit = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal)
+    for _ in range(3 if tolerance <= _FINAL else 0):
+        revived = _revived(likelihood, summit)
+        if (
+            revived is None
+            or (again := _ascend(likelihood, revived, tolerance, goal)).log_likelihood <= summit.log_likelihood
+        ):
+            break
+        summit = again
+    return summit
+
+
+def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: float) -> Summit:
+    values, at = _rescale_norms(likelihood, start)
     if at.log_likelihood == -math.inf:
         return Summit(values, at, 0.0)
     trust, previous = np.ones(len(values)), np.zeros(len(values))
@@ -85,3 +105,41 @@ def _rescale_norms(likelihood: SkyLikelihood, values: Array) -> tuple[Array, Sta
             break
         values, at = wanted, trial
     return values, at
+
+
+def _revived(likelihood: SkyLikelihood, summit: Summit) -> Array | None:
+    """New values for the weak sources that would gain with another shape; None if none would.
+
+    At zero flux the shape has no gradient, and a weak source can settle on a fluctuation at the wrong
+    energy or size, so the climb cannot find that out by itself.
+    """
+    values, at = summit.values.copy(), summit.at
+    for emitter in likelihood.varying if at.log_likelihood > -math.inf else ():
+        (first, norm), *others = emitter.sloped or [(1, 0)]
+        rows = [row for _, row in others if not likelihood.is_shared(row)]
+        if first or not rows or likelihood.is_shared(norm) or values[norm] ** 2 * at.information[norm, norm] > _WEAK:
+            continue
+        own = np.zeros(len(at.counts))
+        total = emitter.term.add_counts(emitter.values(values.tolist()), own)
+        logarithms, inverse = log_term(at.counts, np.maximum(at.expected - own, 1e-9 * at.expected))
+        best_gain = log_term(at.counts, at.expected)[0] - logarithms - total + _WORTH_REVIVING
+        for shape in product(*(_trial_values(likelihood, row) for row in rows)):
+            trial, counts = values.copy(), np.zeros(len(at.counts))
+            trial[rows], trial[norm] = shape, 1.0
+            total = emitter.term.add_counts(emitter.values(trial.tolist()), counts)
+            photons, gain = _best_photons(at.counts, counts * inverse / total) if total > 0 else (0, 0)
+            if gain > best_gain:
+                values[rows], values[norm], best_gain = shape, photons / total, gain
+    return None if np.array_equal(values, summit.values) else np.clip(values, likelihood.lower, likelihood.upper)
+
+
+def _trial_values(likelihood: SkyLikelihood, row: int) -> Array:
+    start = likelihood.start[row]
+    trials = {"index": _INDICES, "radius": start * _SIZES, "sigma": start * _SIZES}
+    wanted = trials.get(likelihood.names[row].rpartition(".")[2], [start])
+    return np.unique(np.clip(wanted, likelihood.lower[row], likelihood.upper[row]))
+
+
+@kernel
+def _best_photons(counts: Array, ratios: Array) -> tuple[float, float]:
+    return best_amplitude(counts, ratios, -1.0, 1e-100, 1e-55)[:2]

@@ -28,7 +28,6 @@ from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.parallel import serial_blas
 from gammalike.sky.directions import axes_at, separation, to_lonlat, to_vector
@@ -139,13 +138,13 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
     norm = source.norm_name
     likelihood = SkyLikelihood(folder, model.freed(norm))
     start = likelihood.model_at(climb(likelihood, tolerance=0.1).values)
-    summits = position_peaks(folder, search_grid(data), with_free_position(start, name), name, radius)
+    summits = position_peaks(folder, search_grid(data), start.freed(f"{name}.position"), name, radius)
     result = fit_with(folder, summits[0].model)
     ts = Refitter(folder, result.model).ts(name)
     inner, outer, flags = regions_and_flags(folder, result, name, ts, summits)
     moved = result.model.source(name)
     if separation(moved.shape.vector, source.shape.vector) > radius:
-        flags.append("outside_search_radius")
+        flags.append("outside_search_region")
     inner, outer = inner.widened(systematic * math.sqrt(DROP_68 / DROP_95)), outer.widened(systematic)
     row = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer)
 
@@ -164,18 +163,20 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
 def _widened_search(source: Source, radius: float) -> SearchRegion:
     """A region that holds both this search round the source and any earlier one."""
     if (earlier := source.searched) is None:
-        return SearchRegion(source.shape.ra.value, source.shape.dec.value, radius, source.search_indices())
+        return SearchRegion(source.shape.ra.value, source.shape.dec.value, radius, source.search_indices(), "all")
     if earlier.radius is None:
         return earlier
     reach = float(separation(to_vector(earlier.ra, earlier.dec), source.shape.vector)) + radius
     return replace(earlier, radius=max(earlier.radius, reach))
 
 
-def with_free_position(model: Model, name: str, vector: Array | None = None) -> Model:
-    """With a source's position free and unlimited, where it is or at `vector`."""
-    shape = model.source(name).shape
-    ra, dec = (shape.ra.value, shape.dec.value) if vector is None else map(float, to_lonlat(vector))
-    return model.with_parameters({f"{name}.ra": Parameter(ra), f"{name}.dec": Parameter(dec, min=-90.0, max=90.0)})
+def _moved_to(model: Model, name: str, vector: Array) -> Model:
+    """With a source as near to `vector` as its limits allow."""
+    shape, (ra, dec) = model.source(name).shape, to_lonlat(vector)
+    nearest_ra = (ra - shape.ra.value + 180) % 360 - 180 + shape.ra.value
+    return model.with_values(
+        {f"{name}.ra": np.clip(nearest_ra, *shape.ra.limits), f"{name}.dec": np.clip(dec, *shape.dec.limits)}
+    )
 
 
 def position_peaks(
@@ -207,7 +208,7 @@ def position_peaks(
                 starts.append(model)
             else:
                 amplitude = min(max(results[peak, AMPLITUDE], low), high)
-                starts.append(with_free_position(model, name, targets.vectors[peak]).with_values({norm: amplitude}))
+                starts.append(_moved_to(model, name, targets.vectors[peak]).with_values({norm: amplitude}))
     elif refitter is None:
         raise InputError(f"There is no data within {radius:.3g}° of {name!r}, so it cannot be localised.")
 

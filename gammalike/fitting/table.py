@@ -35,6 +35,9 @@ COLUMNS = {
     "index_error": (None, "{:.2f}", "from the Hessian"),
     "npred": (None, "{:.1f}", "predicted photons in the bins used"),
     "ts": (None, "{:.1f}", "source removed, other free parameters refitted"),
+    "ts_search": (None, "{:.1f}", "highest search-map value near the source"),
+    "p_global": (None, "{:.2g}", "chance that noise gives a higher ts_search anywhere"),
+    "sigma_global": (None, "{:.2f}", "p_global as a one-sided significance"),
     "flags": (None, None, "comma-separated warnings"),
 }
 _TEXT = ("name", "flags")
@@ -71,6 +74,7 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
     slopes = source.spectrum.integral_gradient(*folder.data.energy_range)
     # A shape parameter at its limit is held there; without a normalisation there is no error at all.
     flux_variance = math.nan if np.isnan(spectral[0, 0]) else slopes @ np.nan_to_num(spectral) @ slopes
+    flux = source.spectrum.integral(*folder.data.energy_range)
     glon, glat = to_lonlat(named_axes("galactic") @ source.shape.vector)
     row = {
         "name": name,
@@ -78,8 +82,8 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
         "dec": source.shape.dec.value,
         "glon": glon,
         "glat": glat,
-        "flux": source.spectrum.integral(*folder.data.energy_range),
-        "flux_error": math.sqrt(flux_variance) if flux_variance > 0 else math.nan,
+        "flux": flux,
+        "flux_error": math.sqrt(flux_variance) if flux_variance > (1e-9 * flux) ** 2 else math.nan,
         "index": source.parameters["index"].value,
         "index_error": math.sqrt(covariance_of(["index"])[0, 0]) or math.nan,
         "npred": _predicted_photons(folder, source),

@@ -1,8 +1,9 @@
 """A user's likelihood on given data, with the array interface that `SkyLikelihood` has."""
 
+import copy
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,6 +33,12 @@ class CustomLikelihood:
     @property
     def has_gradient(self) -> bool:
         return hasattr(self.model, "gradient")
+
+    def on(self, data: Any) -> Self:
+        """The same function, with the same scales, on other data."""
+        other = copy.copy(self)
+        other.data = data
+        return other
 
     def _named(self, values: Array) -> dict[str, float]:
         free = values.tolist()

@@ -94,7 +94,7 @@ def column_of(geometry: Array, first_row: int, pixel: Index) -> Vector:
 @inner
 def smooth_over(x: float, core: float, rim: float) -> float:
     """The squared angle over which a profile is smooth, at squared distance `x` from its centre."""
-    return core + (math.sqrt(x) - rim) ** 2 if rim else core + x
+    return core + min(x, (math.sqrt(x) - rim) ** 2) if rim else core + x
 
 
 @inner

@@ -93,7 +93,7 @@ class SkyLikelihood:
         row_of = {name: row for row, name in enumerate(self.names)}
         self._shared = {row_of[p.link] for p in everything.values() if p.link in row_of}
         self._held = {row_of[name] for name in held}
-        self._varying: list[_Varying] = []
+        self.varying: list[_Varying] = []
         self._fixed, self._fixed_total = np.zeros(folder.bins.size), 0.0
         self.is_norm = np.zeros(len(self.names), bool)
         self.is_spatial = np.zeros(len(self.names), bool)
@@ -102,7 +102,7 @@ class SkyLikelihood:
             owners = [p.link or f"{emitter.name}.{key}" for key, p in emitter.parameters.items()]
             rows = [(place, row_of[owner]) for place, owner in enumerate(owners) if owner in row_of]
             if rows:
-                self._varying.append(self._prepare(emitter, rows))
+                self.varying.append(self._prepare(emitter, rows))
             else:
                 counts, total = fixed_counts(folder, emitter)
                 self._fixed += counts
@@ -141,7 +141,7 @@ class SkyLikelihood:
 
     def at(self, values: Array) -> State:
         if self._latest is None or self._latest.values != values.tolist():
-            self._latest = State(self._varying, self.counts, (self._fixed, self._fixed_total), values)
+            self._latest = State(self.varying, self.counts, (self._fixed, self._fixed_total), values)
         return self._latest
 
     def log_likelihood(self, values: Array) -> float:
@@ -160,7 +160,7 @@ class SkyLikelihood:
         ratio, free = self.counts * self.at(values).inverse, values.tolist()
         with np.errstate(divide="ignore"):
             errors = np.minimum(np.diag(hessian) ** -0.5, self.strides(values))
-        for varying in self._varying:
+        for varying in self.varying:
             own = varying.values(free)
             places, rows = zip(*varying.rows, strict=True)
             if places == (0,):
@@ -197,6 +197,10 @@ class SkyLikelihood:
         """How far each parameter can move before the model stops being roughly linear in it."""
         return np.where(np.isinf(self._strides) & ~self.is_norm, 0.6 * np.abs(values), self._strides)
 
+    def is_shared(self, row: int) -> bool:
+        """Whether other parameters are linked to this one."""
+        return row in self._shared
+
     def rows(self, *names: str) -> list[int]:
         return [self.names.index(name) for name in names]
 
@@ -208,7 +212,7 @@ class SkyLikelihood:
         """
         moved = np.clip(values + step, self.lower, self.upper)
         before, after = values.tolist(), moved.tolist()
-        for varying in self._varying:
+        for varying in self.varying:
             (first, norm), *others = varying.rows
             if first or norm in self._shared or not others or not self.lower[norm] < moved[norm] < self.upper[norm]:
                 continue
@@ -223,7 +227,7 @@ class SkyLikelihood:
     def dormant(self, values: Array) -> Array:
         """Which parameters have no effect, because every emitter that uses them has zero flux."""
         dormant, free = ~self.is_norm, values.tolist()
-        for varying in self._varying:
+        for varying in self.varying:
             if varying.values(free)[0] > 0:
                 dormant[[row for _, row in varying.rows]] = False
         return dormant
@@ -267,7 +271,7 @@ class SkyLikelihood:
                 v.term.axes(v.values(values.tolist())),
                 [row for place, row in v.rows if place >= v.term.spectral][:2],
             )
-            for v in self._varying
+            for v in self.varying
             if isinstance(v.term, SourceTerm) and v.term.chart is not None
         ]
 

@@ -53,7 +53,10 @@ class Exposure:
         """(energies, directions), interpolated bilinearly; beyond the map, its edge's value."""
         pixels, weights = self.grid.interpolation(vectors)
         planes = self.values.reshape(len(self.values), -1)
-        return np.asarray(sum(planes[:, pixels[:, corner]] * weights[:, corner] for corner in range(4)))
+        corners = [(planes[:, pixels[:, corner]], weights[:, corner]) for corner in range(4)]
+        # Unexposed pixels are left out. A ramp down to them would let a source trade position for flux without limit.
+        exposed = sum((values > 0) * weight for values, weight in corners)
+        return np.asarray(sum(values * weight for values, weight in corners) / np.maximum(exposed, 1e-300))
 
     def require_covers(self, grid: Grid) -> None:
         if grid == self.grid:

@@ -18,6 +18,7 @@ X0 = 2.0**-34
 _SHIFT = 52 - 6
 _FIRST = int(np.float64(X0).view(np.int64))
 NODES: Array = (_FIRST + (np.arange(36 * 64 + 2) << _SHIFT)).view(np.float64) - X0
+_CLIFF = 0.015
 _LAST = len(NODES) - 2
 _ANGLES = 2 * np.arcsin(np.sqrt(np.minimum(NODES, 4)) / 2)
 
@@ -32,9 +33,9 @@ class Profiles(NamedTuple):
     lines: Array
     """The density again, for `line_at`."""
     core: Array
-    """(planes,): the squared angle over which the profiles change near their sharpest feature."""
+    """(planes,): the squared angle over which the profiles change at their centre or rim."""
     rim: float
-    """The radius of that feature, in radians: a disk's edge, or else 0."""
+    """In radians, the radius of a sharp edge, or else 0."""
     per_plane: int
 
     @classmethod
@@ -101,7 +102,11 @@ def tabulate(psfs: list[PSF], energies: Array) -> Profiles:
     rows = [(psf, energy) for psf, row in zip(psfs, energies, strict=True) for energy in row]
     density = np.column_stack([psf.density(energy, np.degrees(_ANGLES)) for psf, energy in rows])
     density[density < 1e-200] = 0
-    return profiles_from(density, np.array([psf.total(energy) for psf, energy in rows]), energies.shape[1])
+    profiles = profiles_from(density, np.array([psf.total(energy) for psf, energy in rows]), energies.shape[1])
+    # A table that stops while still high has a sharp edge, like a disk.
+    cliffs = np.flatnonzero((-np.diff(density, axis=0) > _CLIFF * density.max(axis=0)).any(axis=1))
+    rim = _ANGLES[cliffs[-1]] if len(cliffs) else 0.0
+    return profiles._replace(rim=rim, core=np.minimum(profiles.core, (rim / 20) ** 2)) if rim else profiles
 
 
 def mix(profiles: Profiles, weights: Array) -> Profiles:

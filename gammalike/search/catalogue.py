@@ -1,13 +1,15 @@
 """Searching a field for sources."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from astropy.io import fits
 from astropy.table import Table
 
-from gammalike.fitting.best_fit import fit_with, row_of
+from gammalike.errors import InputError
+from gammalike.fitting.best_fit import Fit, fit_with, row_of
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import TSMap
 from gammalike.fitting.position import regions_and_flags
@@ -21,12 +23,31 @@ from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.search.finder import Finder, designation
-from gammalike.sky.directions import as_radec
-from gammalike.sky.values import number, positive
+from gammalike.significance.calibration import Calibration, calibrate_map
+from gammalike.significance.peaks import search_ts
+from gammalike.significance.settings import Settings
+from gammalike.significance.sigma import from_sigma
+from gammalike.significance.tail import Tail, error_at, error_down_to
+from gammalike.sky.directions import as_radec, separation
+from gammalike.sky.values import number, positive, probability
 from gammalike.storage import Saved, table_hdu
 
-SEARCH_INDICES = (1.5, 2.3, 3.5)
-SUMMARY_COLUMNS = ("name", "ra", "dec", "r95", "flux", "flux_error", "index", "index_error", "ts", "flags")
+SUMMARY_COLUMNS = (
+    "name",
+    "ra",
+    "dec",
+    "r95",
+    "flux",
+    "flux_error",
+    "index",
+    "index_error",
+    "ts",
+    "sigma_global",
+    "flags",
+)
+
+# The calibration's relative error, down to the chance of this sigma or of the false-alarm threshold.
+_PRECISION, _DOWN_TO_SIGMA, _THRESHOLD_PRECISION = 0.15, 3.0, 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +62,10 @@ class Search(Saved, kind="search"):
         The refitted model with them. Their positions are fixed, and their fluxes and indices free.
     ts_map
         Before any source was added.
+    min_ts, false_alarm
+        The threshold. With a false-alarm probability, `min_ts` is the `ts_search` that corresponds to it.
+    calibration
+        What `p_global` comes from; None if no source needed one.
     flags
         Those of the final fit, and "search_unfinished" if peaks remained after the last round allowed.
     """
@@ -50,14 +75,24 @@ class Search(Saved, kind="search"):
     log_likelihood: float
     ts_map: TSMap
     min_ts: float
+    false_alarm: float | None
+    calibration: Calibration | None
     flags: tuple[str, ...]
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the TS map with the new sources numbered as in the table. Returns the axes."""
         return self.ts_map.plot(ax, sources=self.table)
 
+    @property
+    def status(self) -> str:
+        """One line that says what was found, above which threshold."""
+        found = f"{len(self.table)} new source{'' if len(self.table) == 1 else 's'}"
+        if self.false_alarm is None:
+            return f"{found} with TS above {self.min_ts:g}"
+        return f"{found} with a global p below {self.false_alarm:g} (a search TS above {self.min_ts:.1f})"
+
     def __repr__(self) -> str:
-        lines = [f"{len(self.table)} new source{'' if len(self.table) == 1 else 's'} with TS above {self.min_ts:g}"]
+        lines = [self.status]
         if len(self.table):
             lines.append(summary(self.table, SUMMARY_COLUMNS))
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
@@ -65,8 +100,14 @@ class Search(Saved, kind="search"):
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
         maps, map_record = self.ts_map.to_hdus()
         record = {"model": self.model.to_record(), "log_likelihood": self.log_likelihood, "min_ts": self.min_ts}
-        record |= {"flags": self.flags, "ts_map": map_record}
-        return [table_hdu(self.table, "SOURCES"), *maps], record
+        curves, curve_record = self.calibration.to_hdus() if self.calibration else ([], None)
+        record |= {
+            "false_alarm": self.false_alarm,
+            "flags": self.flags,
+            "ts_map": map_record,
+            "calibration": curve_record,
+        }
+        return [table_hdu(self.table, "SOURCES"), *maps, *curves], record
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
@@ -76,6 +117,8 @@ class Search(Saved, kind="search"):
             record["log_likelihood"],
             TSMap.from_hdus(hdus, record["ts_map"]),
             record["min_ts"],
+            record["false_alarm"],
+            record["calibration"] and Calibration.from_hdus(hdus, record["calibration"]),
             tuple(record["flags"]),
         )
 
@@ -85,66 +128,102 @@ def find_sources(
     data: Dataset,
     model: Model,
     *,
-    min_ts: float = 25.0,
-    index: float | Sequence[float] = SEARCH_INDICES,
-    refit: str = "norms",
+    min_ts: float | None = None,
+    false_alarm: float | None = None,
+    index: float | Sequence[float] | None = None,
+    refit: str | None = None,
     region: Any = None,
+    calibration: Calibration | None = None,
     seed: int | None = None,
 ) -> Search:
-    """Find the point sources that `model` lacks.
+    """Find the point sources that `model` lacks, each with the chance that noise alone would give it.
 
     Parameters
     ----------
     min_ts
-        The lowest TS to keep, after the position and index are fitted.
+        The lowest TS to keep, after the position and index are fitted; 25 by default.
+    false_alarm
+        In place of `min_ts`: the chance of reporting any source in a field that has none.
     index, refit, region
-        The settings of the search maps; see `ts_map`.
+        The settings of the search maps; see `ts_map`. By default the calibration's, if one is given, or else
+        indices 1.5, 2.3 and 3.5 with "norms".
+    calibration
+        One made for the same data and settings, to use in place of new simulations.
     seed
-        The search draws no random numbers, so this has no effect on it.
+        For those simulations.
     """
     require_data_and_model(data, model)
-    indices, refit, min_ts = check_indices(index), check_refit(refit), positive(min_ts, "", "min_ts")
-    generator(seed)
-    mapper = Mapper(Folder(data), targets_in(data, region))
-    searched = SearchRegion()
+    if min_ts is not None and false_alarm is not None:
+        raise InputError("Give min_ts or false_alarm, not both.")
+    if calibration is not None and not isinstance(calibration, Calibration):
+        raise InputError(f"calibration must be the result of calibrate, not a {type(calibration).__name__}.")
+    usual = (calibration and calibration.settings) or SearchRegion()
+    indices, refit = check_indices(usual.indices if index is None else index), check_refit(refit or usual.refit)
+    random, mapper = generator(seed), Mapper(Folder(data), targets_in(data, region))
+    searched, settings = SearchRegion(indices=indices, refit=refit), Settings.of(data, mapper.targets, indices, refit)
     if isinstance(region, tuple | list) and len(region) == 2:
-        searched = SearchRegion(*as_radec(region[0]), number(region[1], "deg", "radius"))
-    finder = Finder(mapper, model, indices, refit, min_ts, searched)
+        searched = SearchRegion(*as_radec(region[0]), number(region[1], "deg", "radius"), indices, refit)
+    if calibration is not None:
+        calibration.require_settings(settings)
 
+    def calibrated(null: Model, goal: Callable[[Tail], float], precision: float) -> Calibration:
+        return calibration or calibrate_map(mapper.folder, null, mapper.targets, settings, random, goal, precision)
+
+    if false_alarm is None:
+        threshold = positive(25.0 if min_ts is None else min_ts, "", "min_ts")
+    else:
+        log_p = math.log(false_alarm := probability(false_alarm, "false_alarm"))
+        calibration = calibrated(model, lambda tail: error_at(tail.threshold(log_p))(tail), _THRESHOLD_PRECISION)
+        threshold = calibration.threshold(false_alarm=false_alarm)
+    finder = Finder(mapper, model, searched, threshold, on_map=false_alarm is not None)
     first, finished = finder.run()
-    table, final, log_likelihood, fit_flags = _measure(finder, finder.settle())
-    return Search(
-        table,
-        final,
-        log_likelihood,
-        TSMap.from_layers(first, mapper, refit),
-        min_ts,
-        (*fit_flags, *(() if finished else ("search_unfinished",))),
-    )
+    result, rows = _measure(finder, on_map=false_alarm is not None)
+
+    final = finder.pinned()
+    if rows:
+        calibration = calibrated(final, error_down_to(from_sigma(_DOWN_TO_SIGMA)), _PRECISION)
+        for row in rows.values():
+            chance = calibration.p_value(row["ts_search"])
+            row |= {"p_global": chance.p, "sigma_global": chance.sigma}
+            row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))
+    table, final, flags = _name(final, rows, result.flags)
+    flags += [] if finished else ["search_unfinished"]
+    tsmap = TSMap.from_layers(first, mapper, refit)
+    return Search(table, final, result.log_likelihood, tsmap, threshold, false_alarm, calibration, tuple(flags))
 
 
-def _measure(finder: Finder, summits: dict[str, Any]) -> tuple[Table, Model, float, list[str]]:
-    """Fit everything jointly with the positions free, then fix them and name the sources."""
-    folder = finder.folder
+def _measure(finder: Finder, *, on_map: bool) -> tuple[Fit, dict[str, dict[str, Any]]]:
+    """Fit everything jointly with the positions free, and describe each source that still passes."""
+    folder, targets, summits = finder.folder, finder.mapper.targets, finder.settle()
     while True:
         result = fit_with(folder, finder.model)
         finder.model = result.model
-        refitter = Refitter(folder, finder.pinned())
-        strengths = {name: refitter.ts(name) for name in finder.found}
-        if min(strengths.values(), default=finder.min_ts) >= finder.min_ts:
+        refitter, strengths, peaks = Refitter(folder, finder.pinned()), {}, {}
+        for name in track(finder.found, "Source TS", len(finder.found)):
+            strengths[name] = refitter.ts(name)
+            peaks[name] = search_ts(folder, targets, refitter.model, name, finder.indices, finder.refit)
+        deciding = peaks if on_map else strengths
+        if min(deciding.values(), default=math.inf) >= finder.min_ts:
             break
-        finder.drop([min(strengths, key=strengths.__getitem__)])
-    rows: dict[str, dict[str, Any]] = {}
+        finder.drop([min(deciding, key=deciding.__getitem__)])
+
+    rows = {}
     for name, ts in track(strengths.items(), "Measuring", len(strengths)):
         inner, outer, flags = regions_and_flags(folder, result, name, ts, summits[name])
-        rows[name] = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer)
+        if separation(targets.vectors, result.model.source(name).shape.vector).min() > targets.grid.pixel_size:
+            flags.append("outside_search_region")
+        rows[name] = (
+            row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peaks[name]}
+        )
+    return result, rows
 
-    model = refitter.model.without(*rows)
-    ranked = sorted(rows, key=lambda name: -rows[name]["ts"])
+
+def _name(model: Model, rows: dict[str, dict[str, Any]], flags: Sequence[str]) -> tuple[Table, Model, list[str]]:
+    """Give the found sources their final names, highest TS first, in the table, the model and the flags."""
+    named, ranked = model.without(*rows), sorted(rows, key=lambda name: -rows[name]["ts"])
     for name in ranked:
-        source = refitter.model.source(name)
-        rows[name]["name"] = designation(source, set(model.names))
-        model = model.with_sources(replace(source, name=rows[name]["name"]))
-    split = (flag.rpartition(": ") for flag in result.flags)
-    flags = [(rows[owner]["name"] if owner in rows else owner) + colon + flag for owner, colon, flag in split]
-    return source_table([rows[name] for name in ranked]), model, result.log_likelihood, flags
+        rows[name]["name"] = designation(model.source(name), set(named.names))
+        named = named.with_sources(replace(model.source(name), name=rows[name]["name"]))
+    split = (flag.rpartition(": ") for flag in flags)
+    renamed = [(rows[owner]["name"] if owner in rows else owner) + colon + flag for owner, colon, flag in split]
+    return source_table([rows[name] for name in ranked]), named, renamed

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,12 +39,13 @@ _SAFE = 1.3
 class Finder:
     """The state of one search. Found sources have free positions and provisional names until it ends."""
 
-    def __init__(
-        self, mapper: Mapper, model: Model, indices: Sequence[float], refit: str, min_ts: float, searched: SearchRegion
-    ) -> None:
-        self.mapper, self.folder = mapper, mapper.folder
-        self.indices, self.refit, self.min_ts, self.searched = indices, refit, min_ts, searched
+    def __init__(self, mapper: Mapper, model: Model, searched: SearchRegion, min_ts: float, *, on_map: bool) -> None:
+        """With `on_map`, the threshold applies to the search map as well as to the fitted TS."""
+        self.mapper, self.folder, self.searched = mapper, mapper.folder, searched
+        self.indices, self.refit, self.min_ts = searched.indices, searched.refit, min_ts
+        self._seed_ts = min_ts if on_map else _SEED * min_ts
         self.model, self.found = model, list[str]()
+        self._start = model
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
         self._log_likelihood = -math.inf
@@ -56,7 +56,10 @@ class Finder:
     def run(self) -> tuple[Layers, bool]:
         """Search until a round changes nothing. Returns the first map, and whether that happened in time."""
         mapper = self.mapper
-        first = layers = mapper.finish(mapper.sketch(self.model, self.indices, self.refit))
+        # With nothing refitted, the null is the model exactly as it was given.
+        first = layers = mapper.finish(
+            mapper.sketch(self._start if self.refit == "none" else self.model, self.indices, self.refit)
+        )
         for _ in range(MAX_ROUNDS):
             before, gained = self.model, -self._log_likelihood
             self.advance(layers, mapper.targets)
@@ -86,8 +89,7 @@ class Finder:
         """One round, from a map of the present model."""
         best, indices = layers.best()
         candidates = peaks(targets.grid, targets.pixels, best[:, TS], _SEED_BESIDE_SOURCE * self.min_ts)
-        low = best[candidates, TS] < _SEED * self.min_ts
-        wanted = ~low
+        wanted = best[candidates, TS] >= self._seed_ts
         for source in self.model.sources:
             if source.shape.ra.free:
                 wanted |= separation(targets.vectors[candidates], source.shape.vector) < 2 * _BLENDED * self._width(

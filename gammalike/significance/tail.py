@@ -108,13 +108,13 @@ def sample_until(sampler: Sampler, error_of: Callable[[Tail], float], precision:
     sampler.run(most if precision is None else min(sampler.first_round, most))
     while precision and sampler.simulations < most and (error := error_of(sampler.tail())) > precision:
         # The error's own estimate is noisy at first, so the number grows by steps.
-        more = sampler.simulations * min(1.05 * (error / precision) ** 2 - 1, 3)
+        more = sampler.simulations * min(1.05 * (error / precision) ** 2 - 1, 1.5)
         sampler.run(min(math.ceil(more), most - sampler.simulations))
     return sampler.tail()
 
 
 def error_down_to(log_p: float) -> Callable[[Tail], float]:
-    """For `sample_until`: the worst relative error of the chances from 0.3 down to this one."""
+    """For `sample_until`: the relative error of this chance, or the typical one from 0.3 down to it if that is worse."""
 
     def worst(tail: Tail) -> float:
         if tail.power is None and math.log(tail.p[-1]) > log_p:
@@ -123,6 +123,12 @@ def error_down_to(log_p: float) -> Callable[[Tail], float]:
         last = len(tail.p) - 1 if tail.power is None else int(0.75 * len(tail.p))
         end = min(int(np.searchsorted(-np.log(tail.p), -log_p)), last)
         wanted = slice(min(int(np.argmax(tail.p <= 0.3)), end), end + 1)
-        return float((tail.error[wanted] / tail.p[wanted]).max())
+        errors = tail.error[wanted] / tail.p[wanted]
+        return float(max(errors[-1], np.median(errors)))
 
     return worst
+
+
+def error_at(ts: float) -> Callable[[Tail], float]:
+    """For `sample_until`: the relative error at this TS, or well inside the sampled range if it lies beyond."""
+    return lambda tail: tail.chance(min(ts, max(0.75 * tail.levels[-1], 1))).relative_error

@@ -89,7 +89,7 @@ def test_simulated_data_can_be_fitted(run, products):
     name = "=é <b>/../[red]x"
     (products / "config.yaml").write_text(CONFIG.replace("known", f"'{name}'"), encoding="utf-8")
     assert run("simulate", "config.yaml", "-o", "sim", "--seed", "5")[0] == 0
-    code, out, _ = run("fit", "sim/config.yaml", "--model", "sim/model.fits", "-o", "fit")
+    code, out, _ = run("fit", "sim/config.yaml", "-o", "fit")
     assert code == 0
     assert name in out
     assert list(Table.read(products / "fit/fit.fits", hdu=1)["name"]) == [name]
@@ -134,3 +134,24 @@ def test_earlier_results_are_replaced_only_on_request_and_only_whole(run, produc
     assert (code, "No space" in error, contents()) == (1, True, earlier)
     assert run(*again, "--overwrite")[0] == 0
     assert gl.read(products / "out/tsmap.fits").indices == (3,)
+
+
+def test_a_calibration_serves_the_search_and_the_significance(run, products):
+    assert run("calibrate", "config.yaml", "-o", "null", "--precision", "0.2")[0] == 0
+    reuse = ["--calibration", "null/calibration.fits"]
+    code, out, _ = run("find", "config.yaml", "-o", "found", "--false-alarm", "0.01", *reuse)
+    found, curve = gl.read(products / "found/sources.fits"), gl.read(products / "null/calibration.fits")
+    (row,) = found.table
+    assert (code, found.min_ts) == (0, curve.threshold(false_alarm=0.01))
+    assert row["sigma_global"] == curve.p_value(row["ts_search"]).sigma
+    assert "global p below 0.01" in out
+
+    code, out, _ = run("significance", "config.yaml", row["name"], "--model", "found/sources.fits", "-o", "one", *reuse)
+    assert (code, "global p" in out, "Method: simulation" in out) == (0, True, True)
+    assert gl.read(products / "one/significance.fits").sigma == pytest.approx(row["sigma_global"], rel=0.01)
+    assert run("find", "config.yaml", "-o", "other", "--index", "2", *reuse)[0] == 2
+
+
+def test_simulate_never_replaces_its_own_configuration(run, products):
+    assert run("simulate", "config.yaml", "-o", ".", "--overwrite")[0] == 2
+    assert (products / "config.yaml").read_text() == CONFIG

@@ -78,9 +78,18 @@ def test_galactic_positions_widths_and_limits(products):
 
 def test_components_select_energies_and_share_the_model(products):
     whole, model = load(products, CONFIG)
-    data, same = load(products, CONFIG + "components:\n  - selection: {emax: 50000}\n  - selection: {logemin: 4.699}\n")
+    data, same = load(
+        products,
+        CONFIG
+        + "selection: {emin: 5000}\ncomponents:\n  - selection: {emax: 50000}\n  - selection: {logemin: 4.699}\n",
+    )
     assert [len(component.counts.data) for component in data.components] == [4, 4]
     assert gl.fit(data, same).log_likelihood == pytest.approx(gl.fit(whole, model).log_likelihood, abs=0.005)
+
+
+def test_cuts_that_ready_counts_cannot_follow_are_reported(products, caplog):
+    load(products, CONFIG + "selection: {tmin: 3e8, roicut: no}\nbinning: {binsz: 0.2}\n")
+    assert "not applied: binning.binsz, selection.tmin." in caplog.text
 
 
 def test_each_background_in_a_list_has_its_own_norm(products):
@@ -112,6 +121,9 @@ def test_each_background_in_a_list_has_its_own_norm(products):
         (with_source("ra: 1, dec: 2, SpatialModel: RadialDisk"), "needs Radius"),
         (with_source("ra: 1, dec: 2, SpectrumType: Gaussian"), "'Gaussian' is not supported"),
         (with_source("ra: 1, dec: 2, free: [Prefacter]"), "Did you mean 'Prefactor'"),
+        (CONFIG.replace("Index: 2.0", "Index: -2"), "rise as E.2. For a falling one write Index: 2"),
+        (CONFIG + "components: [{selection: {evtype: 1}}, {selection: {evtype: 2}}]\n", "count its photons twice"),
+        (CONFIG + "selection: {emin: 5000, logemin: 4.699}\n", "disagree"),
         ("data: [", "line 1"),
         ("", "no sections"),
     ],

@@ -206,3 +206,31 @@ def test_a_fit_reopens_whole(pair, tmp_path):
     assert gl.fit(data, again.model.frozen()).log_likelihood == pytest.approx(best.log_likelihood, abs=1e-6)
     with pytest.raises(gl.InputError, match="exists already"):
         best.write(tmp_path / "fit.fits")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_poor_starting_shape_does_not_leave_a_real_source_at_zero(seed):
+    field = fields.sparse()
+    data, model = field.observe(field.source("s", 0, 0, 6, 0.5), seed=seed)
+    best = gl.fit(data, model).log_likelihood
+    assert gl.fit(data, model.with_values({"s.index": 9})).log_likelihood == pytest.approx(best, abs=0.01)
+    wide = gl.Source("s", gl.Gaussian(model["s"].position, sigma=0.4), gl.PowerLaw(density=1e-13))
+    assert gl.fit(data, model.replaced(wide).freed("s.sigma", "s.position")).log_likelihood > best - 0.5
+
+
+def test_an_index_that_the_data_barely_touch_is_flagged_and_a_fixed_flux_has_no_error(pair):
+    field = fields.Field(fields.sparse().grid, np.array([5e3, 6e3]), 1000)
+    data, model = field.observe(field.source("s", 0, 0, 100))
+    assert gl.fit(data.with_counts(gl.predict(data, model)), model).flags == ("s: index_unconstrained",)
+    assert np.isnan(gl.fit(pair[0], pair[1].frozen("a.flux")).table["flux_error"][0])
+
+
+def test_a_source_beside_an_unexposed_area_keeps_its_flux():
+    field = fields.sparse()
+    exposed = np.indices(field.grid.shape)[1] < 28
+    empty = gl.Dataset(field.component.with_options(exposure=1e11 * exposed, background=field.background * exposed))
+    model = gl.Model([gl.Background(), field.source("s", 0.025, 0, 300)])
+    fluxes = [
+        gl.fit(gl.simulate(empty, model, seed=seed), model.freed("s.position")).table["flux"][0] for seed in range(8)
+    ]
+    np.testing.assert_allclose(fluxes, 3e-9, rtol=0.4)

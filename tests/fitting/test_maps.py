@@ -295,3 +295,37 @@ def test_a_map_reopens_and_plots(soft_and_hard, tmp_path):
 def test_bad_settings_are_refused(soft_and_hard, options, message):
     with pytest.raises(gl.InputError, match=message):
         gl.ts_map(*soft_and_hard[:2], **options)
+
+
+@pytest.mark.parametrize("photons", np.geomspace(5e3, 3e5, 8))
+def test_a_source_that_outshines_the_whole_background_has_the_ts_of_a_fit(photons):
+    field = fields.sparse(shape=(30, 31))
+    data, truth = field.observe(field.source("s", 0.01, 0.02, photons))
+    tsmap = gl.ts_map(data, truth.without("s"))
+    (row,) = gl.fit(
+        data, truth.replaced(gl.Source("s", gl.Point(tsmap.peak), truth["s"].spectrum)).frozen("s.index")
+    ).table
+    assert tsmap.ts.at(tsmap.peak) == pytest.approx(row["ts"], rel=1e-3)
+    assert abs(tsmap.flux.at(tsmap.peak) - row["flux"]) < 0.5 * row["flux_error"]
+
+
+ANGLES = np.linspace(0, 0.3, 100)
+AWKWARD_PSFS = {
+    "cut off while high": lambda: gl.TablePSF(ANGLES, gl.KingPSF(0.12).density(0, ANGLES)),
+    "as wide as the field": lambda: gl.GaussianPSF(2.0),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD_PSFS)
+def test_awkward_psfs_keep_the_tolerance(name):
+    field, model = fields.sparse(), gl.Model([gl.Background()])
+    source = field.source("s", 0.3, 0.2, 100 if "cut" in name else 2000)
+    data = gl.simulate(
+        gl.Dataset(field.component.with_options(psf=AWKWARD_PSFS[name]())), model.with_sources(source), seed=1
+    )
+    tsmap, positions = gl.ts_map(data, model), field.grid.coordinates.ravel()
+    pixels = sample_pixels(tsmap, 30)
+    models = [
+        model.with_sources(gl.Source("s", gl.Point(positions[p]), source.spectrum)).frozen("s.index") for p in pixels
+    ]
+    assert_within_tolerance(tsmap.ts.data.ravel()[pixels], [gl.fit(data, one).table["ts"][0] for one in models])

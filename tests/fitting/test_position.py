@@ -150,3 +150,12 @@ def test_a_source_far_from_the_data_is_an_error():
     data, model = field.observe(field.source("s", 30, 0, 10))
     with pytest.raises(gl.InputError, match="no data within"):
         gl.localize(data, model, "s")
+
+
+def test_limits_on_the_position_are_kept():
+    field = fields.sparse()
+    data, model = field.observe(field.source("s", 0, 0, 200))
+    start = model.with_values({"s.dec": -28.9}).bounded("s.dec", -28.97, -28.8)
+    where = gl.localize(data, start, "s")
+    assert (where.position.dec.deg, where.model.parameters["s.dec"].limits) == (-28.97, (-28.97, -28.8))
+    assert "dec_at_limit" in where.flags

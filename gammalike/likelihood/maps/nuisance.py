@@ -96,7 +96,8 @@ def _derivatives(
     amplitude, theta, top = point[0], point[1:], local.hessian[0]
     slope, curvature = 0.0, 0.0
     for i in range(len(counts)):
-        inverse = 1 / (1 + amplitude * ratios[i] + shift[i])
+        # An empty bin may be left with nothing predicted.
+        inverse = 1 / max(1 + amplitude * ratios[i] + shift[i], 1e-12)
         pull[i] = counts[i] * (inverse - 1 + shift[i])
         coupling[i] = counts[i] * ratios[i] * inverse * inverse
         softening[i] = counts[i] * (inverse * inverse - 1)
@@ -187,7 +188,7 @@ def first_step(counts: Array, ratios: Array, local: Local, null: Null, far: Far)
 @inner
 def _as_predicted(gain: float, predicted: float, slack: float) -> bool:
     """Whether a Newton step behaved so like a parabola that what is left to gain is within the slack."""
-    return abs(gain - predicted) < min(slack, 0.05 * predicted) and predicted < 100 * slack
+    return abs(gain - predicted) < min(slack, 0.05 * predicted) and predicted < min(20 * slack, 1.0)
 
 
 @kernel
@@ -218,7 +219,7 @@ def refit(
         value = _value(counts, ratios, local, null, far, point)
 
     below, above = work[6], work[7]
-    for _ in range(60):
+    for _ in range(200):
         point[0] = max(point[0], 1e-300)
         _derivatives(counts, ratios, local, null, far, point, gradient)
         _complete(local, null, point, gradient)

@@ -95,6 +95,7 @@ def _solve_block(
 
         # The lattice gets each moment slightly wrong, the more so the steeper its kernel.
         moments = 0.3 * math.sqrt(abs(sums[SECOND])) + 2 * amplitude * (near_second + amplitude * near_third)
+        moments += 0.5 * amplitude * second * shared
         lattice = amplitude * (abs(sums[FIRST_ERROR]) + accuracy.lattice_error * moments)
         doubt += math.sqrt(lattice**2 + pixels**2)
         ts = 2 * max(value + gain, 0.0) if math.isfinite(value + gain + second + typical) else math.nan

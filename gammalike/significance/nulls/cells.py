@@ -17,8 +17,8 @@ from gammalike.parallel import kernel
 from gammalike.sky.directions import separation
 from gammalike.sky.values import Array
 
-# A cell's side is at most the scale on which the test source is smooth there, over this.
-_OPENING = 2.5
+# How many cells at least span the core of the test source's image, or the distance to it.
+_PER_CORE, _PER_DISTANCE = 4.5, 2.5
 # In widths of a source's image and the test source's, summed.
 _COUPLED = 10.0
 _LEAST_MEAN = 1e-15
@@ -180,7 +180,10 @@ def _merge(
                     for axis in range(3):
                         squared += ((centres[axis, first] + centres[axis, end - 1]) / 2 - anchors[axis, anchor]) ** 2
                     nearest = min(nearest, squared)
-                if (_OPENING * size) ** 2 > cores[plane] + max(math.sqrt(nearest) - size / 2 - rim, 0.0) ** 2:
+                if (
+                    size**2
+                    > cores[plane] / _PER_CORE**2 + (max(math.sqrt(nearest) - size / 2 - rim, 0.0) / _PER_DISTANCE) ** 2
+                ):
                     break
                 last, level = end, level + 1
             starts[count], first = plane * pixels + first, last

@@ -1,0 +1,174 @@
+"""Decides whether Wilks or Chernoff holds for a test, and says why."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.fitting.problem import Peak, Problem
+from gammalike.likelihood.custom import CustomLikelihood
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.likelihood.prediction import predict
+from gammalike.models.model import Model
+from gammalike.models.shapes import Extended
+from gammalike.significance.nesting import Nesting
+from gammalike.sky.values import Array
+
+# The largest predicted error in an asymptotic p-value; benchmarks/asymptotics.py measures the real one.
+TOLERATED = 0.2
+# For a user's likelihood, a pilot measures the moments of the score, and only roughly.
+_SKEWED, _HEAVY_TAILED = 0.6, 4.5
+# A tested parameter's error over the range in which the model is linear in it.
+_BENT = 0.35
+_CORRELATED = 0.05
+_SINGULAR = 1e-7
+_PILOT_SCORES, _PILOT_FITS = 2000, 300
+
+
+class Choice(NamedTuple):
+    method: str
+    reason: str
+    flags: tuple[str, ...] = ()
+
+
+class _Scores(NamedTuple):
+    """The score under the null is Σ over samples of values × a fluctuation with variance `weights`."""
+
+    names: list[str]
+    values: Array
+    weights: Array
+    strides: Array
+
+
+def choose(problem: Problem, null: Peak, nesting: Nesting | None, ts: float) -> Choice:
+    if nesting is None or not nesting.tested:
+        return Choice("simulation", "The null is not a special case of the alternative with fewer free parameters.")
+    point, tested = nesting
+    objective = problem.objective(point)
+    names, dormant = objective.names, objective.dormant(objective.start)
+    bounded = (objective.start <= objective.lower) | (objective.start >= objective.upper)
+    is_tested = np.isin(names, tested)
+    if (dormant & is_tested & ~bounded).any():
+        return Choice("simulation", f"Under the null, {_listed(names, dormant & is_tested & ~bounded)} has no effect.")
+    at_bound = bounded & is_tested
+    if at_bound.any() and len(tested) > 1:
+        return Choice(
+            "simulation", f"{_listed(names, at_bound)} lies on its limit and is not the only tested parameter."
+        )
+    if any(name.endswith(".cutoff") for name in np.array(names)[at_bound]):
+        return Choice("simulation", "The null puts the cut-off at infinity.")
+    if at_bound.any():
+        regular = Choice("chernoff", f"The one tested parameter, {tested[0]}, lies on its limit under the null.")
+    else:
+        regular = Choice(
+            "wilks", f"The hypotheses are nested, and the null fixes {', '.join(tested)} inside the allowed range."
+        )
+
+    if isinstance(objective, CustomLikelihood) and not point.can_simulate:
+        if (bounded & ~is_tested).any():
+            return Choice("simulation", f"{_listed(names, bounded & ~is_tested)} lies on its own limit under the null.")
+        return regular._replace(flags=("unchecked",))
+    scores = (
+        _sky_scores(problem, point) if isinstance(objective, SkyLikelihood) else _simulated_scores(problem, objective)
+    )
+    reason = _irregularity(scores, is_tested, bounded, ~dormant | is_tested, ts, isinstance(objective, SkyLikelihood))
+    if reason is None and isinstance(objective, CustomLikelihood):
+        reason = _pilot_misfit(problem, null, nesting, 0.5 if at_bound.any() else len(tested))
+    return regular if reason is None else Choice("simulation", reason)
+
+
+def _listed(names: list[str], chosen: Array) -> str:
+    return " and ".join(np.array(names)[chosen][:4])
+
+
+def _irregularity(scores: _Scores, tested: Array, bounded: Array, awake: Array, ts: float, poisson: bool) -> str | None:
+    scale = np.sqrt(scores.values**2 @ scores.weights)
+    if not (scale[tested] > 0).all():
+        return "The data hold no information on a tested parameter under the null."
+    values = scores.values / np.where(scale > 0, scale, 1)[:, None]
+    information = (values * scores.weights) @ values.T
+    nuisance = awake & ~tested & (scale > 0)
+    pressing = nuisance & bounded & (np.abs(information[tested]) > _CORRELATED).any(axis=0)
+    if pressing.any():
+        return f"{_listed(scores.names, pressing)} lies on its own limit under the null."
+    nuisance &= ~bounded
+    regression = information[np.ix_(tested, nuisance)] @ np.linalg.pinv(
+        information[np.ix_(nuisance, nuisance)], 1e-10, hermitian=True
+    )
+    efficient = values[tested] - regression @ values[nuisance]
+    left, directions = np.linalg.eigh((efficient * scores.weights) @ efficient.T)
+    if left[0] < _SINGULAR:
+        return "The Fisher information is singular under the null: to first order, other parameters can mimic a tested one."
+    standard = directions.T @ efficient / np.sqrt(left)[:, None]
+    if poisson:
+        # An unbounded parameter has two tails, whose errors largely cancel.
+        sigma = min(max(math.sqrt(ts), 2), 6) if bounded[tested].any() else 2
+        error = max(tail_error(sign * row, scores.weights, sigma) for row in standard for sign in (1, -1))
+        if error > TOLERATED:
+            return f"There are too few counts for an asymptotic form, which would be off by about {error:.0%}."
+    else:
+        skewness, kurtosis = np.abs(standard**3 @ scores.weights).max(), (standard**4 @ scores.weights).max()
+        if skewness > _SKEWED or kurtosis > _HEAVY_TAILED:
+            return f"There are too few data for an asymptotic form: the score has a skewness of {skewness:.2f}."
+    errors = np.sqrt((directions**2 / left).sum(axis=1)) / scale[tested]
+    if (bent := (errors > _BENT * scores.strides[tested]) & ~bounded[tested]).any():
+        return f"There are too few counts to measure {_listed(list(np.array(scores.names)[tested]), bent)} within its linear range."
+    return None
+
+
+def tail_error(slopes: Array, means: Array, sigma: float) -> float:
+    """By what share the Gaussian tail at `sigma` exceeds the true one, for Poisson counts and a change along `slopes`.
+
+    The saddle-point approximation gives the true tail as the Gaussian one times sigma / u, where u is the
+    scatter of the log-likelihood ratio under the change whose expected TS is sigma².
+    """
+    amplitude = sigma / math.sqrt(slopes**2 @ means)
+    for _ in range(6):
+        change = np.maximum(amplitude * slopes, -0.9)
+        logs = np.log1p(change)
+        expected = 2 * means @ ((1 + change) * logs - change)
+        amplitude *= (sigma**2 / expected) ** 0.6
+    return math.sqrt(means @ ((1 + change) * logs**2) / expected) - 1
+
+
+def _sky_scores(problem: Problem, point: Model) -> _Scores:
+    """Exact moments, from a dataset that holds the null's expected counts."""
+    folder = Folder(problem.data.with_counts(predict(problem.data, point)))
+    for source in point.sources:
+        key, size = list(source.shape.parameters.items())[-1]
+        if isinstance(source.shape, Extended) and size.free and size.value <= size.limits[0]:
+            # The slope in size vanishes at a point. Just above, it has the direction of the slope in size².
+            point = point.with_values(
+                {f"{source.name}.{key}": min(max(0.05 * image_width(folder, source), size.value), size.limits[1])}
+            )
+    likelihood = SkyLikelihood(folder, point)
+    state = likelihood.at(likelihood.start)
+    return _Scores(
+        likelihood.names, state.slopes[0] * state.inverse, state.counts, likelihood.strides(likelihood.start)
+    )
+
+
+def _simulated_scores(problem: Problem, objective: CustomLikelihood) -> _Scores:
+    """The pilot has its own seed, so that the choice of method does not depend on the user's."""
+    simulate, random, scores = problem.simulator(objective.model), np.random.default_rng(0), []
+    objective.measure_scales(objective.start)
+    for _ in range(_PILOT_SCORES):
+        scores.append(objective.on(simulate(random)).gradient(objective.start))
+    values = np.nan_to_num(np.array(scores).T)
+    weights = np.full(len(scores), 1 / len(scores))
+    return _Scores(
+        objective.names, values - values.mean(axis=1, keepdims=True), weights, np.full(len(values), math.inf)
+    )
+
+
+def _pilot_misfit(problem: Problem, null: Peak, nesting: Nesting, expected: float) -> str | None:
+    """Catches what the score does not show, such as a width that is estimated from very few points."""
+    simulate, random, values = problem.simulator(null.model), np.random.default_rng(0), []
+    for _ in range(_PILOT_FITS):
+        trial = Problem(simulate(random))
+        values.append(max(2 * (trial.peak(nesting.point).log_likelihood - trial.peak(null.model).log_likelihood), 0))
+    variance = 1.25 if expected < 1 else 2 * expected
+    if abs(np.mean(values) - expected) < 3.5 * math.sqrt(variance / _PILOT_FITS):
+        return None
+    return f"There are too few data for an asymptotic form: the mean TS of {_PILOT_FITS} trial nulls is {np.mean(values):.2f}, not {expected:g}."

@@ -1,0 +1,197 @@
+"""The significance of one source in a model."""
+
+import math
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from gammalike.errors import InputError
+from gammalike.fitting.mapper import search_grid, targets_in
+from gammalike.fitting.problem import Peak, Problem
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.maps.targets import Targets
+from gammalike.likelihood.prediction import generator, require_data_and_model
+from gammalike.likelihood.terms import fixed_counts
+from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
+from gammalike.models.shapes import Shape
+from gammalike.models.sources import SearchRegion, Source
+from gammalike.models.spectra import Spectrum
+from gammalike.parallel import serial_blas
+from gammalike.significance.calibration import DEFAULT_MOST, Calibration, calibrate_map, null_field
+from gammalike.significance.methods import ZERO_TS, check_method, closed_form, settle
+from gammalike.significance.nesting import nest
+from gammalike.significance.nulls.sampling import ImportanceSampler
+from gammalike.significance.nulls.space import Space
+from gammalike.significance.peaks import search_ts
+from gammalike.significance.regularity import Choice, choose
+from gammalike.significance.result import Significance
+from gammalike.significance.settings import Settings
+from gammalike.significance.tail import error_at, sample_until
+from gammalike.sky.directions import to_lonlat
+from gammalike.sky.values import probability
+
+# Grid points for each free shape parameter of a source at a known position, by how many there are.
+_GRID_POINTS = {1: 61, 2: 21, 3: 9}
+
+
+@serial_blas
+def source_significance(
+    data: Dataset,
+    model: Model,
+    name: str,
+    *,
+    method: str = "auto",
+    precision: float = 0.1,
+    calibration: Calibration | None = None,
+    seed: int | None = None,
+) -> Significance:
+    """The chance that noise would give a source this significant, by the cheapest method that is valid.
+
+    If its position was searched for or is free, the TS is the search map's and the p-value is global.
+    Its normalisation is always refitted.
+
+    Parameters
+    ----------
+    method
+        "auto", or "wilks", "chernoff", "simulation" or "catalog" to force one.
+    precision
+        The relative error of a simulated p-value.
+    calibration
+        One that was made for the same search, to use in place of new simulations.
+    """
+    require_data_and_model(data, model)
+    method, precision, random = check_method(method), probability(precision, "precision"), generator(seed)
+    problem, source = Problem(data), model.source(name)
+    norm = model.parameters[source.norm_name]
+    if norm.link or any(parameter.link == source.norm_name for parameter in model.parameters.values()):
+        raise InputError(f"The flux of {name!r} is linked to another source's, so it cannot be tested alone.")
+    model = model.with_parameters({source.norm_name: replace(norm, free=True, min=0.0, max=None)})
+    if (
+        not fixed_counts(problem.folder, source.with_parameters({source.norm_name.rpartition(".")[2]: Parameter(1.0)}))[
+            1
+        ]
+        > 0
+    ):
+        raise InputError(f"{name!r} gives no photons in the bins that are used: it lies off the map or is unexposed.")
+    best = problem.peak(model)
+    null = problem.peak(best.model.without(name), model.without(name))
+    problem.objective(best.model).require_possible(problem.objective(best.model).start)
+    ts = 2 * (best.log_likelihood - null.log_likelihood)
+    ts = ts if ts > ZERO_TS else 0.0
+
+    searched = source.searched is not None or source.shape.ra.free or source.shape.dec.free
+    if math.isinf(ts):
+        reason = "The null predicts nothing where photons lie, so it cannot give these data."
+        return Significance(ts, -math.inf, 0.0, "simulation", reason, "global" if searched else "local")
+    if searched:
+        how = "was searched for" if source.searched else "is free"
+        choice = Choice("simulation", f"The source's position {how}, and has no effect under the null.")
+    else:
+        choice = choose(problem, null, nest(problem, null, model), ts)
+    choice = settle(method, choice)
+    if choice.method != "simulation":
+        own = {key for key, one in model[name].parameters.items() if one.free and not one.link}
+        return closed_form(ts, choice, len(own | ({"ra", "dec"} if searched else set())))
+    if searched:
+        return _global(problem, best, source, choice, precision, calibration, random)
+    if calibration is not None:
+        raise InputError(f"The position of {name!r} was not searched for, so a map's calibration does not apply to it.")
+    return _local(problem, null, model.source(name), ts, choice, precision, random)
+
+
+def _global(
+    problem: Problem,
+    best: Peak,
+    source: Source,
+    choice: Choice,
+    precision: float,
+    calibration: Calibration | None,
+    random: np.random.Generator,
+) -> Significance:
+    search = source.searched or SearchRegion(indices=source.search_indices(), refit="all")
+    if calibration is not None and calibration.settings and search.refit == "all":
+        # No map was searched, so any map that the calibration describes gives a valid statistic.
+        search = replace(search, indices=calibration.settings.indices, refit=calibration.settings.refit)
+    targets = _searched_targets(problem.data, source, search)
+    settings = Settings.of(problem.data, targets, search.indices, search.refit)
+    ts = search_ts(problem.folder, targets, best.model, source.name, search.indices, search.refit, source.shape)
+    if calibration is None:
+        null = best.model.without(source.name)
+        calibration = calibrate_map(
+            problem.folder, null, targets, settings, random, error_at(ts), precision, shape=source.shape
+        )
+    elif len(source.shape.parameters) > 2:
+        raise InputError(f"The calibration is of a point source, but {source.name!r} is extended.")
+    else:
+        calibration.require_settings(settings)
+    return replace(calibration.p_value(ts), scope="global", reason=f"{choice.reason} The TS is its peak in {settings}.")
+
+
+def _searched_targets(data: Dataset, source: Source, search: SearchRegion) -> Targets:
+    """A position that is merely free could have ended anywhere within its limits."""
+    if source.searched:
+        return targets_in(data, search.circle)
+    grid = search_grid(data)
+    inside = np.ones(grid.size, bool)
+    for angles, parameter, turn in zip(
+        to_lonlat(grid.centres), (source.shape.ra, source.shape.dec), (360, 1e3), strict=True
+    ):
+        low, high = parameter.limits if parameter.free else (parameter.value, parameter.value)
+        slack = grid.pixel_size / 2 / (max(math.cos(math.radians(source.shape.dec.value)), 0.01) if turn == 360 else 1)
+        inside &= (angles - low + slack) % turn <= high - low + 2 * slack if math.isfinite(high - low) else True
+    return targets_in(data, inside.reshape(grid.shape), grid)
+
+
+def _local(
+    problem: Problem,
+    null: Peak,
+    source: Source,
+    ts: float,
+    choice: Choice,
+    precision: float,
+    random: np.random.Generator,
+) -> Significance:
+    if ts == 0:
+        return Significance(ts, 0.0, 0.0, "simulation", choice.reason, "local")
+    space = Space.at(source.shape.vector, _variants(problem.data, source))
+    sampler = ImportanceSampler(null_field(problem.folder, null.model, "all", space), space, random)
+    # A TS that few photons can reach exactly must count as reached, whatever the rounding in either computation.
+    level = ts * (1 - 1e-3)
+    log_p, error, flags = sample_until(sampler, error_at(level), precision, DEFAULT_MOST["importance"]).chance(level)
+    return Significance(ts, log_p, float(error), "simulation", choice.reason, "local", flags, sampler.simulations)
+
+
+def _variants(data: Dataset, source: Source) -> list[tuple[Shape, list[Spectrum]]]:
+    """The source on a grid over its free shape parameters, fine enough to stand for a fit of them."""
+    free = {key: one for key, one in list(source.parameters.items())[1:] if one.free and not one.link}
+    points, grids = _GRID_POINTS.get(len(free), 6), {}
+    for key, parameter in free.items():
+        low, high = np.clip(parameter.limits, *_useful_range(data, key))
+        spaced: Any = np.geomspace if key in ("cutoff", "radius", "sigma") else np.linspace
+        grids[key] = [
+            Parameter(float(value), False)
+            for value in spaced(low, high, min(points, 14) if key in source.shape.parameters else points)
+        ]
+
+    def on_grid(part: Any) -> list[Any]:
+        keys = [key for key in grids if key in part.parameters]
+        return [
+            part.with_parameters(dict(zip(keys, values, strict=True)))
+            for values in product(*(grids[key] for key in keys))
+        ]
+
+    return [(shape, on_grid(source.spectrum)) for shape in on_grid(source.shape)]
+
+
+def _useful_range(data: Dataset, key: str) -> tuple[float, float]:
+    """Beyond this range a parameter no longer changes what the data see."""
+    emin, emax = data.energy_range
+    if key == "cutoff":
+        return emin / 10, emax * 10
+    if key in ("radius", "sigma"):
+        grid = search_grid(data)
+        return grid.pixel_size / 5, grid.pixel_size * math.sqrt(grid.size)
+    return -20, 20
