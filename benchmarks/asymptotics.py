@@ -28,6 +28,7 @@ if __name__ == "__main__":
             for sigma in (2, 3, 5):
                 predicted = tail_error(image / means, means, sigma)
                 cells.append(
-                    f"{norm.sf(sigma) / curve.p_value(sigma**2).p:.2f} ({1 + predicted:.2f}){'*' * (predicted <= TOLERATED)}"
+                    f"{norm.sf(sigma) / curve.p_value(sigma**2).p:.2f} ({1 + predicted:.2f})"
+                    f"{'*' * (predicted <= TOLERATED)}"
                 )
             print(f"| {name} | {photons:,.0f} | {' | '.join(cells)} |", flush=True)

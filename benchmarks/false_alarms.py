@@ -45,7 +45,8 @@ if __name__ == "__main__":
     total = parser.parse_args().fields
     print(f"{total} fields each. Three standard errors: {3 * np.sqrt(RATE * (1 - RATE) / total):.1%}.\n")
     print(
-        "| Field | Shared threshold | Fields with a source | p at that threshold, from three fields' own calibrations |\n|---|---|---|---|"
+        "| Field | Shared threshold | Fields with a source | p at that threshold, from three fields' own calibrations |"
+        "\n|---|---|---|---|"
     )
     for case, settings in CASES.items():
         data, model = lat_like(**settings)

@@ -39,8 +39,8 @@ class Fit(Saved, kind="fit"):
     valid
         The fit converged and no parameter is degenerate.
     flags
-        "not_converged", or "<source>: <warning>" with zero_flux, or <parameter>_at_limit, _degenerate or _unconstrained.
-        A `Likelihood` has no sources, so its flags are the warnings alone.
+        "not_converged", or "<source>: <warning>" with zero_flux, or <parameter>_at_limit, _degenerate or
+        _unconstrained. A `Likelihood` has no sources, so its flags are the warnings alone.
     """
 
     model: Hypothesis

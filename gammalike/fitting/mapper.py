@@ -169,8 +169,8 @@ class Mapper:
         model = refitter.model
         name = "+" * (1 + max(map(len, model.names), default=0))
         ra, dec = map(float, to_lonlat(self.targets.vectors[target]))
-        values = {key: parameter.value for key, parameter in self.shape.parameters.items()} | {"ra": ra, "dec": dec}
-        shape = type(self.shape)(**values)
+        place = {key: parameter.value for key, parameter in self.shape.parameters.items()} | {"ra": ra, "dec": dec}
+        shape = type(self.shape)(**place)
 
         best = refitter.refit(model.with_sources(Source(name, shape, self.spectrum(index, 0.0))))
         movable = [source for source in model.sources if source.shape.ra.free and source.shape.dec.free]

@@ -35,7 +35,8 @@ def climb(
 ) -> Summit:
     """Gauss-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
 
-    At a fine tolerance, a source that ends weak is tried again with other shapes. It gives up early if ln L is clearly not going to reach `goal`.
+    At a fine tolerance, a source that ends weak is tried again with other shapes.
+    The climb gives up early if ln L is clearly not going to reach `goal`.
     """
     summit = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal)
     for _ in range(3 if tolerance <= _FINAL else 0):

@@ -135,7 +135,8 @@ class Detectability(Saved, kind="detectability"):
         """Draw the probability against flux. Returns the axes."""
         from gammalike.plots.curves import draw_detection
 
-        return draw_detection(self._title, *(np.array(self.table[key]) for key in ("flux", "probability", "error")), ax)
+        fluxes, chances, errors = (np.array(column) for column in self.table.columns.values())
+        return draw_detection(self._title, fluxes, chances, errors, ax)
 
     def __repr__(self) -> str:
         rows = [f"{flux:.3e} {FLUX_UNIT}: {chance:.3f} ± {error:.3f}" for flux, chance, error in self.table.iterrows()]

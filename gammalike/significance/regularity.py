@@ -99,7 +99,7 @@ def _irregularity(scores: _Scores, tested: Array, bounded: Array, awake: Array, 
     efficient = values[tested] - regression @ values[nuisance]
     left, directions = np.linalg.eigh((efficient * scores.weights) @ efficient.T)
     if left[0] < _SINGULAR:
-        return "The Fisher information is singular under the null: to first order, other parameters can mimic a tested one."
+        return "The Fisher information is singular under the null: other parameters can mimic a tested one."
     standard = directions.T @ efficient / np.sqrt(left)[:, None]
     if poisson:
         # An unbounded parameter has two tails, whose errors largely cancel.
@@ -113,7 +113,8 @@ def _irregularity(scores: _Scores, tested: Array, bounded: Array, awake: Array, 
             return f"There are too few data for an asymptotic form: the score has a skewness of {skewness:.2f}."
     errors = np.sqrt((directions**2 / left).sum(axis=1)) / scale[tested]
     if (bent := (errors > _BENT * scores.strides[tested]) & ~bounded[tested]).any():
-        return f"There are too few counts to measure {_listed(list(np.array(scores.names)[tested]), bent)} within its linear range."
+        names = list(np.array(scores.names)[tested])
+        return f"There are too few counts to measure {_listed(names, bent)} within its linear range."
     return None
 
 
@@ -171,4 +172,5 @@ def _pilot_misfit(problem: Problem, null: Peak, nesting: Nesting, expected: floa
     variance = 1.25 if expected < 1 else 2 * expected
     if abs(np.mean(values) - expected) < 3.5 * math.sqrt(variance / _PILOT_FITS):
         return None
-    return f"There are too few data for an asymptotic form: the mean TS of {_PILOT_FITS} trial nulls is {np.mean(values):.2f}, not {expected:g}."
+    found = f"the mean TS of {_PILOT_FITS} trial nulls is {np.mean(values):.2f}, not {expected:g}"
+    return f"There are too few data for an asymptotic form: {found}."

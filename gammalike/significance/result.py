@@ -1,7 +1,7 @@
 """A p-value, with how it was obtained."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from astropy.table import Table
@@ -74,4 +74,4 @@ class Significance(Saved, kind="significance"):
 
     @classmethod
     def from_hdus(cls, hdus: Any, record: dict[str, Any]) -> Self:
-        return cls(**record | {"flags": tuple(record["flags"])})
+        return replace(cls(**record), flags=tuple(record["flags"]))

@@ -45,7 +45,8 @@ class Settings:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(**{key: tuple(value) if isinstance(value, list) else value for key, value in record.items()})
+        fields: dict[str, Any] = {key: tuple(one) if isinstance(one, list) else one for key, one in record.items()}
+        return cls(**fields)
 
     def with_photons(self, photons: float) -> Self:
         return replace(self, photons=float(photons))
@@ -71,4 +72,5 @@ class Settings:
 
     def __str__(self) -> str:
         indices = ", ".join(f"{index:g}" for index in self.indices)
-        return f'a map of {self.positions} pixels ({"indices" if len(self.indices) > 1 else "index"} {indices}; refit "{self.refit}")'
+        label = "indices" if len(self.indices) > 1 else "index"
+        return f'a map of {self.positions} pixels ({label} {indices}; refit "{self.refit}")'

@@ -59,7 +59,9 @@ class Tally:
     """Counts plainly simulated values. They are rounded to 1 part in 16,000, so that its memory stays bounded."""
 
     def __init__(self) -> None:
-        self._values, self._counts, self.simulations = np.empty(0), np.empty(0), 0
+        self._values: Array = np.empty(0)
+        self._counts: Array = np.empty(0)
+        self.simulations = 0
 
     def add(self, values: Array) -> None:
         if np.isnan(values).any():
@@ -114,7 +116,7 @@ def sample_until(sampler: Sampler, error_of: Callable[[Tail], float], precision:
 
 
 def error_down_to(log_p: float) -> Callable[[Tail], float]:
-    """For `sample_until`: the relative error of this chance, or the typical one from 0.3 down to it if that is worse."""
+    """For `sample_until`: the relative error of this chance, or the typical one above it if that is worse."""
 
     def worst(tail: Tail) -> float:
         if tail.power is None and math.log(tail.p[-1]) > log_p:

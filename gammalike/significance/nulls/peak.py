@@ -85,7 +85,7 @@ def raise_to_highest(
 
         failures = 0
         while failures < patience:
-            row = wanted.argmax()
+            row = int(wanted.argmax())
             if not wanted[row] > math.sqrt(highest[simulation]) - margin:
                 break
             wanted[row], totals[0] = -np.inf, design.totals[row]

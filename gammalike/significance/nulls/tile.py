@@ -41,7 +41,7 @@ class Tile:
         self.starts, self.means = cells.starts, np.where(cells.possible, cells.means, 0.0)
         inverse = np.divide(1, self.means, out=np.zeros_like(self.means), where=cells.possible)
 
-        ratios = np.empty((space.variant_count, len(positions), len(self.means)), np.float32)
+        ratios: Array = np.empty((space.variant_count, len(positions), len(self.means)), np.float32)
         totals, first, exposure = np.empty(ratios.shape[:2]), 0, instrument.exposure_at(vectors)
         for image, (_, spectra) in zip(images, space.variants, strict=True):
             forms = np.array([spectrum.unit_form(rule.energies) * rule.widths for spectrum in spectra])
@@ -134,7 +134,7 @@ def _fold(
     ratios: Array,
     totals: Array,
 ) -> None:
-    """Fill (spectra, positions, cells) `ratios` and their `totals`, from (positions, spectra, planes, j) coefficients."""
+    """Fill (spectra, positions, cells) `ratios` and `totals` from (positions, spectra, planes, j) coefficients."""
     size = len(planes)
     axes, shares, counts = np.zeros((3, 3)), np.empty((1, image.per_plane, size)), np.empty(size)
     starts = np.full(coefficients.shape[2] + 1, size)
