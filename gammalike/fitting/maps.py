@@ -40,8 +40,8 @@ class TSMap(Saved, kind="tsmap"):
         Which of `indices` gave the highest TS.
     model
         The null model, after any refit.
-    response
-        A fingerprint of the data's response, by which a calibration recognises it.
+    response, photons
+        A fingerprint of the data's response, and its weighted count, by which a calibration recognises it.
     """
 
     ts: SkyMap
@@ -52,6 +52,7 @@ class TSMap(Saved, kind="tsmap"):
     refit: str
     model: Model
     response: tuple[float, ...]
+    photons: float
 
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
@@ -68,6 +69,7 @@ class TSMap(Saved, kind="tsmap"):
             refit=refit,
             model=layers.model,
             response=mapper.folder.instrument.fingerprint,
+            photons=float(mapper.folder.bins.counts.sum()),
         )
 
     @property
@@ -108,6 +110,7 @@ class TSMap(Saved, kind="tsmap"):
             "refit": self.refit,
             "model": self.model.to_record(),
             "response": self.response,
+            "photons": self.photons,
         }
 
     @classmethod
@@ -120,6 +123,7 @@ class TSMap(Saved, kind="tsmap"):
             refit=record["refit"],
             model=Model.from_record(record["model"]),
             response=tuple(record["response"]),
+            photons=record["photons"],
         )
 
 

@@ -162,10 +162,12 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
 
 def _widened_search(source: Source, radius: float) -> SearchRegion:
     """A region that holds both this search round the source and any earlier one."""
-    if (earlier := source.searched) is None:
+    if (earlier := source.searched) is None and (source.shape.ra.fitted or source.shape.dec.fitted):
+        return SearchRegion(indices=source.search_indices(), refit="all")
+    if earlier is None:
         return SearchRegion(source.shape.ra.value, source.shape.dec.value, radius, source.search_indices(), "all")
     if earlier.radius is None:
-        return earlier
+        return replace(earlier, runs=())
     reach = float(separation(to_vector(earlier.ra, earlier.dec), source.shape.vector)) + radius
     return replace(earlier, radius=max(earlier.radius, reach))
 

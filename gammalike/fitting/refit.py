@@ -41,7 +41,10 @@ class Refitter:
 
     def ts(self, name: str) -> float:
         """Twice the drop in ln L when a source is removed and the rest are refitted."""
-        return max(2 * (self.log_likelihood - self.refit(self.model.without(name)).log_likelihood), 0.0)
+        return self.ts_against(self.refit(self.model.without(name)))
+
+    def ts_against(self, null: Refit) -> float:
+        return max(2 * (self.log_likelihood - null.log_likelihood), 0.0)
 
     def refit(self, model: Model) -> Refit:
         """Maximise a changed model. Parameters that are new, or that it has changed, always take part."""

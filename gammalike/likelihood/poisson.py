@@ -250,7 +250,7 @@ class SkyLikelihood:
         old = self.model.parameters
         return self.model.with_parameters(
             {
-                name: replace(old[name], value=numbers[name], error=error)
+                name: replace(old[name], value=numbers[name], error=error, fitted=True)
                 for name, error in zip(self.names, spreads, strict=True)
             }
         )

@@ -24,6 +24,8 @@ class Parameter:
         The name of another parameter, such as "Crab.index", whose value this one always takes.
     error
         The Hessian error, set by a fit. NaN where a Gaussian error would mislead.
+    fitted
+        The value came from a fit. This outlives freezing, so that significances can allow for it.
     """
 
     value: Any
@@ -32,6 +34,7 @@ class Parameter:
     max: Any = None
     link: str | None = None
     error: float = math.nan
+    fitted: bool = False
 
     @property
     def limits(self) -> tuple[float, float]:

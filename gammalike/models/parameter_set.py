@@ -39,7 +39,7 @@ class ParameterSet:
         changes = {}
         for name, value in values.items():
             owner = self._owner(name)
-            changed = replace(self._parameter(owner), value=value, error=math.nan)
+            changed = replace(self._parameter(owner), value=value, error=math.nan, fitted=False)
             changes[owner] = changed.checked(name, self._rule(name).unit)
         return self.with_parameters(changes)
 

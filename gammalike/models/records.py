@@ -31,7 +31,7 @@ def emitter_from_record(record: dict[str, Any]) -> Emitter:
     if record["type"] != "Source":
         return _from_record(record)
     searched = record["searched"] and SearchRegion(
-        **record["searched"] | {"indices": tuple(record["searched"]["indices"])}
+        **record["searched"] | {key: tuple(record["searched"][key]) for key in ("indices", "runs")}
     )
     return Source(record["name"], _from_record(record["shape"]), _from_record(record["spectrum"]), searched=searched)
 

@@ -11,6 +11,7 @@ from gammalike.errors import InputError
 from gammalike.models.parameter import AMPLITUDE, Parameter, Parametrised, Rule
 from gammalike.models.shapes import Shape
 from gammalike.models.spectra import PowerLaw, Spectrum
+from gammalike.sky.directions import as_radec
 from gammalike.sky.values import Array, positive
 
 SEARCH_INDICES = (1.5, 2.3, 3.5)
@@ -23,16 +24,31 @@ def _require_name(name: Any) -> None:
 
 @dataclass(frozen=True)
 class SearchRegion:
-    """Where a source's position was looked for, within `radius` degrees of (ra, dec) or in the whole field; and how."""
+    """Where and how a source's position was looked for: in a circle, in some pixels, or else in the whole field."""
 
     ra: float | None = None
     dec: float | None = None
     radius: float | None = None
     indices: tuple[float, ...] = SEARCH_INDICES
     refit: str = "norms"
+    runs: tuple[int, ...] = ()
+    """The pixels of a boolean map, as the lengths of its alternating runs of false and true."""
 
-    @property
-    def circle(self) -> tuple[Any, float] | None:
+    @classmethod
+    def of(cls, region: Any, indices: tuple[float, ...], refit: str) -> Self:
+        """From a valid `region` argument."""
+        if region is None:
+            return cls(indices=indices, refit=refit)
+        if isinstance(region, tuple | list) and len(region) == 2:
+            return cls(*as_radec(region[0]), positive(region[1], "deg", "radius"), indices, refit)
+        chosen = np.asarray(getattr(region, "data", region)).astype(bool).ravel()
+        runs = np.diff(np.flatnonzero(np.diff(chosen, prepend=False)), prepend=0, append=chosen.size)
+        return cls(indices=indices, refit=refit, runs=tuple(runs.tolist()))
+
+    def region(self, shape: tuple[int, ...]) -> Any:
+        """The `region` argument again, for a grid of this shape. Pixels of another grid mean the whole field."""
+        if self.runs and sum(self.runs) == np.prod(shape):
+            return np.repeat(np.arange(len(self.runs)) % 2 == 1, self.runs).reshape(shape)
         return None if self.radius is None else ((self.ra, self.dec), self.radius)
 
 
@@ -65,6 +81,11 @@ class Source:
         return self.spectrum.parameters | self.shape.parameters
 
     @property
+    def position_from_data(self) -> bool:
+        """Whether its position was searched for, was fitted, or is free to be."""
+        return self.searched is not None or any(one.free or one.fitted for one in (self.shape.ra, self.shape.dec))
+
+    @property
     def norm_name(self) -> str:
         """The full name of its normalisation."""
         return f"{self.name}.{next(iter(self.spectrum.parameters))}"
@@ -72,7 +93,11 @@ class Source:
     def search_indices(self) -> tuple[float, ...]:
         """The test indices that stand for its spectrum in a search: its own, if that is all it can be."""
         index = self.spectrum.parameters["index"]
-        return (index.value,) if isinstance(self.spectrum, PowerLaw) and not index.free else SEARCH_INDICES
+        return (
+            (index.value,)
+            if isinstance(self.spectrum, PowerLaw) and not (index.free or index.fitted)
+            else SEARCH_INDICES
+        )
 
     @property
     def rules(self) -> Mapping[str, Rule]:

@@ -13,6 +13,7 @@ from gammalike.fitting.best_fit import Fit, fit_with, row_of
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import TSMap
 from gammalike.fitting.position import regions_and_flags
+from gammalike.fitting.problem import Problem
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import ellipse_columns, read_source_table, source_table, summary
 from gammalike.likelihood.dataset import Dataset
@@ -23,13 +24,13 @@ from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.search.finder import Finder, designation
-from gammalike.significance.calibration import Calibration, calibrate_map
+from gammalike.significance.calibration import Calibration, calibrate_map, require_calibration
 from gammalike.significance.peaks import search_ts
 from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma
 from gammalike.significance.tail import Tail, error_at, error_down_to
-from gammalike.sky.directions import as_radec, separation
-from gammalike.sky.values import number, positive, probability
+from gammalike.sky.directions import separation
+from gammalike.sky.values import positive, probability
 from gammalike.storage import Saved, table_hdu
 
 SUMMARY_COLUMNS = (
@@ -48,6 +49,7 @@ SUMMARY_COLUMNS = (
 
 # The calibration's relative error, down to the chance of this sigma or of the false-alarm threshold.
 _PRECISION, _DOWN_TO_SIGMA, _THRESHOLD_PRECISION = 0.15, 3.0, 0.05
+_BEYOND_DOUBT = 80.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -155,14 +157,11 @@ def find_sources(
     require_data_and_model(data, model)
     if min_ts is not None and false_alarm is not None:
         raise InputError("Give min_ts or false_alarm, not both.")
-    if calibration is not None and not isinstance(calibration, Calibration):
-        raise InputError(f"calibration must be the result of calibrate, not a {type(calibration).__name__}.")
+    require_calibration(calibration)
     usual = (calibration and calibration.settings) or SearchRegion()
     indices, refit = check_indices(usual.indices if index is None else index), check_refit(refit or usual.refit)
     random, mapper = generator(seed), Mapper(Folder(data), targets_in(data, region))
-    searched, settings = SearchRegion(indices=indices, refit=refit), Settings.of(data, mapper.targets, indices, refit)
-    if isinstance(region, tuple | list) and len(region) == 2:
-        searched = SearchRegion(*as_radec(region[0]), number(region[1], "deg", "radius"), indices, refit)
+    searched, settings = SearchRegion.of(region, indices, refit), Settings.of(data, mapper.targets, indices, refit)
     if calibration is not None:
         calibration.require_settings(settings)
 
@@ -171,6 +170,8 @@ def find_sources(
 
     if false_alarm is None:
         threshold = positive(25.0 if min_ts is None else min_ts, "", "min_ts")
+    elif not settings.photons:
+        false_alarm, threshold = probability(false_alarm, "false_alarm"), math.inf
     else:
         log_p = math.log(false_alarm := probability(false_alarm, "false_alarm"))
         calibration = calibrated(model, lambda tail: error_at(tail.threshold(log_p))(tail), _THRESHOLD_PRECISION)
@@ -181,7 +182,10 @@ def find_sources(
 
     final = finder.pinned()
     if rows:
-        calibration = calibrated(final, error_down_to(from_sigma(_DOWN_TO_SIGMA)), _PRECISION)
+        # Noise is judged against a null that lacks the doubtful sources, whose photons go to the background.
+        doubtful = max(_BEYOND_DOUBT, min(row["ts_search"] for row in rows.values()))
+        null = final.without(*(name for name, row in rows.items() if row["ts_search"] <= doubtful))
+        calibration = calibrated(Problem(data).peak(null).model, error_down_to(from_sigma(_DOWN_TO_SIGMA)), _PRECISION)
         for row in rows.values():
             chance = calibration.p_value(row["ts_search"])
             row |= {"p_global": chance.p, "sigma_global": chance.sigma}
@@ -200,8 +204,9 @@ def _measure(finder: Finder, *, on_map: bool) -> tuple[Fit, dict[str, dict[str, 
         finder.model = result.model
         refitter, strengths, peaks = Refitter(folder, finder.pinned()), {}, {}
         for name in track(finder.found, "Source TS", len(finder.found)):
-            strengths[name] = refitter.ts(name)
-            peaks[name] = search_ts(folder, targets, refitter.model, name, finder.indices, finder.refit)
+            null = refitter.refit(refitter.model.without(name))
+            strengths[name] = refitter.ts_against(null)
+            peaks[name] = search_ts(folder, targets, refitter.model.source(name), null.model, finder.searched)
         deciding = peaks if on_map else strengths
         if min(deciding.values(), default=math.inf) >= finder.min_ts:
             break

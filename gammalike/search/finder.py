@@ -45,7 +45,6 @@ class Finder:
         self.indices, self.refit, self.min_ts = searched.indices, searched.refit, min_ts
         self._seed_ts = min_ts if on_map else _SEED * min_ts
         self.model, self.found = model, list[str]()
-        self._start = model
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
         self._log_likelihood = -math.inf
@@ -56,10 +55,7 @@ class Finder:
     def run(self) -> tuple[Layers, bool]:
         """Search until a round changes nothing. Returns the first map, and whether that happened in time."""
         mapper = self.mapper
-        # With nothing refitted, the null is the model exactly as it was given.
-        first = layers = mapper.finish(
-            mapper.sketch(self._start if self.refit == "none" else self.model, self.indices, self.refit)
-        )
+        first = layers = mapper.finish(mapper.sketch(self.model, self.indices, self.refit))
         for _ in range(MAX_ROUNDS):
             before, gained = self.model, -self._log_likelihood
             self.advance(layers, mapper.targets)

@@ -1,5 +1,6 @@
 """How high noise alone gets in a search: the whole curve of global p against TS."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -32,8 +33,11 @@ from gammalike.significance.tail import PlainSampler, Sampler, Tail, error_down_
 from gammalike.sky.values import Array, count, in_unit, positive, probability, read_only
 from gammalike.storage import Saved, hdu_table, table_hdu
 
+log = logging.getLogger("gammalike")
+
 MAX_SIMULATIONS = 100_000_000
-DEFAULT_MOST = {"importance": 20_000, "plain": 1_000}
+DEFAULT_MOST = {"importance": 20_000, "plain": 100_000}
+_USUAL_PLAIN = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,7 +82,10 @@ class Calibration(Saved, kind="calibration"):
             if sigma is None
             else from_sigma(positive(sigma, "", "sigma"))
         )
-        return self.tail.threshold(log_p)
+        threshold = self.tail.threshold(log_p)
+        if threshold > self.tail.levels[-1]:
+            log.warning("A TS of %.1f is beyond the simulated range, so this threshold is extrapolated.", threshold)
+        return threshold
 
     def require_settings(self, settings: Settings) -> None:
         if self.settings is None:
@@ -169,7 +176,8 @@ def calibrate(
         Stop once p is known to this relative error down to this significance. By default 0.1 down to 5σ for
         importance sampling. Plain simulations stop early only if a precision is given, by default down to 2σ.
     simulations
-        How many to run, or with a precision the most to run. By default 1,000 plain ones.
+        How many to run, by default 1,000 plain ones. With a precision it is the most to run, by default
+        20,000 weighted or 100,000 plain ones.
     """
     method = method or ("importance" if statistic is None else "plain")
     if method not in DEFAULT_MOST:
@@ -177,11 +185,8 @@ def calibrate(
     if precision is None and simulations is None and method == "importance":
         precision = 0.1
     precision = None if precision is None else probability(precision, "precision")
-    most = (
-        (MAX_SIMULATIONS if precision and method == "plain" else DEFAULT_MOST[method])
-        if simulations is None
-        else count(simulations, "simulations", MAX_SIMULATIONS)
-    )
+    usual = DEFAULT_MOST[method] if precision else _USUAL_PLAIN
+    most = count(usual if simulations is None else simulations, "simulations", MAX_SIMULATIONS)
     goal = error_down_to(from_sigma(positive(sigma or (5 if method == "importance" else 2), "", "sigma")))
     if statistic is None:
         require_data_and_model(data, model)
@@ -195,15 +200,31 @@ def calibrate(
     return Calibration(sample_until(sampler, goal, precision, most), method, sampler.simulations, None)
 
 
+def require_calibration(given: Any) -> None:
+    if given is not None and not isinstance(given, Calibration):
+        raise InputError(
+            f"calibration must be a result of calibrate, not a {type(given).__name__}. "
+            "Open a file with gammalike.read; a search has its own as .calibration."
+        )
+
+
 def statistic_sampler(
     simulate: Callable[[Any], Any], statistic: Callable[[Any], float], random: np.random.Generator
 ) -> Sampler:
     def draw(simulations: int) -> Iterator[Array]:
-        values = (statistic(simulate(random)) for _ in track(range(simulations), "Null simulations", simulations))
+        values = (
+            _one_number(statistic(simulate(random))) for _ in track(range(simulations), "Null simulations", simulations)
+        )
         for first in range(0, simulations, 1000):
             yield np.fromiter(values, float, min(1000, simulations - first))
 
     return PlainSampler(draw, 100)
+
+
+def _one_number(value: Any) -> float:
+    if np.ndim(value) or not isinstance(np.asarray(value).item(), int | float):
+        raise InputError(f"The statistic must return one number, not {value!r:.60}.")
+    return float(value)
 
 
 def null_field(folder: Folder, model: Model, refit: str, space: Space) -> NullField:

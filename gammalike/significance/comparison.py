@@ -1,24 +1,29 @@
 """The likelihood-ratio test of any two hypotheses."""
 
 import math
-from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
+from gammalike.likelihood.custom import CustomLikelihood
 from gammalike.likelihood.prediction import generator
+from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
 from gammalike.significance.calibration import MAX_SIMULATIONS, statistic_sampler
 from gammalike.significance.methods import ZERO_TS, check_method, closed_form, settle
 from gammalike.significance.nesting import Nesting, nest
-from gammalike.significance.regularity import choose
+from gammalike.significance.regularity import Choice, choose
 from gammalike.significance.result import Significance
 from gammalike.significance.source import source_significance
 from gammalike.significance.tail import sample_until
-from gammalike.sky.values import count, probability
+from gammalike.sky.values import Array, count, probability
+
+_SILENT = 0.01
+_SCAN_POINTS = 200
 
 
 @serial_blas
@@ -42,49 +47,61 @@ def compare(
     method
         "auto", or "wilks", "chernoff" or "simulation" to force one.
     precision, simulations
-        Simulations stop at this relative error, or at this number.
+        Simulations stop at this relative error, or at this number. The test of one added source needs no such cap.
     """
     null, alternative = check_hypothesis(data, null), check_hypothesis(data, alternative)
     if isinstance(null, Model) != isinstance(alternative, Model):
         raise InputError("The hypotheses must both be sky models, or both be Likelihood objects.")
     method, precision = check_method(method), probability(precision, "precision")
     most, random = count(simulations, "simulations", MAX_SIMULATIONS), generator(seed)
-    if isinstance(null, Model) and (name := _added_source(null, alternative)):
-        return source_significance(data, alternative, name, method=method, precision=precision, seed=seed)
+    problem, searched = Problem(data), False
+    if isinstance(null, Model):
+        null = _without_silent_sources(problem, null, alternative)
+        if name := _added_source(null, alternative):
+            return source_significance(data, alternative, name, method=method, precision=precision, seed=seed)
+        searched = any(source.position_from_data for source in alternative.sources if source.name not in null)
 
-    problem = Problem(data)
-    ts, fitted, nesting = _test(problem, null, alternative)
+    ts, fitted, best, nesting = _test(problem, null, alternative)
     if math.isnan(ts):
         raise InputError("Neither hypothesis gives a finite log-likelihood at its starting values.")
-    moved = isinstance(null, Model) and any(
-        source.searched or source.shape.ra.free for source in alternative.sources if source.name not in null
-    )
-    scope = "global" if moved else "local"
     if math.isinf(ts):
         return Significance(
-            ts, -math.inf if ts > 0 else 0.0, 0.0, "simulation", "One hypothesis cannot give these data.", scope
+            ts, -math.inf if ts > 0 else 0.0, 0.0, "simulation", "One hypothesis forbids these data.", "local"
         )
-    choice = settle(method, choose(problem, fitted, nesting, ts))
-    if choice.method != "simulation":
-        return closed_form(max(ts, 0.0), choice, len(alternative.free_parameters) - len(null.free_parameters))
-    if isinstance(null, Model) and any(source.searched for source in alternative.sources if source.name not in null):
-        raise InputError(
-            "A searched position can be calibrated only when the alternative adds that one source and nothing else."
-        )
-
-    sampler = statistic_sampler(
-        problem.simulator(fitted.model), lambda drawn: _test(Problem(drawn), null, alternative)[0], random
+    if nesting is None and (reverse := nest(problem, best, null)) and reverse.tested:
+        raise InputError("The alternative is a special case of the null. Give the simpler hypothesis first.")
+    choice = (
+        Choice("simulation", "An added source's position comes from the data.")
+        if searched
+        else choose(problem, fitted, best, nesting)
     )
-    tail = sample_until(sampler, lambda tail: tail.chance(ts).relative_error, precision, most)
-    log_p, error, flags = tail.chance(ts)
-    result = Significance(ts, log_p, float(error), "simulation", choice.reason, scope, flags)
-    return replace(result, simulations=sampler.simulations)
+    if (choice := settle(method, choice)).method != "simulation":
+        return closed_form(max(ts, 0.0), choice, len(alternative.free_parameters) - len(null.free_parameters))
+    if searched:
+        raise InputError(
+            "A position that comes from the data can be calibrated only if the alternative adds that one source "
+            "and changes nothing else. Free the same parameters in both, or test the sources one at a time."
+        )
+    if nesting and not isinstance(null, Model):
+        _require_searchable(problem, nesting)
+
+    def statistic(drawn: Any) -> float:
+        return _test(Problem(drawn), null, alternative)[0]
+
+    sampler = statistic_sampler(problem.simulator(fitted.model), statistic, random)
+    log_p, error, flags = sample_until(sampler, lambda tail: tail.chance(ts).relative_error, precision, most).chance(ts)
+    scope = "global" if nesting and not isinstance(null, Model) and len(_unidentified(problem, nesting)[1]) else "local"
+    return Significance(ts, log_p, float(error), "simulation", choice.reason, scope, flags, sampler.simulations)
+
+
+def _without_silent_sources(problem: Problem, null: Model, alternative: Model) -> Model:
+    """A source that the null fixes at next to no photons, and the alternative frees, is one that it adds."""
+    freed = [s for s in null.sources if s.norm_name in set(alternative.free_parameters) - set(null.free_parameters)]
+    return null.without(*(source.name for source in freed if fixed_counts(problem.folder, source)[1] < _SILENT))
 
 
 def _added_source(null: Model, alternative: Model) -> str | None:
     """The name of the one source that the alternative adds, if it changes nothing else."""
-    silent = [s.name for s in null.sources if not (norm := null.parameters[s.norm_name]).free and norm.value == 0]
-    null = null.without(*silent)
     added = [source for source in alternative.sources if source.name not in null]
     if len(added) != 1 or not alternative.parameters[added[0].norm_name].free:
         return None
@@ -96,24 +113,48 @@ def _added_source(null: Model, alternative: Model) -> str | None:
     return added[0].name if structure(null) == structure(alternative.without(added[0].name)) else None
 
 
-def _test(problem: Problem, null: Hypothesis, alternative: Hypothesis) -> tuple[float, Peak, Nesting | None]:
-    """TS, by a recipe that is the same for real and simulated data, so that a missed maximum cannot bias p."""
+def _test(problem: Problem, null: Hypothesis, alternative: Hypothesis) -> tuple[float, Peak, Peak, Nesting | None]:
+    """TS and both fits, by a recipe that is the same for real and simulated data."""
     fitted = problem.peak(null)
     nesting = nest(problem, fitted, alternative) if math.isfinite(fitted.log_likelihood) else None
-    starts = [alternative] if nesting is None else [alternative, *_starts_near(problem, nesting)]
-    ts = 2 * (problem.peak(*starts).log_likelihood - fitted.log_likelihood)
-    return 0.0 if nesting and ts < ZERO_TS else ts, fitted, nesting
+    best = problem.peak(alternative, *(_starts_near(problem, nesting) if nesting else ()))
+    ts = 2 * (best.log_likelihood - fitted.log_likelihood)
+    return 0.0 if nesting and ts < ZERO_TS else ts, fitted, best, nesting
+
+
+def _unidentified(problem: Problem, nesting: Nesting) -> tuple[CustomLikelihood, Array]:
+    """A user's alternative at the null, and the rows of the tested parameters that have no effect there."""
+    objective = CustomLikelihood(problem.data, nesting.point)
+    return objective, np.flatnonzero(objective.dormant(objective.start) & np.isin(objective.names, nesting.tested))
+
+
+def _require_searchable(problem: Problem, nesting: Nesting) -> None:
+    objective, rows = _unidentified(problem, nesting)
+    for row in rows:
+        if not math.isfinite(objective.upper[row] - objective.lower[row]):
+            raise InputError(
+                f"{objective.names[row]} has no effect under the null, so it has to be searched for, and the p-value "
+                "depends on how widely. Give it both a min and a max."
+            )
 
 
 def _starts_near(problem: Problem, nesting: Nesting) -> list[Hypothesis]:
-    """The null itself may be a saddle, so a user's likelihood starts a few errors to either side of it."""
-    objective = problem.objective(nesting.point)
+    """The null may be a saddle, and says nothing of an unidentified parameter, so a user's fit starts round it."""
     if isinstance(nesting.point, Model):
         return [nesting.point]
-    objective.measure_scales(objective.start)  # type: ignore[union-attr]
-    step = np.isin(objective.names, nesting.tested) * np.minimum(
-        objective.strides(objective.start), 1 + np.abs(objective.start)
-    )
-    return [
-        objective.model_at(np.clip(objective.start + sign * step, objective.lower, objective.upper)) for sign in (1, -1)
-    ]
+    objective, scanned = _unidentified(problem, nesting)
+    start, lower, upper = objective.start, objective.lower, objective.upper
+    objective.measure_scales(start)
+    step = np.isin(objective.names, nesting.tested) * np.minimum(objective.strides(start), 1 + np.abs(start))
+    step[scanned] = 0
+    scanned = scanned[np.isfinite(upper - lower)[scanned]]
+    points = [np.clip(start + sign * step, lower, upper) for sign in (1, -1)]
+    if len(scanned):
+        side = max(round(_SCAN_POINTS ** (1 / len(scanned))), 4)
+        places = np.array(list(product((np.arange(side) + 0.5) / side, repeat=len(scanned))))
+        grid = np.array([point for point in points if (point != start).any()] or points).repeat(len(places), axis=0)
+        grid[:, scanned] = lower[scanned] + np.resize(places, (len(grid), len(scanned))) * (upper - lower)[scanned]
+        heights = np.array([objective.log_likelihood(point) for point in grid])
+        summits = np.flatnonzero((heights >= np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
+        points = list(grid[summits[np.argsort(-heights[summits])[:3]]])
+    return [objective.model_at(point) for point in points]

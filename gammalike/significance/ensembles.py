@@ -17,7 +17,7 @@ from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.models.model import Model
-from gammalike.models.sources import SEARCH_INDICES
+from gammalike.models.sources import SEARCH_INDICES, SearchRegion
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.significance.peaks import search_ts
@@ -184,8 +184,11 @@ def detection_probability(
         truth = model.with_values({source.norm_name: flux / per_norm})
         simulate = Problem(data).simulator(truth)
         for _ in track(range(total), f"Flux {row + 1} of {len(fluxes)}", total):
+            problem = Problem(simulate(random))
+            null = problem.peak(truth.without(name)).model
             detected[row] += (
-                search_ts(Problem(simulate(random)).folder, targets, truth, name, indices, refit) >= threshold
+                search_ts(problem.folder, targets, source, null, SearchRegion(indices=indices, refit=refit))
+                >= threshold
             )
     # The error stays above zero when all or none are detected.
     eased = (detected + 1) / (total + 2)

@@ -11,29 +11,28 @@ from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
 from gammalike.models.shapes import Shape
-from gammalike.models.sources import Source
+from gammalike.models.sources import SearchRegion, Source
 from gammalike.sky.directions import separation
 
 
 def search_ts(
-    folder: Folder,
-    targets: Targets,
-    model: Model,
-    name: str,
-    indices: tuple[float, ...],
-    refit: str,
-    shape: Shape = POINT,
+    folder: Folder, targets: Targets, source: Source, null: Model, search: SearchRegion, shape: Shape = POINT
 ) -> float:
-    """The highest value near a source of the search map that has the rest of the model as its null."""
-    source = model.source(name)
+    """The highest value near a source of the search map.
+
+    `null` must have been fitted without the source. A background fitted beside it would be too low, and that
+    deficit would count as signal wherever the map does not refit it.
+    """
+    indices = search.indices
     # The map may peak at another index than the source's, and so elsewhere by a part of that image's width.
     nearest = min(indices, key=lambda index: abs(index - source.parameters["index"].value))
-    width = max(image_width(folder, one) for one in (source, Source(name, shape, probe_spectrum(folder.data, nearest))))
+    width = max(
+        image_width(folder, one) for one in (source, Source(source.name, shape, probe_spectrum(folder.data, nearest)))
+    )
     distances = separation(targets.vectors, source.shape.vector)
     near = np.flatnonzero(distances <= distances.min() + max(width, 1.5 * targets.grid.pixel_size))
-    rest = model.without(name)
-    if SkyLikelihood(folder, rest, []).log_likelihood(np.empty(0)) == -math.inf:
+    if SkyLikelihood(folder, null, []).log_likelihood(np.empty(0)) == -math.inf:
         return math.inf
     mapper = Mapper(folder, targets.subset(near), shape)
-    layers = mapper.sketch(rest, indices, refit)
+    layers = mapper.sketch(null, indices, search.refit)
     return float(mapper.finish(layers, above=0.8 * layers.best()[0][:, TS].max() - 1).best()[0][:, TS].max())

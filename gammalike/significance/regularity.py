@@ -12,18 +12,20 @@ from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.prediction import predict
 from gammalike.models.model import Model
 from gammalike.models.shapes import Extended
+from gammalike.progress import track
 from gammalike.significance.nesting import Nesting
+from gammalike.significance.pilots import mean_misfit, tail_misfit
 from gammalike.sky.values import Array
 
 # The largest predicted error in an asymptotic p-value; benchmarks/asymptotics.py measures the real one.
 TOLERATED = 0.2
 # For a user's likelihood, a pilot measures the moments of the score, and only roughly.
-_SKEWED, _HEAVY_TAILED = 0.6, 4.5
+_SKEWED, _HEAVY_TAILED = 0.45, 4.5
 # A tested parameter's error over the range in which the model is linear in it.
 _BENT = 0.35
 _CORRELATED = 0.05
 _SINGULAR = 1e-7
-_PILOT_SCORES, _PILOT_FITS = 2000, 300
+_PILOT_SCORES = 2000
 
 
 class Choice(NamedTuple):
@@ -41,7 +43,8 @@ class _Scores(NamedTuple):
     strides: Array
 
 
-def choose(problem: Problem, null: Peak, nesting: Nesting | None, ts: float) -> Choice:
+def choose(problem: Problem, null: Peak, best: Peak, nesting: Nesting | None) -> Choice:
+    ts = max(2 * (best.log_likelihood - null.log_likelihood), 0.0)
     if nesting is None or not nesting.tested:
         return Choice("simulation", "The null is not a special case of the alternative with fewer free parameters.")
     point, tested = nesting
@@ -74,7 +77,8 @@ def choose(problem: Problem, null: Peak, nesting: Nesting | None, ts: float) -> 
     )
     reason = _irregularity(scores, is_tested, bounded, ~dormant | is_tested, ts, isinstance(objective, SkyLikelihood))
     if reason is None and isinstance(objective, CustomLikelihood):
-        reason = _pilot_misfit(problem, null, nesting, 0.5 if at_bound.any() else len(tested))
+        reason = mean_misfit(problem, null, nesting, 0.5 if at_bound.any() else len(tested))
+        reason = reason or tail_misfit(problem, null, best, nesting, two_sided=not at_bound.any())
     return regular if reason is None else Choice("simulation", reason)
 
 
@@ -154,23 +158,10 @@ def _simulated_scores(problem: Problem, objective: CustomLikelihood) -> _Scores:
     """The pilot has its own seed, so that the choice of method does not depend on the user's."""
     simulate, random, scores = problem.simulator(objective.model), np.random.default_rng(0), []
     objective.measure_scales(objective.start)
-    for _ in range(_PILOT_SCORES):
+    for _ in track(range(_PILOT_SCORES), "Checking the asymptotic form", _PILOT_SCORES):
         scores.append(objective.on(simulate(random)).gradient(objective.start))
     values = np.nan_to_num(np.array(scores).T)
     weights = np.full(len(scores), 1 / len(scores))
     return _Scores(
         objective.names, values - values.mean(axis=1, keepdims=True), weights, np.full(len(values), math.inf)
     )
-
-
-def _pilot_misfit(problem: Problem, null: Peak, nesting: Nesting, expected: float) -> str | None:
-    """Catches what the score does not show, such as a width that is estimated from very few points."""
-    simulate, random, values = problem.simulator(null.model), np.random.default_rng(0), []
-    for _ in range(_PILOT_FITS):
-        trial = Problem(simulate(random))
-        values.append(max(2 * (trial.peak(nesting.point).log_likelihood - trial.peak(null.model).log_likelihood), 0))
-    variance = 1.25 if expected < 1 else 2 * expected
-    if abs(np.mean(values) - expected) < 3.5 * math.sqrt(variance / _PILOT_FITS):
-        return None
-    found = f"the mean TS of {_PILOT_FITS} trial nulls is {np.mean(values):.2f}, not {expected:g}"
-    return f"There are too few data for an asymptotic form: {found}."

@@ -13,6 +13,7 @@ FLAG_MEANINGS = {
     "invalid_method": "the method was forced and does not hold here, so this p-value is not a false-alarm probability",
     "extrapolated": "the TS is beyond the simulated range, so the p-value is extrapolated",
     "upper_limit": "no simulation came this high, so the true p-value may be far smaller",
+    "frozen_after_fit": "values that were fitted to data are held fixed, which overstates the significance",
     "unchecked": "the likelihood cannot simulate, so the asymptotic form could not be checked",
 }
 

@@ -36,7 +36,7 @@ class Settings:
     @classmethod
     def of_map(cls, tsmap: TSMap) -> Self:
         vectors = tsmap.ts.grid.centres[np.isfinite(tsmap.ts.data.ravel())]
-        return cls._of(vectors, tsmap.indices, tsmap.refit, tsmap.response)
+        return cls._of(vectors, tsmap.indices, tsmap.refit, tsmap.response).with_photons(tsmap.photons)
 
     @classmethod
     def _of(cls, vectors: Any, indices: tuple[float, ...], refit: str, response: tuple[float, ...]) -> Self:

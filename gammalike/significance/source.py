@@ -20,7 +20,7 @@ from gammalike.models.shapes import Shape
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.models.spectra import Spectrum
 from gammalike.parallel import serial_blas
-from gammalike.significance.calibration import DEFAULT_MOST, Calibration, calibrate_map, null_field
+from gammalike.significance.calibration import DEFAULT_MOST, Calibration, calibrate_map, null_field, require_calibration
 from gammalike.significance.methods import ZERO_TS, check_method, closed_form, settle
 from gammalike.significance.nesting import nest
 from gammalike.significance.nulls.sampling import ImportanceSampler
@@ -50,7 +50,7 @@ def source_significance(
 ) -> Significance:
     """The chance that noise would give a source this significant, by the cheapest method that is valid.
 
-    If its position was searched for or is free, the TS is the search map's and the p-value is global.
+    If its position was searched for, was fitted or is free, the TS is the search map's and the p-value is global.
     Its normalisation is always refitted.
 
     Parameters
@@ -64,46 +64,59 @@ def source_significance(
     """
     require_data_and_model(data, model)
     method, precision, random = check_method(method), probability(precision, "precision"), generator(seed)
+    require_calibration(calibration)
     problem, source = Problem(data), model.source(name)
     norm = model.parameters[source.norm_name]
     if norm.link or any(parameter.link == source.norm_name for parameter in model.parameters.values()):
         raise InputError(f"The flux of {name!r} is linked to another source's, so it cannot be tested alone.")
+    if calibration is not None and not source.position_from_data:
+        raise InputError(f"The position of {name!r} was not searched for, so a map's calibration does not apply to it.")
     model = model.with_parameters({source.norm_name: replace(norm, free=True, min=0.0, max=None)})
-    if (
-        not fixed_counts(problem.folder, source.with_parameters({source.norm_name.rpartition(".")[2]: Parameter(1.0)}))[
-            1
-        ]
-        > 0
-    ):
+    if not fixed_counts(problem.folder, model.with_values({source.norm_name: 1}).source(name))[1] > 0:
         raise InputError(f"{name!r} gives no photons in the bins that are used: it lies off the map or is unexposed.")
     best = problem.peak(model)
+    fitted = problem.objective(best.model)
+    fitted.require_possible(fitted.start)
     null = problem.peak(best.model.without(name), model.without(name))
-    problem.objective(best.model).require_possible(problem.objective(best.model).start)
     ts = 2 * (best.log_likelihood - null.log_likelihood)
     ts = ts if ts > ZERO_TS else 0.0
 
-    searched = source.searched is not None or source.shape.ra.free or source.shape.dec.free
+    scope = "global" if source.position_from_data else "local"
     if math.isinf(ts):
-        reason = "The null predicts nothing where photons lie, so it cannot give these data."
-        return Significance(ts, -math.inf, 0.0, "simulation", reason, "global" if searched else "local")
-    if searched:
-        how = "was searched for" if source.searched else "is free"
-        choice = Choice("simulation", f"The source's position {how}, and has no effect under the null.")
+        return Significance(ts, -math.inf, 0.0, "simulation", "The null predicts nothing where photons lie.", scope)
+    if source.position_from_data:
+        choice = Choice("simulation", "The source's position comes from the data, and has no effect under the null.")
     else:
-        choice = choose(problem, null, nest(problem, null, model), ts)
+        choice = choose(problem, null, best, nest(problem, null, model))
     choice = settle(method, choice)
     if choice.method != "simulation":
         own = {key for key, one in model[name].parameters.items() if one.free and not one.link}
-        return closed_form(ts, choice, len(own | ({"ra", "dec"} if searched else set())))
-    if searched:
-        return _global(problem, best, source, choice, precision, calibration, random)
-    if calibration is not None:
-        raise InputError(f"The position of {name!r} was not searched for, so a map's calibration does not apply to it.")
-    return _local(problem, null, model.source(name), ts, choice, precision, random)
+        result = closed_form(ts, choice, len(own | ({"ra", "dec"} if source.position_from_data else set())))
+    elif ts == 0:
+        result = Significance(ts, 0.0, 0.0, "simulation", choice.reason, scope)
+    elif source.position_from_data:
+        result = _global(problem, null, best, source, choice, precision, calibration, random)
+    else:
+        result = _local(problem, null, model.source(name), ts, choice, precision, random)
+    return _with_null_described(result, model, source)
+
+
+def _with_null_described(result: Significance, model: Model, source: Source) -> Significance:
+    """Say what the null refits, and flag what the data chose but the test takes as given."""
+    refitted = len(model.without(source.name).free_parameters)
+    null = f"The null refits {refitted} parameter{'s' * (refitted > 1)}." if refitted else "The null is held fixed."
+    given = [next(iter(emitter.parameters.values())) for emitter in model if emitter.name != source.name]
+    frozen = any(one.fitted and not one.free for one in given)
+    if source.position_from_data:
+        frozen |= any(size.fitted for size in list(source.shape.parameters.values())[2:])
+    else:
+        frozen |= any(one.fitted and not one.free for one in list(source.parameters.values())[1:])
+    return replace(result, reason=f"{result.reason} {null}", flags=result.flags + ("frozen_after_fit",) * frozen)
 
 
 def _global(
     problem: Problem,
+    null: Peak,
     best: Peak,
     source: Source,
     choice: Choice,
@@ -117,29 +130,31 @@ def _global(
         search = replace(search, indices=calibration.settings.indices, refit=calibration.settings.refit)
     targets = _searched_targets(problem.data, source, search)
     settings = Settings.of(problem.data, targets, search.indices, search.refit)
-    ts = search_ts(problem.folder, targets, best.model, source.name, search.indices, search.refit, source.shape)
+    ts = search_ts(problem.folder, targets, best.model.source(source.name), null.model, search, source.shape)
     if calibration is None:
-        null = best.model.without(source.name)
         calibration = calibrate_map(
-            problem.folder, null, targets, settings, random, error_at(ts), precision, shape=source.shape
+            problem.folder, null.model, targets, settings, random, error_at(ts), precision, shape=source.shape
         )
     elif len(source.shape.parameters) > 2:
         raise InputError(f"The calibration is of a point source, but {source.name!r} is extended.")
     else:
         calibration.require_settings(settings)
-    return replace(calibration.p_value(ts), scope="global", reason=f"{choice.reason} The TS is its peak in {settings}.")
+    size = "".join(f", at a {key} of {one.value:.3g}°" for key, one in list(source.shape.parameters.items())[2:])
+    return replace(
+        calibration.p_value(ts), scope="global", reason=f"{choice.reason} The TS is its peak in {settings}{size}."
+    )
 
 
 def _searched_targets(data: Dataset, source: Source, search: SearchRegion) -> Targets:
-    """A position that is merely free could have ended anywhere within its limits."""
-    if source.searched:
-        return targets_in(data, search.circle)
+    """A position that is merely free or fitted could have ended anywhere within its limits."""
     grid = search_grid(data)
+    if source.searched:
+        return targets_in(data, search.region(grid.shape), grid)
     inside = np.ones(grid.size, bool)
     for angles, parameter, turn in zip(
         to_lonlat(grid.centres), (source.shape.ra, source.shape.dec), (360, 1e3), strict=True
     ):
-        low, high = parameter.limits if parameter.free else (parameter.value, parameter.value)
+        low, high = parameter.limits if parameter.free or parameter.fitted else (parameter.value, parameter.value)
         slack = grid.pixel_size / 2 / (max(math.cos(math.radians(source.shape.dec.value)), 0.01) if turn == 360 else 1)
         inside &= (angles - low + slack) % turn <= high - low + 2 * slack if math.isfinite(high - low) else True
     return targets_in(data, inside.reshape(grid.shape), grid)
@@ -154,8 +169,6 @@ def _local(
     precision: float,
     random: np.random.Generator,
 ) -> Significance:
-    if ts == 0:
-        return Significance(ts, 0.0, 0.0, "simulation", choice.reason, "local")
     space = Space.at(source.shape.vector, _variants(problem.data, source))
     sampler = ImportanceSampler(null_field(problem.folder, null.model, "all", space), space, random)
     # A TS that few photons can reach exactly must count as reached, whatever the rounding in either computation.

@@ -56,19 +56,23 @@ class Tail(NamedTuple):
 
 
 class Tally:
-    """Counts plainly simulated values. They are rounded to 1 part in 16,000, so that its memory stays bounded."""
+    """Counts plainly simulated values. Their offsets from a typical one are rounded, so that memory stays bounded."""
 
     def __init__(self) -> None:
         self._values: Array = np.empty(0)
         self._counts: Array = np.empty(0)
-        self.simulations = 0
+        self.simulations, self._origin = 0, 0.0
 
     def add(self, values: Array) -> None:
         if np.isnan(values).any():
             raise InputError("The statistic is NaN in a simulation.")
-        mantissa, exponent = np.frexp(values)
+        if not self.simulations and np.isfinite(values).any():
+            self._origin = float(np.median(values[np.isfinite(values)]))
+        mantissa, exponent = np.frexp(values - self._origin)
         # Upwards, so that a simulated value that ties with the observed one still counts.
-        rounded = np.ldexp(np.ceil(mantissa * 2**_KEPT_BITS + 0.01 * (values != 0)), exponent - _KEPT_BITS)
+        rounded = self._origin + np.ldexp(
+            np.ceil(mantissa * 2**_KEPT_BITS + 0.01 * (mantissa != 0)), exponent - _KEPT_BITS
+        )
         self._values, places = np.unique(np.concatenate([self._values, rounded]), return_inverse=True)
         self._counts = np.bincount(places, np.concatenate([self._counts, np.ones(len(values))]))
         self.simulations += len(values)

@@ -259,3 +259,59 @@ def test_results_of_a_users_likelihood_reopen(tmp_path):
         result.write(tmp_path / f"{number}.fits")
         assert repr(gl.read(tmp_path / f"{number}.fits")) == repr(result)
     assert best.profile("sigma").plot().lines[0].get_ydata()[[0, -1]] == pytest.approx(9, abs=0.1)
+
+
+@pytest.mark.parametrize(("size", "method"), [(8, "simulation"), (20, "simulation"), (400, "wilks")])
+def test_wilks_is_refused_where_it_would_be_far_off_in_the_tail(size, method):
+    sample = standardised(size) + 6 / np.sqrt(size - 1)
+    result = gl.compare(sample, Normal().fixed_at({"mean": 0}), Normal(), simulations=10, seed=1)
+    assert result.method == method
+    assert result.p > stats.ttest_1samp(sample, 0).pvalue / 1.35
+
+
+class Bump(gl.Likelihood):
+    parameters: ClassVar = {"height": Parameter(1, min=0), "place": Parameter(50, min=0, max=99)}
+
+    def expected(self, values):
+        return values["height"] * np.exp(-0.5 * ((np.arange(100) - values["place"]) / 1.5) ** 2)
+
+    def log_likelihood(self, values, data):
+        return log_normal(data, self.expected(values), 1).sum()
+
+    def simulate(self, values, data, random):
+        return random.normal(self.expected(values))
+
+
+def test_an_unidentified_parameter_is_searched_over_its_whole_range():
+    random = np.random.default_rng(2)
+    shapes = np.array([Bump().expected({"height": 1, "place": place}) for place in np.linspace(0, 99, 1000)])
+    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True)
+    data, null = (
+        Bump().simulate({"height": 1.3, "place": 20}, None, random),
+        Bump().fixed_at({"height": 0, "place": 50}),
+    )
+    result = gl.compare(data, null, Bump(), simulations=300, seed=1)
+    assert result.scope == "global"
+    assert result.ts == pytest.approx((shapes @ data).max() ** 2, abs=0.02)
+    assert (
+        abs(result.p - np.mean((shapes @ random.normal(size=(100, 5000))).max(axis=0) ** 2 > result.ts))
+        < 3 * result.error
+    )
+    with pytest.raises(gl.InputError, match=r"place.*both a min and a max"):
+        gl.compare(data, null, Bump().bounded("place", max=np.inf))
+
+
+def test_a_statistic_far_from_zero_keeps_its_resolution():
+    curve = gl.calibrate(
+        [0], Normal().with_values({"mean": 55000}), statistic=lambda drawn: drawn[0], simulations=5000, seed=1
+    )
+    assert abs(curve.p_value(55002).p - stats.norm.sf(2)) < 3 * curve.p_value(55002).error
+
+
+def test_mistakes_are_named():
+    with pytest.raises(gl.InputError, match="simpler hypothesis first"):
+        gl.compare(LOAVES, Normal(), Normal().fixed_at({"mean": 100}))
+    with pytest.raises(gl.InputError, match="one number"):
+        gl.calibrate(LOAVES, Normal(), statistic=lambda drawn: drawn)
+    with pytest.raises(gl.InputError, match="not finite"):
+        gl.fit(LOAVES, Normal().with_values({"sigma": 0}))

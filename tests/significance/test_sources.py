@@ -89,7 +89,7 @@ def test_a_searched_position_stays_global_when_frozen():
     assert (frozen.method, frozen.scope) == ("simulation", "global")
     assert frozen.p > 100 * stats.chi2.sf(frozen.ts, 1) / 2
     forced = gl.source_significance(data, found.model.frozen(), row["name"], method="chernoff")
-    assert (forced.flags, forced.scope) == (("invalid_method",), "local")
+    assert (forced.flags, forced.scope) == (("invalid_method", "frozen_after_fit"), "local")
 
 
 def test_a_smaller_search_pays_fewer_trials():
@@ -178,3 +178,46 @@ def test_detection_probability_rises_through_a_half_near_the_threshold(tmp_path)
     curve.write(tmp_path / "curve.fits")
     assert repr(gl.read(tmp_path / "curve.fits")) == repr(curve)
     assert list(curve.plot().lines[0].get_xdata()) == [0, 1e-8, 3e-8]
+
+
+def test_what_a_fit_chose_is_remembered_after_freezing():
+    data, model = observed(fields.sparse(shape=(24, 24)), 20)
+    free = gl.source_significance(data, model.freed("s.position"), "s", seed=1)
+    fitted = gl.fit(data, model.freed("s.position")).model
+    pinned = gl.source_significance(data, fitted.frozen("s.position"), "s", seed=1)
+    assert (pinned.scope, pinned.p, pinned.flags) == ("global", pytest.approx(free.p, rel=0.05, abs=0), ())
+    frozen = gl.source_significance(data, fitted.frozen(), "s", seed=1)
+    assert (frozen.flags, frozen.reason.endswith("The null is held fixed.")) == (("frozen_after_fit",), True)
+    assert gl.compare(data, fitted.fixed_at({"s.flux": 1e-20}), fitted, seed=1).scope == "global"
+    with pytest.raises(gl.InputError, match="adds that one source"):
+        gl.compare(data, fitted.without("s"), fitted.freed("background.tilt"))
+
+
+def test_a_search_over_a_boolean_map_is_remembered(tmp_path):
+    field = fields.sparse(shape=(24, 24))
+    region = field.grid.coordinates.separation(field.centre).deg < 0.2
+    data, background = observed(field, 28)[0], gl.Model([gl.Background()])
+    gl.find_sources(data, background, region=region, seed=1).write(tmp_path / "found.fits")
+    found = gl.read(tmp_path / "found.fits")
+    result = gl.source_significance(data, found.model, found.table["name"][0], calibration=found.calibration)
+    assert result.p == pytest.approx(found.table["p_global"][0], rel=0.03, abs=0)
+
+
+@pytest.mark.parametrize("refit", ["none", "norms"])
+def test_a_background_that_a_source_has_drained_does_not_inflate_its_search_ts(refit):
+    wide = fields.Field(gl.WcsGrid.around((10, 10), 20, 0.05), np.geomspace(1e3, 1e4, 3), 2e4, 1.0)
+    data, background = observed(wide, 6000)[0], gl.Model([gl.Background()])
+    found = gl.find_sources(data, background, min_ts=5, refit=refit, seed=1)
+    assert found.table["ts_search"][0] == pytest.approx(found.ts_map.ts.data.max(), rel=0.02)
+
+
+def test_a_few_photons_are_judged_against_a_background_that_could_have_made_them():
+    field, background = fields.sparse(shape=(24, 24)), gl.Model([gl.Background()])
+    counts = np.zeros(field.background.shape)
+    counts[[1, 3, 4], 10, 12] = 1
+    data = field.empty.with_counts([counts])
+    (row,) = gl.find_sources(data, background, min_ts=10, seed=1).table
+    direct = gl.calibrate(data, background, index=(1.5, 2.3, 3.5), seed=2).p_value(row["ts_search"])
+    assert row["ts_search"] <= row["ts"] < 60
+    assert row["p_global"] == pytest.approx(direct.p, rel=0.5, abs=0)
+    assert not len(gl.find_sources(field.empty, background, false_alarm=0.05).table)

@@ -62,7 +62,10 @@ class NullField:
         )
         self.means = self._weighted(self.model)
         if not self.means.any():
-            raise InputError("The null model predicts no photons, so there is no noise to simulate. Add a background.")
+            raise InputError(
+                "The null predicts no photons, so there is no noise to simulate: "
+                "it has no background, or one that was fitted to data with no photons."
+            )
 
         self._names, self._reach = likelihood.names, {}
         for source in self.model.sources:
