@@ -36,7 +36,9 @@ WORK = {
     "`localize`": lambda data, model: gl.localize(data, model, "source 0"),
     "`simulate`": gl.simulate,
     "`calibrate`": lambda data, model: gl.calibrate(data, model, seed=1),
-    "`find_sources`": lambda data, model: gl.find_sources(data, gl.Model(model.backgrounds), seed=1),
+    "`find_sources`, without significances": lambda data, model: gl.find_sources(
+        data, gl.Model(model.backgrounds), significance=False
+    ),
 }
 
 

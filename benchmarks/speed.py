@@ -148,7 +148,8 @@ def main():
     null_simulations()
     print("\n| Command, on the Galactic centre | Time | In gammapy maps | Memory |\n|---|---|---|---|")
     config = fields.data_folder().resolve() / "galactic-centre/config.yaml"
-    runs = {name: (name, config) for name in ("find", "fit", "tsmap", "simulate", "calibrate")}
+    runs = {"find --no-significance": ("find", config, "--no-significance")}
+    runs |= {name: (name, config) for name in ("find", "fit", "tsmap", "simulate", "calibrate")}
     runs |= {"localize": ("localize", config, "3FHL J1804.7-2144e"), "demo": ("demo",), "--help": ("--help",)}
     results = {f"`{name}`": sorted(command(*arguments) for _ in range(3))[1] for name, arguments in runs.items()}
     with tempfile.TemporaryDirectory() as empty:

@@ -85,6 +85,7 @@ def find(
     ] = None,
     region: Region = None,
     calibration_file: CalibrationFile = None,
+    significance: Annotated[bool, typer.Option(help="Simulate each source's global p-value.")] = True,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -100,6 +101,7 @@ def find(
             refit=refit,
             region=_circle(region),
             calibration=_calibration(calibration_file),
+            significance=significance,
             seed=seed,
         )
         outputs.save(found, found.ts_map, found.plot)

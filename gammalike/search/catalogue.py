@@ -136,6 +136,7 @@ def find_sources(
     refit: str | None = None,
     region: Any = None,
     calibration: Calibration | None = None,
+    significance: bool = True,
     seed: int | None = None,
 ) -> Search:
     """Find the point sources that `model` lacks, each with the chance that noise alone would give it.
@@ -151,12 +152,16 @@ def find_sources(
         indices 1.5, 2.3 and 3.5 with "norms".
     calibration
         One made for the same data and settings, to use in place of new simulations.
+    significance
+        False saves their time, and leaves `ts_search`, `p_global` and `sigma_global` empty.
     seed
         For those simulations.
     """
     require_data_and_model(data, model)
     if min_ts is not None and false_alarm is not None:
         raise InputError("Give min_ts or false_alarm, not both.")
+    if not significance and (false_alarm is not None or calibration is not None):
+        raise InputError("false_alarm and calibration need the significances, so do not switch those off.")
     require_calibration(calibration)
     usual = (calibration and calibration.settings) or SearchRegion()
     indices, refit = check_indices(usual.indices if index is None else index), check_refit(refit or usual.refit)
@@ -178,10 +183,10 @@ def find_sources(
         threshold = calibration.threshold(false_alarm=false_alarm)
     finder = Finder(mapper, model, searched, threshold, on_map=false_alarm is not None)
     first, finished = finder.run()
-    result, rows = _measure(finder, on_map=false_alarm is not None)
+    result, rows = _measure(finder, on_map=false_alarm is not None, with_peaks=significance)
 
     final = finder.pinned()
-    if rows:
+    if rows and significance:
         # Noise is judged against a null that lacks the doubtful sources, whose photons go to the background.
         doubtful = max(_BEYOND_DOUBT, min(row["ts_search"] for row in rows.values()))
         null = final.without(*(name for name, row in rows.items() if row["ts_search"] <= doubtful))
@@ -196,7 +201,7 @@ def find_sources(
     return Search(table, final, result.log_likelihood, tsmap, threshold, false_alarm, calibration, tuple(flags))
 
 
-def _measure(finder: Finder, *, on_map: bool) -> tuple[Fit, dict[str, dict[str, Any]]]:
+def _measure(finder: Finder, *, on_map: bool, with_peaks: bool) -> tuple[Fit, dict[str, dict[str, Any]]]:
     """Fit everything jointly with the positions free, and describe each source that still passes."""
     folder, targets, summits = finder.folder, finder.mapper.targets, finder.settle()
     while True:
@@ -206,7 +211,8 @@ def _measure(finder: Finder, *, on_map: bool) -> tuple[Fit, dict[str, dict[str, 
         for name in track(finder.found, "Source TS", len(finder.found)):
             null = refitter.refit(refitter.model.without(name))
             strengths[name] = refitter.ts_against(null)
-            peaks[name] = search_ts(folder, targets, refitter.model.source(name), null.model, finder.searched)
+            source = refitter.model.source(name)
+            peaks[name] = search_ts(folder, targets, source, null.model, finder.searched) if with_peaks else math.nan
         deciding = peaks if on_map else strengths
         if min(deciding.values(), default=math.inf) >= finder.min_ts:
             break

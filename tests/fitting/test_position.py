@@ -83,7 +83,7 @@ def test_the_same_pixels_give_the_same_source_anywhere_on_the_sky(name):
         component = field.component.with_options(
             counts=gl.SkyMap(counts, grid, field.edges), exposure=1e11, background=field.background
         )
-        (row,) = gl.find_sources(gl.Dataset(component), gl.Model([gl.Background()])).table
+        (row,) = gl.find_sources(gl.Dataset(component), gl.Model([gl.Background()]), significance=False).table
         return [
             *grid.wcs.world_to_pixel(SkyCoord(row["ra"], row["dec"], unit="deg")),
             row["ts"],

@@ -30,20 +30,22 @@ def test_injected_sources_are_found_and_nothing_else(name):
         field.source("a", apart, 0.3 * apart, 5 * photons),
         field.source("b", -0.2 * apart, -apart, 8 * photons, 2.4),
     )
-    assert_finds_exactly(gl.find_sources(field.observe(*sources)[0], BACKGROUND), sources)
+    assert_finds_exactly(gl.find_sources(field.observe(*sources)[0], BACKGROUND, significance=False), sources)
 
 
 def test_soft_and_hard_sources_are_both_found():
     field = fields.dense()
     sources = field.source("soft", 2, 2, 9000, 3.5), field.source("hard", -2, -1, 25, 1.0)
-    assert_finds_exactly(gl.find_sources(field.observe(*sources)[0], BACKGROUND), sources)
+    assert_finds_exactly(gl.find_sources(field.observe(*sources)[0], BACKGROUND, significance=False), sources)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_pair_closer_than_the_psf_is_separated(seed):
     field = fields.sparse()
     sources = field.source("a", 0.05, 0, 400), field.source("b", -0.05, 0.01, 250)
-    assert_finds_exactly(gl.find_sources(field.observe(*sources, seed=seed)[0], BACKGROUND), sources)
+    assert_finds_exactly(
+        gl.find_sources(field.observe(*sources, seed=seed)[0], BACKGROUND, significance=False), sources
+    )
 
 
 @pytest.mark.parametrize(("make", "photons"), [(fields.sparse, 1e4), (fields.dense, 1e5)])
@@ -88,7 +90,7 @@ def test_a_masked_source_is_not_found():
 
 
 def test_the_galactic_centre(real_data):
-    found = gl.find_sources(*gl.load(real_data / "galactic-centre/config.yaml"))
+    found = gl.find_sources(*gl.load(real_data / "galactic-centre/config.yaml"), seed=1)
     hard, deep = (
         Table.read(real_data / "catalogs" / name, hdu=1, unit_parse_strict="silent")
         for name in ("gll_psch_v13.fit.gz", "gll_psc_v35.fit")
@@ -111,3 +113,5 @@ def test_the_galactic_centre(real_data):
     assert SkyCoord(row["ra"], row["dec"], unit="deg").separation(SkyCoord(266.996, -24.778, unit="deg")).deg < 0.005
     assert row["flux"] == pytest.approx(1.04e-10, rel=0.05, abs=0)
     assert row["index"] == pytest.approx(3.42, abs=0.1)
+    assert found.calibration.p_value(25).relative_error < 0.2
+    assert 4.5 < row["sigma_global"] < row["ts_search"] ** 0.5 - 1.5
