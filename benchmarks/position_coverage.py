@@ -65,6 +65,6 @@ if __name__ == "__main__":
     print(
         "| Field | Median TS | Inside 68% | Inside 95% | Flux pull mean | Flux pull width |\n|---|---|---|---|---|---|"
     )
-    for seed, (name, case) in enumerate(CASES.items()):
+    for seed, (name, case) in enumerate(CASES.items(), start=100):
         ts, inner, outer, mean, width = study(*case, trials, np.random.default_rng(seed))
         print(f"| {name} | {ts:.0f} | {inner:.1%} | {outer:.1%} | {mean:.2f} | {width:.2f} |", flush=True)

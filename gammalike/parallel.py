@@ -3,9 +3,11 @@
 import logging
 import os
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
@@ -27,8 +29,16 @@ _THREAD_NAME = "gammalike-worker"
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
 
 
+@cache
+def _kernel_checksum() -> int:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return zlib.crc32(b"".join(source for source in sources if b"@kernel" in source or b"@inner" in source))
+
+
 def kernel(function: F) -> F:
     """Compile a function that Python calls or that allocates arrays. The result is cached on disk."""
+    # numba watches only a kernel's own file, so after an update it would keep old helpers from other files.
+    function.__qualname__ += f"_{_kernel_checksum():08x}"
     return cast(F, numba.njit(cache=True, _nrt=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
 
 

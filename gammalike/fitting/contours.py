@@ -18,8 +18,9 @@ _RAYS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _CORRELATED = 0.05
 _IRREGULAR = 0.35
 # The χ² levels hold for infinite TS. At TS 25 to 120 they cover too rarely, by a term in 1/TS (a Bartlett
-# correction, plus what an ellipse loses of a lopsided contour). Injections give 2 in sparse fields and 4 in dense ones.
-_FAINT_ALLOWANCE = 3.0
+# correction, plus what an ellipse loses of a lopsided contour). Injections into dense fields need more than
+# those into sparse ones; these values, for 68% and 95%, lie between.
+_FAINT_ALLOWANCE = np.array([3.0, 5.0])
 
 
 class Regions(NamedTuple):
