@@ -37,9 +37,27 @@ def maximise(likelihood: Objective) -> Maximum:
         )
         likelihood.require_possible(values)
         maximum = _assess(likelihood, values)
-        if maximum.converged:
+        if maximum.degenerate.any() and (higher := _off_saddle(likelihood, maximum)) is not None:
+            values, maximum = higher, maximum._replace(converged=False)
+        elif maximum.converged:
             break
     return maximum
+
+
+def _off_saddle(likelihood: Objective, maximum: Maximum) -> Array | None:
+    """A higher point along the direction that curves upward, if any. The slope there is too small to show it."""
+    hessian = likelihood.hessian(maximum.values)
+    used = _inside(likelihood, maximum.values) & (np.abs(np.diag(hessian)) > 0)
+    scale = np.abs(np.diag(hessian)[used]) ** -0.5
+    curvatures, directions = np.linalg.eigh(hessian[np.ix_(used, used)] * np.outer(scale, scale))
+    if not (curvatures < -_FLAT).any():
+        return None
+    step = np.zeros(len(used))
+    step[used] = scale * directions[:, 0]
+    lengths = np.outer([1, -1], 2.0 ** np.arange(-4, 3)).ravel()
+    trials = np.clip(maximum.values + np.outer(lengths, step), likelihood.lower, likelihood.upper)
+    best: Array = max(trials, key=likelihood.log_likelihood)
+    return best if likelihood.log_likelihood(best) > maximum.log_likelihood + 1e-3 else None
 
 
 def _from_newton(likelihood: SkyLikelihood, start: Array) -> Array:

@@ -28,6 +28,28 @@ def test_the_start_does_not_matter(pair, flux, index, norm):
     assert rough.log_likelihood == pytest.approx(gl.fit(data, model).log_likelihood, abs=0.005)
 
 
+def test_a_fit_that_starts_on_the_saddle_between_two_sources_climbs_to_one():
+    field = fields.sparse()
+    data, truth = field.observe(field.source("a", -0.2, 0, 200), field.source("b", 0.2, 0, 200))
+    data = data.with_counts(gl.predict(data, truth))
+
+    def fit_from(east):
+        return gl.fit(
+            data, truth.without("a", "b").with_sources(field.source("one", east, 0, 50)).freed("one.position")
+        )
+
+    def side(result):
+        return result.model["one"].position.separation(truth["a"].position).deg < 0.2
+
+    # Close in on the start from which the fit cannot tell which way to go.
+    low, high = -0.1, 0.1
+    least = min(fit_from(low).log_likelihood, fit_from(high).log_likelihood)
+    for _ in range(14):
+        result = fit_from(middle := (low + high) / 2)
+        assert result.log_likelihood > least - 0.01
+        low, high = (middle, high) if side(result) else (low, middle)
+
+
 def test_a_reference_energy_far_from_the_photons_gives_the_same_flux_and_error(pair):
     data, model = pair
     by_density = gl.Source("a", model["a"].shape, gl.PowerLaw(density=1e-12, index=3, reference=10))
