@@ -14,6 +14,7 @@ import gammalike as gl
 
 SPARSE = {"shape": 40, "edges": np.geomspace(1e4, 5e5, 12), "counts": 1000, "pixel": 0.05}
 DENSE = {"shape": 40, "edges": np.geomspace(100, 1e5, 13), "counts": 4e5, "pixel": 0.2}
+MEDIUM = {"shape": 40, "edges": np.geomspace(1e3, 5e5, 12), "counts": 2e4, "pixel": 0.1}
 CASES = {
     "sparse": (SPARSE, (83.6, 22.0), "icrs"),
     "sparse, on the pole": (SPARSE, (0, 90), "icrs"),
@@ -21,6 +22,7 @@ CASES = {
     "dense": (DENSE, (83.6, 22.0), "icrs"),
     "dense, on the Galactic pole": (DENSE, (0, 90), "galactic"),
     "dense, across right ascension 0": (DENSE, (0, -30), "icrs"),
+    "medium": (MEDIUM, (83.6, 22.0), "icrs"),
 }
 
 
@@ -65,6 +67,6 @@ if __name__ == "__main__":
     print(
         "| Field | Median TS | Inside 68% | Inside 95% | Flux pull mean | Flux pull width |\n|---|---|---|---|---|---|"
     )
-    for seed, (name, case) in enumerate(CASES.items(), start=100):
+    for seed, (name, case) in enumerate(CASES.items(), start=200):
         ts, inner, outer, mean, width = study(*case, trials, np.random.default_rng(seed))
         print(f"| {name} | {ts:.0f} | {inner:.1%} | {outer:.1%} | {mean:.2f} | {width:.2f} |", flush=True)

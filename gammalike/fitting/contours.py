@@ -18,9 +18,9 @@ _RAYS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _CORRELATED = 0.05
 _IRREGULAR = 0.35
 # The χ² levels hold for infinite TS. At TS 25 to 120 they cover too rarely, by a term in 1/TS (a Bartlett
-# correction, plus what an ellipse loses of a lopsided contour). Injections into dense fields need more than
-# those into sparse ones; these values, for 68% and 95%, lie between.
-_FAINT_ALLOWANCE = np.array([3.0, 5.0])
+# correction) and one in how far the spectrum's error changes the image's width. Both are measured on injections.
+_FAINT_ALLOWANCE, _WIDTH_ALLOWANCE = 2.0, np.array([3.0, 6.0])
+_MAX_WIDTH_VARIANCE = 0.1
 
 
 class Regions(NamedTuple):
@@ -65,7 +65,8 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
         return math.sqrt(min(max(2 * (top - summit.log_likelihood), 0.0), 1e6))
 
     ellipses, misfit, reach = [], 0.0, np.ones(len(_RAYS))
-    for drop in np.array([DROP_68, DROP_95]) * (1 + _FAINT_ALLOWANCE / max(ts, 1e-3)):
+    allowance = _FAINT_ALLOWANCE / max(ts, 1e-3) + _WIDTH_ALLOWANCE * _width_variance(folder, result, name, width)
+    for drop in np.array([DROP_68, DROP_95]) * (1 + allowance):
         level = math.sqrt(drop)
         if ts > drop:
             reach = np.array(
@@ -87,6 +88,19 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
     if math.isinf(ellipses[1].radius):
         return Regions(ellipses[0], ellipses[1], ["position_unbounded"])
     return Regions(ellipses[0], ellipses[1], ["not_elliptical"] if misfit > _IRREGULAR else [])
+
+
+def _width_variance(folder: Folder, result: Fit, name: str, width: float) -> float:
+    """The variance of ln(image width) that the fitted shape of the spectrum implies."""
+    model, slopes = result.model, {}
+    for key, parameter in model.source(name).spectrum.parameters.items():
+        free = parameter.link or f"{name}.{key}"
+        if free in model.free_parameters and (fitted := model.parameters[free]).error > 0:
+            step = min(0.1 * fitted.error, (fitted.limits[1] - fitted.value) / 2)
+            moved = model.with_values({free: fitted.value + step}).source(name)
+            slopes[model.free_parameters.index(free)] = math.log(image_width(folder, moved) / width) / step
+    rows, gradient = list(slopes), np.array(list(slopes.values()))
+    return min(float(gradient @ result.covariance[np.ix_(rows, rows)] @ gradient), _MAX_WIDTH_VARIANCE)
 
 
 def _crossing(root_drop: Callable[[Array], float], ray: Array, guess: float, level: float, limit: float) -> float:
