@@ -58,10 +58,11 @@ def show_table(table: Any, title: str) -> None:
 
 def show_sources(table: Any, title: str) -> None:
     """The main columns of a source table, numbered as in the plots, without those that hold nothing."""
-    wanted = ("name", "ra", "dec", "r95", "flux", "flux_error", "index", "index_error", "ts", "sigma_global", "flags")
+    from gammalike.search.catalogue import SUMMARY_COLUMNS
+
     filled = [
         name
-        for name in wanted
+        for name in SUMMARY_COLUMNS
         if any(value != "" and not (isinstance(value, float) and math.isnan(value)) for value in table[name])
     ]
     shown = table[filled or ["name"]]

@@ -8,6 +8,7 @@ import numpy as np
 
 from gammalike.fitting.best_fit import Fit
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
+from gammalike.fitting.minuit import inside_limits
 from gammalike.fitting.newton import climb
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
@@ -41,25 +42,20 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
     state = likelihood.at(likelihood.start)
     top, information = state.log_likelihood, state.information
     held = np.isin(np.arange(len(likelihood.names)), rows)
-    loose = (
-        ~held
-        & (np.diag(information) > 0)
-        & (likelihood.start > likelihood.lower)
-        & (likelihood.start < likelihood.upper)
-    )
+    loose = ~held & (np.diag(information) > 0) & inside_limits(likelihood, likelihood.start)
     scale = np.diag(information)[loose] ** -0.5
-    coupling = information[np.ix_(loose, rows)] * scale[:, None]
+    coupling = information[loose][:, rows] * scale[:, None]
     response = np.linalg.pinv(information[np.ix_(loose, loose)] * np.outer(scale, scale), hermitian=True) @ coupling
     curvatures, directions = np.linalg.eigh(information[np.ix_(rows, rows)] - coupling.T @ response)
     # Rays are spread evenly in the frame where the Gaussian approximation is round.
     frame = directions / np.sqrt(np.maximum(curvatures, width**-2))
+    limits = np.minimum(
+        likelihood.strides(likelihood.start), np.where(likelihood.is_norm, likelihood.start / 2, math.inf)
+    )
 
     def root_drop(offset: Array) -> float:
         step = np.zeros(len(held))
         step[rows] = offset
-        limits = np.minimum(
-            likelihood.strides(likelihood.start), np.where(likelihood.is_norm, likelihood.start / 2, math.inf)
-        )
         step[loose] = np.clip(-scale * (response @ offset), -limits[loose], limits[loose])
         summit = climb(probe, probe.moved(probe.start, step), tolerance=0.1)
         return math.sqrt(min(max(2 * (top - summit.log_likelihood), 0.0), 1e6))

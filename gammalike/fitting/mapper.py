@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.errors import InputError, unknown
+from gammalike.fitting.minuit import inside_limits
 from gammalike.fitting.newton import climb
 from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.dataset import Dataset
@@ -186,7 +187,7 @@ class Mapper:
             ):
                 best = split
         row, values = best.likelihood.rows(f"{name}.flux")[0], best.summit.values
-        room = np.where((values > best.likelihood.lower) & (values < best.likelihood.upper), math.inf, 0.0)
+        room = np.where(inside_limits(best.likelihood, values), math.inf, 0.0)
         room[row] = math.inf
         variance = bounded_step(best.summit.at.information, np.eye(len(room))[row], -room, room)[0][row]
         ts = max(2 * (best.log_likelihood - refitter.log_likelihood), 0.0) if values[row] else 0.0

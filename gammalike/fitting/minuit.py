@@ -47,7 +47,7 @@ def maximise(likelihood: Objective) -> Maximum:
 def _off_saddle(likelihood: Objective, maximum: Maximum) -> Array | None:
     """A higher point along the direction that curves upward, if any. The slope there is too small to show it."""
     hessian = likelihood.hessian(maximum.values)
-    used = _inside(likelihood, maximum.values) & (np.abs(np.diag(hessian)) > 0)
+    used = inside_limits(likelihood, maximum.values) & (np.abs(np.diag(hessian)) > 0)
     scale = np.abs(np.diag(hessian)[used]) ** -0.5
     curvatures, directions = np.linalg.eigh(hessian[np.ix_(used, used)] * np.outer(scale, scale))
     if not (curvatures < -_FLAT).any():
@@ -63,7 +63,7 @@ def _off_saddle(likelihood: Objective, maximum: Maximum) -> Array | None:
 def _from_newton(likelihood: SkyLikelihood, start: Array) -> Array:
     """Newton's method finds which parameters end on a limit; Minuit starts from its values and covariance."""
     values, at, _ = climb(likelihood, start, tolerance=3e-4)
-    loose = _inside(likelihood, values) & (np.diag(at.information) > 0)
+    loose = inside_limits(likelihood, values) & (np.diag(at.information) > 0)
     if not loose.any() or at.log_likelihood == -math.inf:
         return values
     scale = np.minimum(np.diag(at.information)[loose] ** -0.5, likelihood.strides(values)[loose])
@@ -86,7 +86,7 @@ def descend(likelihood: CustomLikelihood, start: Array | None = None) -> Array:
     return values
 
 
-def _inside(likelihood: Objective, values: Array) -> Array:
+def inside_limits(likelihood: Objective, values: Array) -> Array:
     return np.asarray((values > likelihood.lower) & (values < likelihood.upper))
 
 
@@ -132,7 +132,7 @@ def _assess(likelihood: Objective, values: Array) -> Maximum:
     if isinstance(likelihood, CustomLikelihood):
         likelihood.measure_scales(values)
     awake = ~likelihood.dormant(values)
-    loose = _inside(likelihood, values) & awake
+    loose = inside_limits(likelihood, values) & awake
     hessian = likelihood.hessian(values)
     covariance, degenerate = invert(hessian, loose)
     # The true curvature where it is usable, and elsewhere one that is never negative.
