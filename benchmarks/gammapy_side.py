@@ -2,11 +2,12 @@
 
 import astropy.units as u
 import numpy as np
-from gammapy.datasets import MapDataset
+from astropy.coordinates import SkyCoord
+from gammapy.datasets import Datasets, MapDataset
 from gammapy.estimators import TSMapEstimator
 from gammapy.irf import EDispKernelMap, PSFMap
 from gammapy.maps import Map, MapAxis, RegionGeom, WcsGeom
-from gammapy.modeling import Fit, models
+from gammapy.modeling import Fit, Sampler, models
 
 import gammalike as gl
 
@@ -67,6 +68,24 @@ def sky_model(source, frame):
     spectral.index.min, spectral.index.max, spectral.index.error = 0, 10, 0.3
     spatial.lon_0.error = spatial.lat_0.error = 0.02 * u.deg
     return models.SkyModel(spectral, spatial, name=source.name)
+
+
+def nested_evidence(data, centre, width, fluxes):
+    """ln B and its error by UltraNest, for a source of index 2 in a square, on a cut-out round it."""
+    position = SkyCoord(*centre, unit="deg").galactic
+    field = dataset(data).cutout(position, width=3 * u.deg, name="field")
+    emin, emax = data.energy_range * u.MeV
+    spectrum = models.PowerLaw2SpectralModel(index=2, amplitude="1e-11 cm-2 s-1", emin=emin, emax=emax)
+    spectrum.index.frozen = True
+    spectrum.amplitude.prior = models.LogUniformPrior(min=fluxes[0], max=fluxes[1])
+    spatial = models.PointSpatialModel(lon_0=position.l, lat_0=position.b, frame="galactic")
+    for parameter, half in ((spatial.lon_0, width / 2 / np.cos(position.b.rad)), (spatial.lat_0, width / 2)):
+        parameter.prior = models.UniformPrior(min=parameter.value - half, max=parameter.value + half)
+    null = -field.stat_sum() / 2
+    field.models = [models.SkyModel(spectrum, spatial, name="source")]
+    # The sampler leaves the priors out of the likelihood, as the null does.
+    found = Sampler(backend="ultranest", run_opts={"show_status": False, "viz_callback": None}).run(Datasets([field]))
+    return found.sampler_results["logz"] - null, found.sampler_results["logzerr"]
 
 
 def fit(field, model):

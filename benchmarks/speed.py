@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
+from itertools import product
 from statistics import median
 
 import fields
@@ -82,6 +84,29 @@ def null_simulations():
     print(f"| The same on ten times the area | {wide:.2g} s | {wide / usual:.2g}× our cost above |", flush=True)
 
 
+def evidence(data):
+    centre, flux = (270.597, -30.691), (1e-12, 1e-9)
+    model = gl.Model([gl.Background(), gl.Source("new", gl.Point(*centre), gl.PowerLaw(density=1e-14))]).frozen()
+    found = {}
+
+    def own(data):
+        result = gl.evidence(data, model, "new", flux=flux, priors={"position": gl.BoxPrior(centre, 0.5)})
+        found["gammalike"] = result.log_bayes_factor, result.error
+
+    reference = seconds(lambda: found.update(gammapy=gammapy_side.nested_evidence(data, centre, 0.5, flux)))
+    row("Evidence for one source", reference, ours(own, data))
+    print(*(f"{side}: ln B = {value:.2f} ± {error:.2f}" for side, (value, error) in found.items()), file=sys.stderr)
+
+
+def statistic_maps(cases):
+    print("\n| Field | `refit` | TS map | Evidence map | PLR map |\n|---|---|---|---|---|")
+    for (label, (data, model)), refit in product(cases.items(), ("none", "norms")):
+        ts, *others = (
+            ours(partial(make, model=model, refit=refit), data) for make in (gl.ts_map, gl.evidence_map, gl.plr_map)
+        )
+        print(f'| {label} | `"{refit}"` | {ts:.3g} s |', *(f"{other / ts:.2g}× |" for other in others), flush=True)
+
+
 def command(*arguments, **environment):
     """The seconds and peak megabytes of one run of the command line."""
     # A child's peak memory starts from its parent's, so a small process goes between.
@@ -134,6 +159,7 @@ def main():
         ours(lambda data: gl.localize(data, single, name), centre),
     )
 
+    evidence(centre)
     print('\n| Map | `"none"` | `"norms"` | Cost |\n|---|---|---|---|')
     for label, (data, model) in {
         "Galactic centre, 22 free sources": (centre, catalogue),
@@ -145,6 +171,15 @@ def main():
         )
         print(f"| {label} | {none:.3g} s | {norms:.3g} s | {norms / none:.2g}× |", flush=True)
 
+    crowded, its_model = fields.dense(20)
+    cases = {"Galactic centre": (centre, start), "Dense": (dense, background)}
+    statistic_maps(
+        cases
+        | {
+            "Dense, 20 sources left out of the model": (crowded, background),
+            "Dense, 20 free sources": (crowded, gl.fit(crowded, its_model).model),
+        }
+    )
     null_simulations()
     print("\n| Command, on the Galactic centre | Time | In gammapy maps | Memory |\n|---|---|---|---|")
     config = fields.data_folder().resolve() / "galactic-centre/config.yaml"

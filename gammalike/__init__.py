@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from gammalike._public import *
 
 __all__ = [
-    "Background", "Component", "CutoffPowerLaw", "Dataset", "Disk", "Exposure", "Gaussian", "GaussianPSF",
-    "HealpixGrid", "InputError", "Joint", "KingPSF", "Likelihood", "LogParabola", "Model", "Parameter", "Point",
-    "PowerLaw", "SkyMap", "Source", "TablePSF", "WcsGrid", "__version__", "calibrate", "compare", "demo_field",
-    "detection_probability", "find_sources", "fit", "load", "localize", "predict", "read", "simulate",
-    "simulate_fits", "source_significance", "ts_map",
+    "Background", "BoxPrior", "Component", "CutoffPowerLaw", "Dataset", "Disk", "DiskPrior", "Exposure", "FieldPrior",
+    "Gaussian", "GaussianPSF", "GaussianPrior", "HealpixGrid", "InputError", "Joint", "KingPSF", "Likelihood",
+    "LogParabola", "LogUniformPrior", "Model", "Parameter", "Point", "PowerLaw", "PowerLawPrior", "SkyMap", "Source",
+    "TablePSF", "UniformPrior", "WcsGrid", "__version__", "calibrate", "compare", "demo_field",
+    "detection_probability", "evidence", "evidence_map", "find_sources", "fit", "load", "localize", "plr", "plr_map",
+    "posterior", "predict", "read", "simulate", "simulate_fits", "source_significance", "ts_map",
 ]  # fmt: skip
 
 

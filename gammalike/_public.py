@@ -7,6 +7,8 @@ from gammalike.errors import InputError as InputError
 from gammalike.fitting.best_fit import fit as fit
 from gammalike.fitting.maps import ts_map as ts_map
 from gammalike.fitting.position import localize as localize
+from gammalike.fitting.statistic_map import evidence_map as evidence_map
+from gammalike.fitting.statistic_map import plr_map as plr_map
 from gammalike.likelihood.component import Component as Component
 from gammalike.likelihood.dataset import Dataset as Dataset
 from gammalike.likelihood.prediction import predict as predict
@@ -15,6 +17,13 @@ from gammalike.likelihood.protocol import Joint as Joint
 from gammalike.likelihood.protocol import Likelihood as Likelihood
 from gammalike.models.model import Model as Model
 from gammalike.models.parameter import Parameter as Parameter
+from gammalike.models.position_priors import BoxPrior as BoxPrior
+from gammalike.models.position_priors import DiskPrior as DiskPrior
+from gammalike.models.position_priors import FieldPrior as FieldPrior
+from gammalike.models.priors import GaussianPrior as GaussianPrior
+from gammalike.models.priors import LogUniformPrior as LogUniformPrior
+from gammalike.models.priors import PowerLawPrior as PowerLawPrior
+from gammalike.models.priors import UniformPrior as UniformPrior
 from gammalike.models.shapes import Disk as Disk
 from gammalike.models.shapes import Gaussian as Gaussian
 from gammalike.models.shapes import Point as Point
@@ -29,6 +38,9 @@ from gammalike.response.psf import KingPSF as KingPSF
 from gammalike.response.psf import TablePSF as TablePSF
 from gammalike.search.catalogue import find_sources as find_sources
 from gammalike.search.demo import demo_field as demo_field
+from gammalike.significance.bayes.likelihood_ratio import plr as plr
+from gammalike.significance.bayes.odds import evidence as evidence
+from gammalike.significance.bayes.posteriors import posterior as posterior
 from gammalike.significance.calibration import calibrate as calibrate
 from gammalike.significance.comparison import compare as compare
 from gammalike.significance.ensembles import detection_probability as detection_probability

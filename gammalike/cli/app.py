@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 
 import gammalike as gl
 from gammalike.cli.outputs import Outputs
-from gammalike.cli.terminal import show, show_sources, show_table, working
+from gammalike.cli.terminal import show, show_side_by_side, show_sources, show_table, working
 from gammalike.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -38,6 +39,15 @@ CalibrationFile = Annotated[
 Region = Annotated[
     tuple[float, float, float] | None,
     typer.Option(metavar="RA DEC RADIUS", help="Search only this circle, in degrees."),
+]
+StatisticName = Annotated[
+    str | None, typer.Option(metavar="ts|evidence|plr", help="What the map shows.  [default: ts]")
+]
+Flux = Annotated[
+    tuple[float, float] | None,
+    typer.Option(
+        metavar="LOW HIGH", help="The ends of the log-uniform prior on the flux.  [default: 1 to 1e7 photons]"
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the random numbers.")]
 
@@ -84,8 +94,10 @@ def find(
         str | None, typer.Option(metavar="none|norms|all", help=f"{_REFIT_HELP}  [default: norms]")
     ] = None,
     region: Region = None,
+    statistic: StatisticName = None,
+    flux: Flux = None,
     calibration_file: CalibrationFile = None,
-    significance: Annotated[bool, typer.Option(help="Simulate each source's global p-value.")] = True,
+    significance: Annotated[bool, typer.Option(help="Give each source its global p-value, evidence and PLR.")] = True,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -100,6 +112,8 @@ def find(
             index=indices or None,
             refit=refit,
             region=_circle(region),
+            statistic=statistic,
+            flux=flux,
             calibration=_calibration(calibration_file),
             significance=significance,
             seed=seed,
@@ -118,20 +132,27 @@ def significance(
         str, typer.Option(metavar="auto|wilks|chernoff|simulation|catalog", help="Force a method.")
     ] = "auto",
     precision: Annotated[float, typer.Option(help="The relative error of a simulated p-value.")] = 0.1,
+    flux: Flux = None,
+    radius: Annotated[
+        float | None, typer.Option(help="For the evidence and the PLR, the position is uniform within so many degrees.")
+    ] = None,
     calibration_file: CalibrationFile = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
 ) -> None:
-    """Give the chance that noise would produce a source, by a method that is valid for it."""
-    outputs = Outputs(output, ["significance.fits"], overwrite)
+    """Give a source's TS with a p-value that is valid for it, its evidence and its PLR."""
+    outputs = Outputs(output, ["significance.fits", "evidence.fits", "plr.fits", "plr.png"], overwrite)
     with working("Testing"):
-        calibration = _calibration(calibration_file)
+        calibration, (data, model) = _calibration(calibration_file), _load(config, model_file)
+        evidence = gl.evidence(data, model, name, flux=flux, radius=radius, seed=seed)
         result = gl.source_significance(
-            *_load(config, model_file), name, method=method, precision=precision, calibration=calibration, seed=seed
+            data, model, name, method=method, precision=precision, calibration=calibration, seed=seed
         )
-        outputs.save(result)
-    show(name, result, outputs)
+        plr = gl.plr(data, model, name, flux=flux, radius=radius, seed=seed)
+        outputs.save(result, evidence, plr, plr.plot)
+    show_side_by_side(name, result, evidence, plr)
+    show(outputs)
 
 
 @app.command()
@@ -141,6 +162,8 @@ def calibrate(
     indices: SearchIndices = None,
     refit: Refit = "norms",
     region: Region = None,
+    statistic: StatisticName = None,
+    flux: Flux = None,
     method: Annotated[str, typer.Option(metavar="importance|plain", help="How to simulate.")] = "importance",
     precision: Annotated[float | None, typer.Option(help="Stop at this relative error in p.  [default: 0.1]")] = None,
     simulations: Annotated[int | None, typer.Option(help="How many to run, or with --precision the most.")] = None,
@@ -158,6 +181,8 @@ def calibrate(
             index=indices or SEARCH_INDICES,
             refit=refit,
             region=_circle(region),
+            statistic=statistic or "ts",
+            flux=flux,
             method=method,
             precision=precision,
             simulations=simulations,
@@ -187,13 +212,20 @@ def tsmap(
     indices: Indices = [2.0],  # noqa: B006
     refit: Refit = "norms",
     region: Region = None,
+    statistic: StatisticName = None,
+    flux: Flux = None,
     model_file: ModelFile = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Map the TS of one more point source."""
+    """Map the TS, the evidence or the PLR of one more point source."""
     outputs = Outputs(output, ["tsmap.fits", "tsmap.png"], overwrite)
     with working("Mapping"):
-        result = gl.ts_map(*_load(config, model_file), index=indices, refit=refit, region=_circle(region))
+        from gammalike.fitting.statistic import Statistic
+
+        data, model = _load(config, model_file)
+        name = Statistic.of(data, statistic or "ts", flux).name
+        mapper: Any = gl.ts_map if name == "ts" else partial(getattr(gl, f"{name}_map"), flux=flux)
+        result = mapper(data, model, index=indices, refit=refit, region=_circle(region))
         outputs.save(result, result.plot)
     show(result)
     show_table(result.peaks()[:10], "The highest peaks")

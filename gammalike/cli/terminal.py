@@ -68,3 +68,16 @@ def show_sources(table: Any, title: str) -> None:
     shown = table[filled or ["name"]]
     shown.add_column(range(1, len(table) + 1), name="#", index=0)
     show_table(shown, title)
+
+
+def show_side_by_side(name: str, chance: Any, evidence: Any, plr: Any) -> None:
+    """The three statistics of one source, and then what each rests on."""
+    from astropy.table import Table
+
+    columns = {
+        "TS": [f"{chance.ts:.2f}", f"{chance.scope} {chance.sigma:.2f}σ"],
+        "ln B": [f"{evidence.log_bayes_factor:.2f} ± {evidence.error:.2f}", f"odds × {evidence.odds_text}"],
+        f"PLR({plr.zeta:g})": [plr.probability_text, "null rejected" if plr.rejects() else "null not rejected"],
+    }
+    show_table(Table({f"   {title}   ": [f"  {cell}  " for cell in cells] for title, cells in columns.items()}), name)
+    show(chance, "", evidence, "", *str(plr).splitlines()[:2], "")

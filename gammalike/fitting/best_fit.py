@@ -10,6 +10,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError
+from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.minuit import Maximum, Objective, maximise
 from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
 from gammalike.fitting.profile import Profile, Profiler
@@ -114,7 +115,7 @@ class Fit(Saved, kind="fit"):
             lines += [f"{name} = {parameter}" for name, parameter in self.model.parameters.items()]
         else:
             lines += map(repr, self.model.backgrounds)
-            columns = ["name", "flux", "flux_error", "index", "index_error", "npred", "ts"]
+            columns = ["name", "flux", "flux_error", "index", "index_error", "npred", "ts", "log_bayes_factor", "plr"]
             lines += [summary(self.table, columns)] if self.model.sources else []
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
@@ -190,7 +191,8 @@ def row_of(folder: Folder, result: Fit, name: str, ts: float, *flags: str) -> di
 @serial_blas
 def _source_rows(result: Fit) -> Table:
     folder, sources = Folder(result.data), result.model.sources
-    refitter = Refitter(folder, result.model)
-    return source_table(
-        [row_of(folder, result, s.name, refitter.ts(s.name)) for s in track(sources, "Source TS", len(sources))]
-    )
+    refitter, bayes, rows = Refitter(folder, result.model), BayesColumns(folder, result.model), []
+    for source in track(sources, "Testing sources", len(sources)):
+        null = refitter.refit(result.model.without(source.name)).outcome
+        rows.append(row_of(folder, result, source.name, refitter.ts_against(null)) | bayes.of(source.name, null))
+    return source_table(rows)

@@ -12,11 +12,12 @@ from gammalike.errors import InputError, unknown
 from gammalike.fitting.minuit import inside_limits
 from gammalike.fitting.newton import climb
 from gammalike.fitting.refit import Refitter
+from gammalike.fitting.statistic import TS_STATISTIC, Statistic
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.probe import Null
 from gammalike.likelihood.maps.scanner import DOUBT_LIMIT, Scanner, doubtful
-from gammalike.likelihood.maps.sweep import AMPLITUDE, BEND, DOUBT, ERROR, SHARED, TS
+from gammalike.likelihood.maps.sweep import AMPLITUDE, BEND, DOUBT, ERROR, EVIDENCE, SHARED, TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.quadratic import bounded_step
@@ -80,6 +81,18 @@ def targets_in(data: Dataset, region: Any, grid: Grid | None = None) -> Targets:
     return targets
 
 
+def limited_region(grid: Grid, source: Source) -> Array:
+    """A position that is merely free or fitted could have ended in any pixel within its limits."""
+    inside = np.ones(grid.size, bool)
+    for angles, parameter, turn in zip(
+        to_lonlat(grid.centres), (source.shape.ra, source.shape.dec), (360, 1e3), strict=True
+    ):
+        low, high = parameter.limits if parameter.free or parameter.fitted else (parameter.value, parameter.value)
+        slack = grid.pixel_size / 2 / (max(math.cos(math.radians(source.shape.dec.value)), 0.01) if turn == 360 else 1)
+        inside &= (angles - low + slack) % turn <= high - low + 2 * slack if math.isfinite(high - low) else True
+    return inside.reshape(grid.shape)
+
+
 def peaks(grid: Grid, pixels: Array, ts: Array, threshold: float) -> Array:
     """Which of these pixels are above a threshold and exceeded by no neighbour, highest first."""
     high = np.flatnonzero(ts > threshold)
@@ -107,8 +120,8 @@ class Layers(NamedTuple):
 
     def contenders(self, above: float) -> list[Array]:
         """For each index, where it could turn out to be the best and above some TS."""
-        if len(self.results) == 1 and above <= 0:
-            return [np.ones(len(self.results[0]), bool)]
+        if (len(self.results) == 1 or self.results[0].shape[1] > EVIDENCE) and above <= 0:
+            return [np.ones(len(results), bool) for results in self.results]
         lowest, highest = [], []
         for results in self.results:
             margin = 4 * (results[:, DOUBT] + results[:, BEND]) * np.maximum(0.05, 0.005 * results[:, TS])
@@ -133,10 +146,12 @@ def fit_null(folder: Folder, model: Model, refit: str) -> tuple[SkyLikelihood, A
 
 
 class Mapper:
-    def __init__(self, folder: Folder, targets: Targets, shape: Shape = POINT) -> None:
+    def __init__(
+        self, folder: Folder, targets: Targets, shape: Shape = POINT, statistic: Statistic = TS_STATISTIC
+    ) -> None:
         """The test source has the form and size of `shape`."""
-        self.folder, self.targets, self.shape = folder, targets, shape
-        self.scanner = Scanner(folder.data, targets, folder.instrument.profiles(shape))
+        self.folder, self.targets, self.shape, self.statistic = folder, targets, shape, statistic
+        self.scanner = Scanner(folder.data, targets, folder.instrument.profiles(shape), integrals=statistic.integrals)
 
     def spectrum(self, index: float, flux: float = 1.0) -> PowerLaw:
         return probe_spectrum(self.folder.data, index, flux)

@@ -58,11 +58,8 @@ class TSMap(Saved, kind="tsmap"):
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
         (best, index), targets = layers.best(), mapper.targets
         errors = np.where(best[:, ERROR] < 1e20 * best[:, ERROR].min(), best[:, ERROR], np.nan)
-        maps = {}
-        for (name, unit), values in zip(_UNITS.items(), (best[:, TS], best[:, AMPLITUDE], errors, index), strict=True):
-            image = np.full(targets.grid.size, np.nan)
-            image[targets.pixels] = values
-            maps[name] = SkyMap(image.reshape(targets.grid.shape), targets.grid, unit=unit)
+        columns = zip(_UNITS.items(), (best[:, TS], best[:, AMPLITUDE], errors, index), strict=True)
+        maps = {name: targets.image(values, unit) for (name, unit), values in columns}
         return cls(
             **maps,
             indices=layers.indices,

@@ -1,7 +1,9 @@
 """Localising a source."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import astropy.units as u
@@ -14,6 +16,7 @@ from gammalike.errors import InputError
 from gammalike.fitting.best_fit import Fit, fit_with, row_of
 from gammalike.fitting.contours import Regions, position_regions
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
+from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import peaks, search_grid
 from gammalike.fitting.newton import climb
 from gammalike.fitting.problem import Peak
@@ -48,8 +51,6 @@ class Localization(Saved, kind="localization"):
         With the source at its best position and everything free refitted.
     ellipse_68, ellipse_95
         Including `systematic`.
-    table
-        The source's row.
     """
 
     name: str
@@ -59,7 +60,12 @@ class Localization(Saved, kind="localization"):
     ellipse_95: Ellipse
     systematic: float
     flags: tuple[str, ...]
-    table: Table
+    _tabulate: Callable[[], Table]
+
+    @cached_property
+    def table(self) -> Table:
+        """The source's row. Its evidence takes longer than the rest, so it is made on first use."""
+        return self._tabulate()
 
     @property
     def position(self) -> SkyCoord:
@@ -106,7 +112,14 @@ class Localization(Saved, kind="localization"):
         inner, outer = (Ellipse(**fields) for fields in record["ellipses"])
         model, table = Model.from_record(record["model"]), read_source_table(hdus["SOURCES"])
         return cls(
-            record["name"], model, record["ts"], inner, outer, record["systematic"], tuple(record["flags"]), table
+            record["name"],
+            model,
+            record["ts"],
+            inner,
+            outer,
+            record["systematic"],
+            tuple(record["flags"]),
+            lambda: table,
         )
 
 
@@ -140,7 +153,9 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
     start = likelihood.model_at(climb(likelihood, tolerance=0.1).values)
     summits = position_peaks(folder, search_grid(data), start.freed(f"{name}.position"), name, radius)
     result = fit_with(folder, summits[0].model)
-    ts = Refitter(folder, result.model).ts(name)
+    refitter = Refitter(folder, result.model)
+    null = refitter.refit(result.model.without(name)).outcome
+    ts = refitter.ts_against(null)
     inner, outer, flags = regions_and_flags(folder, result, name, ts, summits)
     moved = result.model.source(name)
     if separation(moved.shape.vector, source.shape.vector) > radius:
@@ -155,9 +170,13 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
         for key in (before[norm].link or norm, f"{name}.ra", f"{name}.dec")
     }
     every_flag = (*result.flags_of(name), *flags)
-    return Localization(
-        name, final.with_parameters(restored), ts, inner, outer, systematic, every_flag, source_table([row])
-    )
+    final = final.with_parameters(restored)
+
+    @serial_blas
+    def tabulate() -> Table:
+        return source_table([row | BayesColumns(Folder(data), final).of(name, null)])
+
+    return Localization(name, final, ts, inner, outer, systematic, every_flag, tabulate)
 
 
 def _widened_search(source: Source, radius: float) -> SearchRegion:

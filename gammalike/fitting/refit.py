@@ -14,6 +14,14 @@ from gammalike.models.model import Model
 _LINEAR_GAIN = 0.01
 
 
+class Outcome(NamedTuple):
+    """A refit without its arrays."""
+
+    log_likelihood: float
+    model: Model
+    responding: list[str]
+
+
 class Refit(NamedTuple):
     log_likelihood: float
     likelihood: SkyLikelihood
@@ -23,6 +31,10 @@ class Refit(NamedTuple):
     @property
     def model(self) -> Model:
         return self.likelihood.model_at(self.summit.values)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.log_likelihood, self.model, self.likelihood.names)
 
 
 class Refitter:
@@ -39,11 +51,8 @@ class Refitter:
         self.log_likelihood = self._state.log_likelihood
         self._owners = np.array([name.rpartition(".")[0] for name in base.names])
 
-    def ts(self, name: str) -> float:
-        """Twice the drop in ln L when a source is removed and the rest are refitted."""
-        return self.ts_against(self.refit(self.model.without(name)))
-
-    def ts_against(self, null: Refit) -> float:
+    def ts_against(self, null: Outcome) -> float:
+        """Twice the drop in ln L from this model to a refit without one of its sources."""
         return max(2 * (self.log_likelihood - null.log_likelihood), 0.0)
 
     def refit(self, model: Model) -> Refit:

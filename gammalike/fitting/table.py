@@ -38,6 +38,8 @@ COLUMNS = {
     "ts_search": (None, "{:.1f}", "highest search-map value near the source"),
     "p_global": (None, "{:.2g}", "chance that noise gives a higher ts_search anywhere"),
     "sigma_global": (None, "{:.2f}", "p_global as a one-sided significance"),
+    "log_bayes_factor": (None, "{:.1f}", "ln B against no source, with the default priors"),
+    "plr": (None, "{:.3f}", "posterior probability of a likelihood ratio below 0.1"),
     "flags": (None, None, "comma-separated warnings"),
 }
 _TEXT = ("name", "flags")

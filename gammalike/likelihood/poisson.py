@@ -40,9 +40,10 @@ class State:
         self.values, self.counts, self._emitters = values.tolist(), counts, emitters
         self.expected = fixed[0].copy()
         """In the listed bins."""
-        total = fixed[1] + sum(one.term.add_counts(one.values(self.values), self.expected) for one in emitters)
+        self.total = fixed[1] + sum(one.term.add_counts(one.values(self.values), self.expected) for one in emitters)
+        """Weighted, over all bins."""
         logarithms, self.inverse = log_term(counts, self.expected)
-        self.log_likelihood = logarithms - total
+        self.log_likelihood = logarithms - self.total
 
     @cached_property
     def slopes(self) -> tuple[Array, Array]:

@@ -32,7 +32,7 @@ def bounded_step(information: Array, gradient: Array, lower: Array, upper: Array
         for i in range(size):
             loose[count] = i
             count += not held[i]
-        _solve(information, slope, loose[:count], factor, change)
+        solve(information, slope, loose[:count], factor, change)
         share, blocker = 1.0, -1
         for k in range(count):
             i = loose[k]
@@ -63,7 +63,7 @@ def bounded_step(information: Array, gradient: Array, lower: Array, upper: Array
 
 
 @kernel
-def _solve(matrix: Array, vector: Array, chosen: Array, factor: Array, out: Array) -> None:
+def solve(matrix: Array, vector: Array, chosen: Array, factor: Array, out: Array) -> None:
     """Solve the chosen rows and columns by Cholesky's method, with a floor on the pivots."""
     for i in range(len(chosen)):
         for j in range(i + 1):

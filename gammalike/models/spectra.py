@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,13 @@ from gammalike.sky.values import FLUX_UNIT, Array, in_unit, positive
 _DENSITY = AMPLITUDE._replace(unit=f"{FLUX_UNIT} MeV-1")
 _INDEX = Rule(usual=(0, 10), possible=(-20, 20), stride=1)
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(128)
+
+
+@lru_cache
+def flux_nodes(emin: float, emax: float) -> tuple[Array, Array]:
+    """Energies, and the weights that sum dN/dE there to a photon flux."""
+    energy = emin * (emax / emin) ** ((_NODES + 1) / 2)
+    return energy, energy * _WEIGHTS * math.log(emax / emin) / 2
 
 
 class Spectrum(Parametrised, ABC):
@@ -38,11 +46,10 @@ class Spectrum(Parametrised, ABC):
 
     def integral_gradient(self, emin: Any, emax: Any) -> Array:
         """The derivative of `integral` with respect to each parameter."""
-        low, high = math.log(positive(emin, "MeV", "emin")), math.log(positive(emax, "MeV", "emax"))
-        energy = np.exp(low + (high - low) * (_NODES + 1) / 2)
+        energy, weights = flux_nodes(positive(emin, "MeV", "emin"), positive(emax, "MeV", "emax"))
         norm, *values = (parameter.value for parameter in self.parameters.values())
         form, slopes = self.form(energy, values)
-        terms = form * energy * _WEIGHTS * (high - low) / 2
+        terms = form * weights
         return np.array([terms.sum(), *(norm * terms @ slope for slope in slopes)])
 
 

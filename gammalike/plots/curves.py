@@ -33,6 +33,7 @@ def draw_profile(name: str, values: Array, delta_ts: Array, ax: Any) -> Any:
 
 def draw_calibration(
     title: str,
+    xlabel: str,
     measured: tuple[Array, Array, Array],
     others: Mapping[str, tuple[Array, Array]],
     sigmas: Mapping[int, float],
@@ -52,13 +53,8 @@ def draw_calibration(
         if level > lowest:
             ax.axhline(level, color="0.85", linewidth=0.8, zorder=0)
             ax.annotate(f"{sigma}σ", (1.01, level), xycoords=ax.get_yaxis_transform(), va="center", color="0.4")
-    ax.set(
-        yscale="log",
-        ylim=(lowest, 1.5),
-        xlabel="TS" if others else "Statistic",
-        ylabel="Chance of a higher value from noise",
-    )
-    ax.set_title(title, fontsize=10)
+    ax.set(yscale="log", ylim=(lowest, 1.5), xlabel=xlabel, ylabel="Chance of a higher value from noise")
+    ax.set_title(title, fontsize=10, wrap=True)
     ax.margins(x=0)
     ax.legend(loc="upper right")
     return ax

@@ -72,15 +72,30 @@ def draw_map(skymap: SkyMap, ax: Any, *, label: str, **style: Any) -> tuple[Any,
 
 
 def draw_ts_map(ts: SkyMap, ax: Any, *, title: str, known: Array, found: Table | None) -> Any:
-    """√TS, with crosses on the `known` directions and numbered rings on the rows of `found`."""
-    from matplotlib.patheffects import withStroke
-
     root = np.sqrt(ts.data)
     # One bright source must not hide those near the threshold.
     top = min(max(np.nanmax(root), 5), 10)
     label = r"√TS" + (f"  (peak {np.nanmax(root):.0f})" if np.nanmax(root) > top else "")
     ax, grid = draw_map(ts.with_data(root), ax, label=label, vmin=0, vmax=top)
     ax.set_title(f"TS map: {title}")
+    return _mark_sources(ax, grid, known, found)
+
+
+def draw_statistic_map(values: SkyMap, ax: Any, *, label: str, title: str, known: Array, found: Table | None) -> Any:
+    lowest, peak = np.nanmin(values.data), np.nanmax(values.data)
+    top = min(max(peak, 5), 20)
+    shown = values.with_data(np.minimum(values.data, top))
+    ax, grid = draw_map(
+        shown, ax, label=label + f"  (peak {peak:.0f})" * int(peak > top), vmin=max(lowest, -3), vmax=top
+    )
+    ax.set_title(f"{label}: {title}", fontsize=9)
+    return _mark_sources(ax, grid, known, found)
+
+
+def _mark_sources(ax: Any, grid: WcsGrid, known: Array, found: Table | None) -> Any:
+    """Crosses on the `known` directions, and numbered rings on the rows of `found`."""
+    from matplotlib.patheffects import withStroke
+
     outlined = {"path_effects": [withStroke(linewidth=2.2, foreground="0.1")]}
     if len(known):
         ax.plot(

@@ -10,11 +10,14 @@ from astropy.table import Table
 
 from gammalike.errors import InputError
 from gammalike.fitting.best_fit import Fit, fit_with, row_of
+from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import TSMap
 from gammalike.fitting.position import regions_and_flags
 from gammalike.fitting.problem import Problem
 from gammalike.fitting.refit import Refitter
+from gammalike.fitting.statistic import LABELS, ZETA, Statistic
+from gammalike.fitting.statistic_map import StatisticMap
 from gammalike.fitting.table import ellipse_columns, read_source_table, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
@@ -44,6 +47,8 @@ SUMMARY_COLUMNS = (
     "index_error",
     "ts",
     "sigma_global",
+    "log_bayes_factor",
+    "plr",
     "flags",
 )
 
@@ -59,11 +64,11 @@ class Search(Saved, kind="search"):
     Attributes
     ----------
     table
-        The new sources, highest TS first.
+        The new sources, strongest first.
     model
         The refitted model with them. Their positions are fixed, and their fluxes and indices free.
     ts_map
-        Before any source was added.
+        Before any source was added. So is `statistic_map`, which is None in a search by TS.
     min_ts, false_alarm
         The threshold. With a false-alarm probability, `min_ts` is the `ts_search` that corresponds to it.
     calibration
@@ -80,18 +85,26 @@ class Search(Saved, kind="search"):
     false_alarm: float | None
     calibration: Calibration | None
     flags: tuple[str, ...]
+    statistic_map: StatisticMap | None = None
+
+    @property
+    def statistic(self) -> str:
+        """What `ts_search` is a value of."""
+        return self.statistic_map.statistic if self.statistic_map else "ts"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the TS map with the new sources numbered as in the table. Returns the axes."""
-        return self.ts_map.plot(ax, sources=self.table)
+        """Draw the search map with the new sources numbered as in the table. Returns the axes."""
+        return (self.statistic_map or self.ts_map).plot(ax, sources=self.table)
 
     @property
     def status(self) -> str:
         """One line that says what was found, above which threshold."""
         found = f"{len(self.table)} new source{'' if len(self.table) == 1 else 's'}"
         if self.false_alarm is None:
-            return f"{found} with TS above {self.min_ts:g}"
-        return f"{found} with a global p below {self.false_alarm:g} (a search TS above {self.min_ts:.1f})"
+            ranked = "" if self.statistic == "ts" else f", ranked and calibrated by {LABELS[self.statistic]}"
+            return f"{found} with TS above {self.min_ts:g}{ranked}"
+        level = f"a search {LABELS[self.statistic]} above {self.min_ts:.1f}"
+        return f"{found} with a global p below {self.false_alarm:g} ({level})"
 
     def __repr__(self) -> str:
         lines = [self.status]
@@ -103,13 +116,15 @@ class Search(Saved, kind="search"):
         maps, map_record = self.ts_map.to_hdus()
         record = {"model": self.model.to_record(), "log_likelihood": self.log_likelihood, "min_ts": self.min_ts}
         curves, curve_record = self.calibration.to_hdus() if self.calibration else ([], None)
+        others, other_record = self.statistic_map.to_hdus() if self.statistic_map else ([], None)
         record |= {
+            "statistic_map": other_record,
             "false_alarm": self.false_alarm,
             "flags": self.flags,
             "ts_map": map_record,
             "calibration": curve_record,
         }
-        return [table_hdu(self.table, "SOURCES"), *maps, *curves], record
+        return [table_hdu(self.table, "SOURCES"), *maps, *curves, *others], record
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
@@ -122,6 +137,7 @@ class Search(Saved, kind="search"):
             record["false_alarm"],
             record["calibration"] and Calibration.from_hdus(hdus, record["calibration"]),
             tuple(record["flags"]),
+            StatisticMap.from_hdus(hdus, record["statistic_map"]) if record.get("statistic_map") else None,
         )
 
 
@@ -135,6 +151,9 @@ def find_sources(
     index: float | Sequence[float] | None = None,
     refit: str | None = None,
     region: Any = None,
+    statistic: str | None = None,
+    flux: Any = None,
+    zeta: float = ZETA,
     calibration: Calibration | None = None,
     significance: bool = True,
     seed: int | None = None,
@@ -150,10 +169,15 @@ def find_sources(
     index, refit, region
         The settings of the search maps; see `ts_map`. By default the calibration's, if one is given, or else
         indices 1.5, 2.3 and 3.5 with "norms".
+    statistic
+        "ts" (the default), "evidence" or "plr": what the search maps show. `ts_search`, `p_global`, `false_alarm`
+        and the table's order then refer to it.
+    flux, zeta
+        For those maps; see `evidence_map` and `plr_map`.
     calibration
         One made for the same data and settings, to use in place of new simulations.
     significance
-        False saves their time, and leaves `ts_search`, `p_global` and `sigma_global` empty.
+        False saves their time, and leaves `ts_search`, the global p-values, `log_bayes_factor` and `plr` empty.
     seed
         For those simulations.
     """
@@ -165,13 +189,21 @@ def find_sources(
     require_calibration(calibration)
     usual = (calibration and calibration.settings) or SearchRegion()
     indices, refit = check_indices(usual.indices if index is None else index), check_refit(refit or usual.refit)
-    random, mapper = generator(seed), Mapper(Folder(data), targets_in(data, region))
-    searched, settings = SearchRegion.of(region, indices, refit), Settings.of(data, mapper.targets, indices, refit)
+    chosen = Statistic.of(data, statistic or (calibration and calibration.statistic) or "ts", flux, zeta, refit)
+    if not significance and chosen.name != "ts":
+        raise InputError(f"A search by {LABELS[chosen.name]} needs the significances, so do not switch those off.")
+    random, mapper = generator(seed), Mapper(Folder(data), targets_in(data, region), statistic=chosen)
+    searched, settings = (
+        SearchRegion.of(region, indices, refit),
+        Settings.of(data, mapper.targets, indices, refit, chosen),
+    )
     if calibration is not None:
         calibration.require_settings(settings)
 
     def calibrated(null: Model, goal: Callable[[Tail], float], precision: float) -> Calibration:
-        return calibration or calibrate_map(mapper.folder, null, mapper.targets, settings, random, goal, precision)
+        return calibration or calibrate_map(
+            mapper.folder, null, mapper.targets, settings, chosen, random, goal, precision
+        )
 
     if false_alarm is None:
         threshold = positive(25.0 if min_ts is None else min_ts, "", "min_ts")
@@ -188,17 +220,20 @@ def find_sources(
     final = finder.pinned()
     if rows and significance:
         # Noise is judged against a null that lacks the doubtful sources, whose photons go to the background.
-        doubtful = max(_BEYOND_DOUBT, min(row["ts_search"] for row in rows.values()))
+        doubtful = max(_BEYOND_DOUBT * chosen.per_ts, min(row["ts_search"] for row in rows.values()))
         null = final.without(*(name for name, row in rows.items() if row["ts_search"] <= doubtful))
         calibration = calibrated(Problem(data).peak(null).model, error_down_to(from_sigma(_DOWN_TO_SIGMA)), _PRECISION)
         for row in rows.values():
             chance = calibration.p_value(row["ts_search"])
             row |= {"p_global": chance.p, "sigma_global": chance.sigma}
             row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))
-    table, final, flags = _name(final, rows, result.flags)
+    table, final, flags = _name(final, rows, result.flags, "ts" if chosen.name == "ts" else "ts_search")
     flags += [] if finished else ["search_unfinished"]
     tsmap = TSMap.from_layers(first, mapper, refit)
-    return Search(table, final, result.log_likelihood, tsmap, threshold, false_alarm, calibration, tuple(flags))
+    other = None if chosen.name == "ts" else StatisticMap.from_layers(first, mapper, refit)
+    if other:
+        table["ts_search"].description = f"highest {LABELS[chosen.name]} of the search map near the source"
+    return Search(table, final, result.log_likelihood, tsmap, threshold, false_alarm, calibration, tuple(flags), other)
 
 
 def _measure(finder: Finder, *, on_map: bool, with_peaks: bool) -> tuple[Fit, dict[str, dict[str, Any]]]:
@@ -207,18 +242,22 @@ def _measure(finder: Finder, *, on_map: bool, with_peaks: bool) -> tuple[Fit, di
     while True:
         result = fit_with(folder, finder.model)
         finder.model = result.model
-        refitter, strengths, peaks = Refitter(folder, finder.pinned()), {}, {}
+        refitter, strengths, peaks, nulls = Refitter(folder, finder.pinned()), {}, {}, {}
         for name in track(finder.found, "Source TS", len(finder.found)):
-            null = refitter.refit(refitter.model.without(name))
+            null = nulls[name] = refitter.refit(refitter.model.without(name)).outcome
             strengths[name] = refitter.ts_against(null)
             source = refitter.model.source(name)
-            peaks[name] = search_ts(folder, targets, source, null.model, finder.searched) if with_peaks else math.nan
+            peaks[name] = (
+                search_ts(folder, targets, source, null.model, finder.searched, statistic=finder.mapper.statistic)
+                if with_peaks
+                else math.nan
+            )
         deciding = peaks if on_map else strengths
-        if min(deciding.values(), default=math.inf) >= finder.min_ts:
+        if min(deciding.values(), default=math.inf) >= finder.threshold:
             break
         finder.drop([min(deciding, key=deciding.__getitem__)])
 
-    rows = {}
+    rows, bayes = {}, BayesColumns(folder, refitter.model)
     for name, ts in track(strengths.items(), "Measuring", len(strengths)):
         inner, outer, flags = regions_and_flags(folder, result, name, ts, summits[name])
         if separation(targets.vectors, result.model.source(name).shape.vector).min() > targets.grid.pixel_size:
@@ -226,12 +265,15 @@ def _measure(finder: Finder, *, on_map: bool, with_peaks: bool) -> tuple[Fit, di
         rows[name] = (
             row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peaks[name]}
         )
+        rows[name] |= bayes.of(name, nulls[name]) if with_peaks else {}
     return result, rows
 
 
-def _name(model: Model, rows: dict[str, dict[str, Any]], flags: Sequence[str]) -> tuple[Table, Model, list[str]]:
-    """Give the found sources their final names, highest TS first, in the table, the model and the flags."""
-    named, ranked = model.without(*rows), sorted(rows, key=lambda name: -rows[name]["ts"])
+def _name(
+    model: Model, rows: dict[str, dict[str, Any]], flags: Sequence[str], rank: str
+) -> tuple[Table, Model, list[str]]:
+    """Give the found sources their final names, highest `rank` first, in the table, the model and the flags."""
+    named, ranked = model.without(*rows), sorted(rows, key=lambda name: (-rows[name][rank], -rows[name]["ts"]))
     for name in ranked:
         rows[name]["name"] = designation(model.source(name), set(named.names))
         named = named.with_sources(replace(model.source(name), name=rows[name]["name"]))

@@ -39,11 +39,13 @@ _SAFE = 1.3
 class Finder:
     """The state of one search. Found sources have free positions and provisional names until it ends."""
 
-    def __init__(self, mapper: Mapper, model: Model, searched: SearchRegion, min_ts: float, *, on_map: bool) -> None:
-        """With `on_map`, the threshold applies to the search map as well as to the fitted TS."""
+    def __init__(self, mapper: Mapper, model: Model, searched: SearchRegion, threshold: float, *, on_map: bool) -> None:
+        """With `on_map`, `threshold` is of the search map's statistic. Otherwise it is of the fitted TS."""
         self.mapper, self.folder, self.searched = mapper, mapper.folder, searched
-        self.indices, self.refit, self.min_ts = searched.indices, searched.refit, min_ts
-        self._seed_ts = min_ts if on_map else _SEED * min_ts
+        self.indices, self.refit, self.min_ts = searched.indices, searched.refit, threshold
+        self.threshold, self._on_map = threshold, on_map
+        # After the first map, only TS is needed unless the threshold is on the map.
+        self._later = mapper if on_map or mapper.statistic.name == "ts" else Mapper(mapper.folder, mapper.targets)
         self.model, self.found = model, list[str]()
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
@@ -56,6 +58,8 @@ class Finder:
         """Search until a round changes nothing. Returns the first map, and whether that happened in time."""
         mapper = self.mapper
         first = layers = mapper.finish(mapper.sketch(self.model, self.indices, self.refit))
+        if self._on_map and mapper.statistic.name != "ts":
+            self.min_ts = self._least_ts(first)
         for _ in range(MAX_ROUNDS):
             before, gained = self.model, -self._log_likelihood
             self.advance(layers, mapper.targets)
@@ -67,9 +71,15 @@ class Finder:
             ]
             if not changed:
                 return first, True
-            mapper = self._mapper_round(changed) if gained + self._log_likelihood < _LOCAL_GAIN else self.mapper
+            mapper = self._mapper_round(changed) if gained + self._log_likelihood < _LOCAL_GAIN else self._later
             layers = mapper.sketch(self.model, self.indices, self.refit, rough=True)
         return first, False
+
+    def _least_ts(self, layers: Layers) -> float:
+        """About the lowest TS at which a peak's evidence or PLR reaches the threshold."""
+        ts = layers.best()[0][:, TS]
+        handicaps = (ts - 2 * self.mapper.statistic.values(layers.results))[(ts > 6) & (ts < 50)]
+        return max(2 * self.threshold + max(handicaps.min() if len(handicaps) else 0.0, 0.0), 1.0)
 
     def _mapper_round(self, sources: list[Source]) -> Mapper:
         """For the part of the field that these sources' images reach, if that is much less than all of it."""
@@ -79,13 +89,17 @@ class Finder:
             reached |= targets.vectors @ source.shape.vector > math.cos(
                 math.radians(min(_REACHED * self._width(source), 180))
             )
-        return Mapper(self.folder, targets.subset(np.flatnonzero(reached))) if 0 < reached.mean() < 0.5 else self.mapper
+        if not 0 < reached.mean() < 0.5:
+            return self._later
+        return Mapper(self.folder, targets.subset(np.flatnonzero(reached)), statistic=self._later.statistic)
 
     def advance(self, layers: Layers, targets: Targets) -> None:
         """One round, from a map of the present model."""
         best, indices = layers.best()
-        candidates = peaks(targets.grid, targets.pixels, best[:, TS], _SEED_BESIDE_SOURCE * self.min_ts)
-        wanted = best[candidates, TS] >= self._seed_ts
+        heights = self.mapper.statistic.values(layers.results) if self._on_map else best[:, TS]
+        plausible = np.where(best[:, TS] > _SEED_BESIDE_SOURCE * self.min_ts, heights, -math.inf)
+        candidates = peaks(targets.grid, targets.pixels, plausible, -math.inf)
+        wanted = heights[candidates] >= self.threshold * (1 if self._on_map else _SEED)
         for source in self.model.sources:
             if source.shape.ra.free:
                 wanted |= separation(targets.vectors[candidates], source.shape.vector) < 2 * _BLENDED * self._width(

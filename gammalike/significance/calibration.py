@@ -1,4 +1,4 @@
-"""How high noise alone gets in a search: the whole curve of global p against TS."""
+"""How high noise alone gets in a search: the whole curve of global p against its statistic."""
 
 import logging
 import math
@@ -14,6 +14,8 @@ from gammalike.errors import InputError, unknown
 from gammalike.fitting.mapper import POINT, check_indices, check_refit, fit_null, probe_spectrum, targets_in
 from gammalike.fitting.maps import TSMap
 from gammalike.fitting.problem import Problem, check_hypothesis
+from gammalike.fitting.statistic import LABELS, ZETA, Statistic
+from gammalike.fitting.statistic_map import AnyMap
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import image_width
@@ -26,6 +28,7 @@ from gammalike.progress import track
 from gammalike.significance.nulls.cells import NullField
 from gammalike.significance.nulls.sampling import ImportanceSampler, plain_maxima
 from gammalike.significance.nulls.space import Space
+from gammalike.significance.nulls.tile import Tile
 from gammalike.significance.result import Significance
 from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma, log_chi2_tail, log_half_chi2_tail
@@ -60,21 +63,27 @@ class Calibration(Saved, kind="calibration"):
     settings: Settings | None
     mean_weight: float = 1.0
 
-    def p_value(self, ts: float | TSMap) -> Significance:
+    @property
+    def statistic(self) -> str | None:
+        """One of "ts", "evidence" or "plr"; None for a user's own."""
+        return self.settings.statistic if self.settings else None
+
+    def p_value(self, ts: float | AnyMap) -> Significance:
         """The chance that noise gives a value this high. Given a map with the same settings, that of its peak."""
-        if isinstance(ts, TSMap):
+        if isinstance(ts, AnyMap):
             self.require_settings(Settings.of_map(ts))
-            ts = np.nanmax(ts.ts.data)
+            ts = np.nanmax((ts.ts if isinstance(ts, TSMap) else ts.values).data)
         value = in_unit(ts, "", "ts")
-        if value.ndim or np.isnan(value) or (self.settings and value < 0):
-            raise InputError(f"ts must be one number that is not negative, or a TS map, not {ts}.")
+        if value.ndim or np.isnan(value) or (self.statistic in ("ts", "plr") and value < 0):
+            raise InputError(f"ts must be one number that is not negative, or a map, not {ts}.")
         log_p, error, flags = self.tail.chance(float(value))
         scope = "global" if self.settings is None or self.settings.positions > 1 else "local"
         reason = f"It is the chance that noise gives this much in {self.settings or 'the given statistic'}."
-        return Significance(float(value), log_p, float(error), "simulation", reason, scope, flags, self.simulations)
+        found = float(value), log_p, float(error), "simulation", reason, scope, flags, self.simulations
+        return Significance(*found, statistic=self.statistic or "ts")
 
     def threshold(self, *, sigma: float | None = None, false_alarm: float | None = None) -> float:
-        """The TS that noise exceeds anywhere with a given chance, or with that of a one-sided sigma."""
+        """The value that noise exceeds anywhere with a given chance, or with that of a one-sided sigma."""
         if (sigma is None) == (false_alarm is None):
             raise InputError("Give either sigma or false_alarm.")
         log_p = (
@@ -84,7 +93,7 @@ class Calibration(Saved, kind="calibration"):
         )
         threshold = self.tail.threshold(log_p)
         if threshold > self.tail.levels[-1]:
-            log.warning("A TS of %.1f is beyond the simulated range, so this threshold is extrapolated.", threshold)
+            log.warning("A threshold of %.1f is beyond the simulated range, so it is extrapolated.", threshold)
         return threshold
 
     def require_settings(self, settings: Settings) -> None:
@@ -94,7 +103,7 @@ class Calibration(Saved, kind="calibration"):
 
     @property
     def table(self) -> Table:
-        """The curve: `p` and its `error` apply from each `ts` up to the next."""
+        """The curve: `p` and its `error` apply from each `ts`, which is the calibrated statistic, up to the next."""
         return Table({"ts": self.tail.levels, "p": self.tail.p, "error": self.tail.error})
 
     def plot(self, ax: Any = None) -> Any:
@@ -105,15 +114,20 @@ class Calibration(Saved, kind="calibration"):
         if self.settings:
             end = self.tail.levels[-1] if self.tail.power is None else self.tail.threshold(math.log(1e-10))
             levels = np.linspace(0.01, max(end, 30), 200)
-            for label, form in (("Wilks", log_chi2_tail), ("Chernoff", log_half_chi2_tail)):
+            forms = {"Wilks": log_chi2_tail, "Chernoff": log_half_chi2_tail} if self.statistic == "ts" else {}
+            for label, form in forms.items():
                 others[f"{label}, one position"] = levels, np.exp([form(ts, 1) for ts in levels])
             if end > self.tail.levels[-1]:
                 levels = np.linspace(self.tail.levels[-1], end, 50)
                 others["extrapolated"] = levels, np.exp([self.tail.chance(ts).log_p for ts in levels])
-            shown &= self.tail.levels <= max(end, 30)
+            shown &= (self.tail.levels <= max(end, 30)) & (self.tail.levels > -3)
         measured = self.tail.levels[shown], self.tail.p[shown], self.tail.error[shown]
         sigmas = {sigma: math.exp(from_sigma(sigma)) for sigma in range(1, 7)}
-        return draw_calibration(f"Noise in {self.settings or 'the given statistic'}", measured, others, sigmas, ax)
+        title, label = (
+            f"Noise in {self.settings or 'the given statistic'}",
+            LABELS.get(self.statistic or "", "Statistic"),
+        )
+        return draw_calibration(title, label, measured, others, sigmas, ax)
 
     def __repr__(self) -> str:
         lines = [
@@ -135,13 +149,18 @@ class Calibration(Saved, kind="calibration"):
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
         record = {"method": self.method, "simulations": self.simulations, "mean_weight": self.mean_weight}
-        record |= {"power": self.tail.power, "settings": self.settings and asdict(self.settings)}
+        record |= {
+            "power": self.tail.power,
+            "rate": self.tail.rate,
+            "settings": self.settings and asdict(self.settings),
+        }
         return [table_hdu(self.table, "CALIBRATION")], record
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
         table = hdu_table(hdus["CALIBRATION"])
-        tail = Tail(read_only(table["ts"]), read_only(table["p"]), read_only(table["error"]), record["power"])
+        levels, p, error = (read_only(table[name]) for name in ("ts", "p", "error"))
+        tail = Tail(levels, p, error, record["power"], record.get("rate", 0.5))
         settings = record["settings"] and Settings.from_record(record["settings"])
         return cls(tail, record["method"], record["simulations"], settings, record["mean_weight"])
 
@@ -154,22 +173,26 @@ def calibrate(
     index: float | Sequence[float] = 2.0,
     refit: str = "norms",
     region: Any = None,
-    statistic: Callable[[Any], float] | None = None,
+    statistic: str | Callable[[Any], float] = "ts",
+    flux: Any = None,
+    zeta: float = ZETA,
     method: str | None = None,
     precision: float | None = None,
     sigma: float | None = None,
     simulations: int | None = None,
     seed: int | None = None,
 ) -> Calibration:
-    """Simulate the highest pixel of a TS map when `model` is all there is.
+    """Simulate the highest pixel of a map when `model` is all there is.
 
     Parameters
     ----------
     index, refit, region
         As in `ts_map`. The simulations are drawn from the model after that refit.
     statistic
-        A function of simulated data, to calibrate in place of the map's peak. The data are then drawn from `model`
-        as it is, which may be a `Likelihood`.
+        "ts", "evidence" or "plr". Or a function of simulated data, to calibrate in place of a map's peak: the data are
+        then drawn from `model` as it is, which may be a `Likelihood`.
+    flux, zeta
+        As in `evidence_map` and `plr_map`.
     method
         "importance", the default for maps, reaches far tails. "plain" simulates the null itself.
     precision, sigma
@@ -179,7 +202,7 @@ def calibrate(
         How many to run, by default 1,000 plain ones. With a precision it is the most to run, by default
         20,000 weighted or 100,000 plain ones.
     """
-    method = method or ("importance" if statistic is None else "plain")
+    method = method or ("plain" if callable(statistic) else "importance")
     if method not in DEFAULT_MOST:
         raise unknown("method", method, DEFAULT_MOST)
     if precision is None and simulations is None and method == "importance":
@@ -188,14 +211,15 @@ def calibrate(
     usual = DEFAULT_MOST[method] if precision else _USUAL_PLAIN
     most = count(usual if simulations is None else simulations, "simulations", MAX_SIMULATIONS)
     goal = error_down_to(from_sigma(positive(sigma or (5 if method == "importance" else 2), "", "sigma")))
-    if statistic is None:
+    if not callable(statistic):
         require_data_and_model(data, model)
-        search = Settings.of(data, targets := targets_in(data, region), check_indices(index), check_refit(refit))
+        chosen, targets = Statistic.of(data, statistic, flux, zeta, check_refit(refit)), targets_in(data, region)
+        search = Settings.of(data, targets, check_indices(index), refit, chosen)
         return calibrate_map(
-            Folder(data), model, targets, search, generator(seed), goal, precision, most, method=method
+            Folder(data), model, targets, search, chosen, generator(seed), goal, precision, most, method=method
         )
-    if method != "plain" or not callable(statistic):
-        raise InputError('statistic must be a function of the data, and can be simulated only with method="plain".')
+    if method != "plain":
+        raise InputError('A function of the data can be simulated only with method="plain".')
     sampler = statistic_sampler(Problem(data).simulator(check_hypothesis(data, model)), statistic, generator(seed))
     return Calibration(sample_until(sampler, goal, precision, most), method, sampler.simulations, None)
 
@@ -232,11 +256,29 @@ def null_field(folder: Folder, model: Model, refit: str, space: Space) -> NullFi
     return NullField(*fit_null(folder, model, refit), max(image_width(folder, test) for test in tests))
 
 
+def _require_faint_fluxes(field: NullField, space: Space) -> None:
+    """Simulated peaks are picked by their TS, which is a guide only if the prior allows the fluxes of noise."""
+    if (prior := space.statistic.flux) is None:
+        return
+    tiles = space.tiles()
+    tile = Tile(field, space, tiles[len(tiles) // 2], margin=False)
+    faint, strong = (float(np.median(tile.fluxes(strength))) for strength in (3.5, 6.0))
+    fluxes = np.array([faint, strong])
+    if not (
+        prior.low < faint and strong < prior.high and np.ptp(prior.log_density(fluxes)) < 6 * math.log(strong / faint)
+    ):
+        raise InputError(
+            f"To be calibrated, the prior on the flux ({prior}) must be broad from {faint:.2g} to {strong:.2g}, where "
+            "sources become detectable. Widen it, or pass a function that makes the map as `statistic`."
+        )
+
+
 def calibrate_map(
     folder: Folder,
     model: Model,
     targets: Targets,
     settings: Settings,
+    statistic: Statistic,
     random: np.random.Generator,
     goal: Callable[[Tail], float],
     precision: float | None,
@@ -245,9 +287,10 @@ def calibrate_map(
     method: str = "importance",
     shape: Shape = POINT,
 ) -> Calibration:
-    space = Space.of_map(targets, shape, [probe_spectrum(folder.data, index) for index in settings.indices])
+    space = Space.of_map(targets, shape, [probe_spectrum(folder.data, index) for index in settings.indices], statistic)
     field = null_field(folder, model, settings.refit, space)
     settings = settings.with_photons(field.means.sum())
+    _require_faint_fluxes(field, space)
     if method == "plain":
         plain = PlainSampler(lambda simulations: plain_maxima(field, space, simulations, random), 500)
         return Calibration(sample_until(plain, goal, precision, most), method, plain.simulations, settings)

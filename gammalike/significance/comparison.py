@@ -8,6 +8,7 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
+from gammalike.fitting.testable import added_source
 from gammalike.likelihood.custom import CustomLikelihood
 from gammalike.likelihood.prediction import generator
 from gammalike.likelihood.terms import fixed_counts
@@ -57,7 +58,7 @@ def compare(
     problem, searched = Problem(data), False
     if isinstance(null, Model):
         null = _without_silent_sources(problem, null, alternative)
-        if name := _added_source(null, alternative):
+        if name := added_source(null, alternative):
             return source_significance(data, alternative, name, method=method, precision=precision, seed=seed)
         searched = any(source.position_from_data for source in alternative.sources if source.name not in null)
 
@@ -98,19 +99,6 @@ def _without_silent_sources(problem: Problem, null: Model, alternative: Model) -
     """A source that the null fixes at next to no photons, and the alternative frees, is one that it adds."""
     freed = [s for s in null.sources if s.norm_name in set(alternative.free_parameters) - set(null.free_parameters)]
     return null.without(*(source.name for source in freed if fixed_counts(problem.folder, source)[1] < _SILENT))
-
-
-def _added_source(null: Model, alternative: Model) -> str | None:
-    """The name of the one source that the alternative adds, if it changes nothing else."""
-    added = [source for source in alternative.sources if source.name not in null]
-    if len(added) != 1 or not alternative.parameters[added[0].norm_name].free:
-        return None
-
-    def structure(model: Model) -> dict[str, Any]:
-        parameters = {name: (one.link, one.limits) if one.free else one.value for name, one in model.parameters.items()}
-        return parameters | {s.name: (type(s.shape), type(s.spectrum), s.spectrum.constants) for s in model.sources}
-
-    return added[0].name if structure(null) == structure(alternative.without(added[0].name)) else None
 
 
 def _test(problem: Problem, null: Hypothesis, alternative: Hypothesis) -> tuple[float, Peak, Peak, Nesting | None]:

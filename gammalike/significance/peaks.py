@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gammalike.fitting.mapper import POINT, Mapper, probe_spectrum
+from gammalike.fitting.statistic import TS_STATISTIC, Statistic
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.sweep import TS
 from gammalike.likelihood.maps.targets import Targets
@@ -16,7 +17,13 @@ from gammalike.sky.directions import separation
 
 
 def search_ts(
-    folder: Folder, targets: Targets, source: Source, null: Model, search: SearchRegion, shape: Shape = POINT
+    folder: Folder,
+    targets: Targets,
+    source: Source,
+    null: Model,
+    search: SearchRegion,
+    shape: Shape = POINT,
+    statistic: Statistic = TS_STATISTIC,
 ) -> float:
     """The highest value near a source of the search map.
 
@@ -33,6 +40,7 @@ def search_ts(
     near = np.flatnonzero(distances <= distances.min() + max(width, 1.5 * targets.grid.pixel_size))
     if SkyLikelihood(folder, null, []).log_likelihood(np.empty(0)) == -math.inf:
         return math.inf
-    mapper = Mapper(folder, targets.subset(near), shape)
+    mapper = Mapper(folder, targets.subset(near), shape, statistic)
     layers = mapper.sketch(null, indices, search.refit)
-    return float(mapper.finish(layers, above=0.8 * layers.best()[0][:, TS].max() - 1).best()[0][:, TS].max())
+    above = 0.8 * layers.best()[0][:, TS].max() - 1 if statistic.name == "ts" else -math.inf
+    return float(statistic.values(mapper.finish(layers, above).results).max())

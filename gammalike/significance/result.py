@@ -6,12 +6,13 @@ from typing import Any, Self
 
 from astropy.table import Table
 
+from gammalike.fitting.statistic import LABELS
 from gammalike.significance.sigma import to_p, to_sigma
 from gammalike.storage import Saved, table_hdu
 
 FLAG_MEANINGS = {
     "invalid_method": "the method was forced and does not hold here, so this p-value is not a false-alarm probability",
-    "extrapolated": "the TS is beyond the simulated range, so the p-value is extrapolated",
+    "extrapolated": "the value is beyond the simulated range, so the p-value is extrapolated",
     "upper_limit": "no simulation came this high, so the true p-value may be far smaller",
     "frozen_after_fit": "values that were fitted to data are held fixed, which overstates the significance",
     "unchecked": "the likelihood cannot simulate, so the asymptotic form could not be checked",
@@ -32,6 +33,8 @@ class Significance(Saved, kind="significance"):
         "global" if the position was searched for and that search is counted, else "local".
     simulations
         How many were run; 0 for a closed form.
+    statistic
+        What `ts` is a value of. It is "evidence" or "plr" only from a calibration of that.
     """
 
     ts: float
@@ -42,6 +45,7 @@ class Significance(Saved, kind="significance"):
     scope: str
     flags: tuple[str, ...] = ()
     simulations: int = 0
+    statistic: str = "ts"
 
     @property
     def p(self) -> float:
@@ -65,7 +69,8 @@ class Significance(Saved, kind="significance"):
         relation, beyond = ("≤", "≥ ") if "upper_limit" in self.flags else ("=", "")
         spread = f" ± {self.relative_error:.0%}" if self.relative_error and not beyond else ""
         runs = f" ({self.simulations} simulations)" if self.simulations else ""
-        lines = [f"TS {self.ts:.2f}: {self.scope} p {relation} {shown}{spread}, {beyond}{self.sigma:.2f}σ"]
+        value = f"{LABELS[self.statistic]} {self.ts:.2f}"
+        lines = [f"{value}: {self.scope} p {relation} {shown}{spread}, {beyond}{self.sigma:.2f}σ"]
         lines.append(f"Method: {self.method}{runs}. {self.reason}")
         return "\n".join(lines + [f"Flag: {flag}: {FLAG_MEANINGS[flag]}" for flag in self.flags])
 

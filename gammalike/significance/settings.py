@@ -7,6 +7,8 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.maps import TSMap
+from gammalike.fitting.statistic import LABELS, Statistic
+from gammalike.fitting.statistic_map import AnyMap
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.maps.targets import Targets
 
@@ -26,17 +28,26 @@ class Settings:
     """`Instrument.fingerprint`."""
     photons: float | None = None
     """The weighted total of the null model, or of the data that it is to serve."""
+    statistic: str = "ts"
+    assumptions: str = ""
+    """`Statistic.assumptions`."""
 
     @classmethod
-    def of(cls, data: Dataset, targets: Targets, indices: tuple[float, ...], refit: str) -> Self:
-        return cls._of(targets.vectors, indices, refit, data.instrument.fingerprint).with_photons(
-            data.bins.counts.sum()
+    def of(cls, data: Dataset, targets: Targets, indices: tuple[float, ...], refit: str, statistic: Statistic) -> Self:
+        settings = cls._of(targets.vectors, indices, refit, data.instrument.fingerprint)
+        named = replace(settings, statistic=statistic.name, assumptions=statistic.assumptions)
+        return named.with_photons(data.bins.counts.sum())
+
+    @classmethod
+    def of_map(cls, made: AnyMap) -> Self:
+        image = made.ts if isinstance(made, TSMap) else made.values
+        vectors = image.grid.centres[~np.isnan(image.data.ravel())]
+        settings = cls._of(vectors, made.indices, made.refit, made.response).with_photons(made.photons)
+        return (
+            settings
+            if isinstance(made, TSMap)
+            else replace(settings, statistic=made.statistic, assumptions=made.assumptions)
         )
-
-    @classmethod
-    def of_map(cls, tsmap: TSMap) -> Self:
-        vectors = tsmap.ts.grid.centres[np.isfinite(tsmap.ts.data.ravel())]
-        return cls._of(vectors, tsmap.indices, tsmap.refit, tsmap.response).with_photons(tsmap.photons)
 
     @classmethod
     def _of(cls, vectors: Any, indices: tuple[float, ...], refit: str, response: tuple[float, ...]) -> Self:
@@ -52,7 +63,7 @@ class Settings:
         return replace(self, photons=float(photons))
 
     def require_same(self, other: Self) -> None:
-        if (self.indices, self.refit, self.positions) != (other.indices, other.refit, other.positions):
+        if str(self) != str(other) or self.indices != other.indices:
             difference = f"is of {self}, not of {other}"
         elif not np.allclose(self.place, other.place, rtol=0, atol=1e-6):
             difference = "is of another part of the sky"
@@ -73,4 +84,7 @@ class Settings:
     def __str__(self) -> str:
         indices = ", ".join(f"{index:g}" for index in self.indices)
         label = "indices" if len(self.indices) > 1 else "index"
-        return f'a map of {self.positions} pixels ({label} {indices}; refit "{self.refit}")'
+        kind, assumed = (
+            ("", "") if self.statistic == "ts" else (f" of {LABELS[self.statistic]}", f"; {self.assumptions}")
+        )
+        return f'a map{kind} of {self.positions} pixels ({label} {indices}; refit "{self.refit}"{assumed})'

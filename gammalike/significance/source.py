@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from gammalike.errors import InputError
-from gammalike.fitting.mapper import search_grid, targets_in
+from gammalike.fitting.integrals.source_priors import SCALES, useful_range
+from gammalike.fitting.mapper import limited_region, search_grid, targets_in
 from gammalike.fitting.problem import Peak, Problem
+from gammalike.fitting.statistic import TS_STATISTIC
+from gammalike.fitting.testable import require_testable
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.prediction import generator, require_data_and_model
-from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Shape
@@ -30,7 +32,6 @@ from gammalike.significance.regularity import Choice, choose
 from gammalike.significance.result import Significance
 from gammalike.significance.settings import Settings
 from gammalike.significance.tail import error_at, sample_until
-from gammalike.sky.directions import to_lonlat
 from gammalike.sky.values import probability
 
 # Grid points for each free shape parameter of a source at a known position, by how many there are.
@@ -67,13 +68,10 @@ def source_significance(
     require_calibration(calibration)
     problem, source = Problem(data), model.source(name)
     norm = model.parameters[source.norm_name]
-    if norm.link or any(parameter.link == source.norm_name for parameter in model.parameters.values()):
-        raise InputError(f"The flux of {name!r} is linked to another source's, so it cannot be tested alone.")
+    require_testable(problem.folder, model, source)
     if calibration is not None and not source.position_from_data:
         raise InputError(f"The position of {name!r} was not searched for, so a map's calibration does not apply to it.")
     model = model.with_parameters({source.norm_name: replace(norm, free=True, min=0.0, max=None)})
-    if not fixed_counts(problem.folder, model.with_values({source.norm_name: 1}).source(name))[1] > 0:
-        raise InputError(f"{name!r} gives no photons in the bins that are used: it lies off the map or is unexposed.")
     best = problem.peak(model)
     fitted = problem.objective(best.model)
     fitted.require_possible(fitted.start)
@@ -129,11 +127,19 @@ def _global(
         # No map was searched, so any map that the calibration describes gives a valid statistic.
         search = replace(search, indices=calibration.settings.indices, refit=calibration.settings.refit)
     targets = _searched_targets(problem.data, source, search)
-    settings = Settings.of(problem.data, targets, search.indices, search.refit)
+    settings = Settings.of(problem.data, targets, search.indices, search.refit, TS_STATISTIC)
     ts = search_ts(problem.folder, targets, best.model.source(source.name), null.model, search, source.shape)
     if calibration is None:
         calibration = calibrate_map(
-            problem.folder, null.model, targets, settings, random, error_at(ts), precision, shape=source.shape
+            problem.folder,
+            null.model,
+            targets,
+            settings,
+            TS_STATISTIC,
+            random,
+            error_at(ts),
+            precision,
+            shape=source.shape,
         )
     elif len(source.shape.parameters) > 2:
         raise InputError(f"The calibration is of a point source, but {source.name!r} is extended.")
@@ -146,18 +152,10 @@ def _global(
 
 
 def _searched_targets(data: Dataset, source: Source, search: SearchRegion) -> Targets:
-    """A position that is merely free or fitted could have ended anywhere within its limits."""
     grid = search_grid(data)
     if source.searched:
         return targets_in(data, search.region(grid.shape), grid)
-    inside = np.ones(grid.size, bool)
-    for angles, parameter, turn in zip(
-        to_lonlat(grid.centres), (source.shape.ra, source.shape.dec), (360, 1e3), strict=True
-    ):
-        low, high = parameter.limits if parameter.free or parameter.fitted else (parameter.value, parameter.value)
-        slack = grid.pixel_size / 2 / (max(math.cos(math.radians(source.shape.dec.value)), 0.01) if turn == 360 else 1)
-        inside &= (angles - low + slack) % turn <= high - low + 2 * slack if math.isfinite(high - low) else True
-    return targets_in(data, inside.reshape(grid.shape), grid)
+    return targets_in(data, limited_region(grid, source), grid)
 
 
 def _local(
@@ -182,8 +180,8 @@ def _variants(data: Dataset, source: Source) -> list[tuple[Shape, list[Spectrum]
     free = {key: one for key, one in list(source.parameters.items())[1:] if one.free and not one.link}
     points, grids = _GRID_POINTS.get(len(free), 6), {}
     for key, parameter in free.items():
-        low, high = np.clip(parameter.limits, *_useful_range(data, key))
-        spaced: Any = np.geomspace if key in ("cutoff", "radius", "sigma") else np.linspace
+        low, high = np.clip(parameter.limits, *useful_range(data, key))
+        spaced: Any = np.geomspace if key in SCALES else np.linspace
         grids[key] = [
             Parameter(float(value), False)
             for value in spaced(low, high, min(points, 14) if key in source.shape.parameters else points)
@@ -197,14 +195,3 @@ def _variants(data: Dataset, source: Source) -> list[tuple[Shape, list[Spectrum]
         ]
 
     return [(shape, on_grid(source.spectrum)) for shape in on_grid(source.shape)]
-
-
-def _useful_range(data: Dataset, key: str) -> tuple[float, float]:
-    """Beyond this range a parameter no longer changes what the data see."""
-    emin, emax = data.energy_range
-    if key == "cutoff":
-        return emin / 10, emax * 10
-    if key in ("radius", "sigma"):
-        grid = search_grid(data)
-        return grid.pixel_size / 5, grid.pixel_size * math.sqrt(grid.size)
-    return -20, 20

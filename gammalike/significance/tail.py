@@ -25,12 +25,13 @@ class Tail(NamedTuple):
     p: Array
     error: Array
     power: float | None
-    """Beyond the last level p goes on as TS^power · exp(−TS/2). If None it stays, as an upper limit."""
+    """Beyond the last level p goes on as value^power · exp(−rate · value). If None it stays, as an upper limit."""
+    rate: float = 0.5
 
     def chance(self, value: float) -> Chance:
         last = float(self.levels[-1])
         if self.power is None or value <= last:
-            place = int(np.searchsorted(self.levels, value, side="right")) - 1
+            place = int(np.searchsorted(self.levels, value, side="right")) - 1 if value > self.levels[0] else 0
             flags = ("upper_limit",) if self.power is None and value >= last else ()
             return Chance(math.log(self.p[place]), self.error[place] / self.p[place], flags)
         if math.isinf(value):
@@ -38,7 +39,7 @@ class Tail(NamedTuple):
         growth = math.log(value / max(last, 1.0)) if value > 1 else 0.0
         # The power is known to about one half.
         error = math.hypot(self.error[-1] / self.p[-1], growth / 2)
-        return Chance(math.log(self.p[-1]) + self.power * growth - (value - last) / 2, error, ("extrapolated",))
+        return Chance(math.log(self.p[-1]) + self.power * growth - self.rate * (value - last), error, ("extrapolated",))
 
     def threshold(self, log_p: float) -> float:
         """The lowest value whose chance is at most this."""

@@ -29,7 +29,8 @@ def test_regions_cover_and_flux_pulls_are_standard(centre, frame):
                 for ellipse in (where.ellipse_68, where.ellipse_95)
             ]
         )
-        pulls.append((where.table["flux"][0] - source.spectrum.flux.value) / where.table["flux_error"][0])
+        flux = where.model.parameters["s.flux"]
+        pulls.append((flux.value - source.spectrum.flux.value) / flux.error)
         strengths.append(where.ts)
     assert 40 < np.median(strengths) < 65
     rates = np.array([0.68, 0.95])

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.likelihood.flux.curve import RIGID, Response, reach
+from gammalike.likelihood.linear import sum_of_products
 from gammalike.likelihood.logarithm import log
 from gammalike.likelihood.maps.probe import Null
 from gammalike.likelihood.quadratic import bounded_step
@@ -80,14 +82,6 @@ def gather_local(null: Null, listed: Array, counts: Array, thirds: Array) -> Loc
 
 
 @inner
-def sum_of_products(first: Array, second: Array) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
-
-
-@inner
 def _derivatives(
     counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array, gradient: Array
 ) -> None:
@@ -136,13 +130,20 @@ def _complete(local: Local, null: Null, point: Array, gradient: Array) -> None:
 
 
 @inner
-def _value(counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array) -> float:
-    """The objective at `point`, up to a constant. Leaves y in local.per_bin[0]."""
-    shift, amplitude, theta = local.per_bin[0], point[0], point[1:]
+def _shift(local: Local, theta: Array) -> None:
+    """Put y in local.per_bin[0]."""
+    shift = local.per_bin[0]
     shift[:] = 0.0
     for k, j in enumerate(local.columns):
         for i in range(len(shift)):
             shift[i] += theta[j] * local.slopes[k, i]
+
+
+@inner
+def _value(counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array) -> float:
+    """The objective at `point`, up to a constant. Leaves y in local.per_bin[0]."""
+    shift, amplitude, theta = local.per_bin[0], point[0], point[1:]
+    _shift(local, theta)
     value, impossible = 0.0, 0
     for i in range(len(counts)):
         scale = 1 + amplitude * ratios[i] + shift[i]
@@ -268,3 +269,22 @@ def far_doubt(counts: Array, local: Local, null: Null, far: Far, skewness: float
     typical = max(skewness * math.sqrt(moved), largest * min(math.sqrt(moved / own), 1.0))
     mixed = far.load * (abs(far.amplitude * overlap) + moved + own)
     return 2 / 3 * moved * typical + mixed + _CROSS_ERROR * abs(local.per_parameter[0, 0] * overlap)
+
+
+@inner
+def response_along(direction: Array, counts: Array, local: Local, null: Null, far: Far) -> Response:
+    """The model's change along one direction of θ, which is scaled in place. Its y is left in local.per_bin[0]."""
+    length, shift = 0.0, local.per_bin[0]
+    for j in range(len(direction)):
+        length += direction[j] * sum_of_products(null.hessian[j], direction)
+    if not length > 0:
+        return RIGID
+    for j in range(len(direction)):
+        direction[j] /= math.sqrt(length)
+    _shift(local, direction)
+    pull, stiffness = sum_of_products(null.gradient, direction), 1.0
+    for i in range(len(counts)):
+        pull -= counts[i] * shift[i]
+        stiffness -= counts[i] * shift[i] ** 2
+    back, forth = reach(direction, null.lower, null.upper)
+    return Response(pull, sum_of_products(far.cross, direction) / (1 + far.load), stiffness, back, forth)

@@ -14,7 +14,7 @@ from gammalike.likelihood.maps.nuisance import third_moments
 from gammalike.likelihood.maps.outline import Outline, subtract_totals
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import Split, pixel_averaged, remainder
-from gammalike.likelihood.maps.sweep import DOUBT, RESULT_COLUMNS, TS, Trial, sweep
+from gammalike.likelihood.maps.sweep import COMPLEMENT, DOUBT, EVIDENCE, NO_INTEGRALS, TS, Integrals, Trial, sweep
 from gammalike.likelihood.maps.targets import Nearby, Targets
 from gammalike.models.spectra import Spectrum
 from gammalike.parallel import thread_map
@@ -36,9 +36,10 @@ class Scanner:
         profiles: Profiles,
         choices: Sequence[Accuracy] = (QUICK,),
         parameters: int = 0,
+        integrals: Integrals = NO_INTEGRALS,
     ) -> None:
         """It takes the cheapest of `choices` and exact sums, given so many refitted `parameters`."""
-        self.data, self.targets, self.profiles = data, targets, profiles
+        self.data, self.targets, self.profiles, self.integrals = data, targets, profiles, integrals
         self.accuracy = accuracy = min([*choices, EXACT], key=partial(cost, data, profiles, targets, parameters))
         bins, views = data.bins, data.instrument.views
         self._listed = Listed(bins.geometry, bins.corners, bins.plane, bins.counts, bins.sum_weight)
@@ -70,7 +71,7 @@ class Scanner:
         return list(self._listing)
 
     def estimate(self, spectrum: Spectrum, null: Null, *, rough: bool = False) -> Array:
-        """(positions, RESULT_COLUMNS), with amplitudes as the spectrum's normalisation. See `doubtful`.
+        """The columns of `sweep` at each position, with amplitudes as the spectrum's normalisation. See `doubtful`.
 
         `rough` leaves out how the tails of a sharp image couple to the refitted parameters.
         """
@@ -78,13 +79,17 @@ class Scanner:
         probe = Probe.of(instrument, self.profiles, spectrum, targets)
         sums = np.zeros((len(targets.pixels), CROSS + len(null.gradient)), np.float32)
         split = self._split_and_sum(probe, null, sums, rough)
-        linear, results = np.zeros(len(sums)), np.empty((len(sums), RESULT_COLUMNS))
+        linear, results = (
+            np.zeros(len(sums)),
+            np.empty((len(sums), EVIDENCE if self.integrals is NO_INTEGRALS else COMPLEMENT + 1)),
+        )
         thirds, ranges = third_moments(null, bins.counts), close_ranges(self._listed, probe.image, split, self.accuracy)
         outlines = [
             Outline.of(view, edges, ~bins.crowded[view.planes], split.remainder)
             for view, edges in zip(instrument.views, bins.edges, strict=True)
         ]
-        trial = Trial(self._listed, probe, split, null, self.accuracy, sums, linear, rough)
+        unit = probe.norm * spectrum.integral_gradient(*self.data.energy_range)[0]
+        trial = Trial(self._listed, probe, split, null, self.accuracy, sums, linear, rough, self.integrals, unit)
 
         def solve(piece: list[Nearby]) -> None:
             for outline, homes, near in zip(outlines, targets.homes, piece[1:], strict=True):
@@ -114,7 +119,12 @@ class Scanner:
         chosen, accuracy = np.flatnonzero(wanted), self.accuracy
         while len(chosen) and accuracy is not EXACT:
             scanner = Scanner(
-                self.data, self.targets.subset(chosen), self.profiles, finer(accuracy), len(null.gradient)
+                self.data,
+                self.targets.subset(chosen),
+                self.profiles,
+                finer(accuracy),
+                len(null.gradient),
+                self.integrals,
             )
             results[chosen] = scanner.estimate(spectrum, null)
             chosen, accuracy = chosen[doubtful(results[chosen])], scanner.accuracy

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.likelihood.flux.curve import RIGID, Curve
+from gammalike.likelihood.flux.integral import FluxRule, integrate
+from gammalike.likelihood.linear import sum_of_products
 from gammalike.likelihood.maps.accuracy import FINE_PIXEL_ERROR, Accuracy
 from gammalike.likelihood.maps.amplitude import best_amplitude, far_term
 from gammalike.likelihood.maps.block import COUNTS, RATIO, SMOOTH, Block, Listed, evaluate, gather
 from gammalike.likelihood.maps.farfield import CROSS, FIRST, FIRST_ERROR, SECOND, THIRD
-from gammalike.likelihood.maps.nuisance import Far, Local, far_doubt, first_step, gather_local, refit, sum_of_products
+from gammalike.likelihood.maps.nuisance import Far, Local, far_doubt, first_step, gather_local, refit, response_along
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import Split
 from gammalike.likelihood.maps.targets import Nearby
@@ -20,13 +23,28 @@ from gammalike.sky.values import Array
 # The columns of a result. DOUBT is the error from the far sums and BEND that from a null model that is not
 # linear, both over the tolerance. SHARED is the part of the test source's information that refitting takes.
 TS, AMPLITUDE, ERROR, DOUBT, BEND, SHARED = range(6)
-RESULT_COLUMNS = 6
+# A pass that integrates over the flux adds the logarithms of the Bayes factor, of the same with the null held fixed,
+# and of the part of that one which the PLR leaves out.
+EVIDENCE, FIXED_EVIDENCE, COMPLEMENT = range(6, 9)
+# The least change in ln B that is worth marginalising for.
+_WORTH_MARGINALISING = 0.01
 
 
 @inner
-def tolerance(ts: float) -> float:
+def tolerance(ts: float, integrating: bool) -> float:
     """How far a map may be from the exact TS."""
-    return max(0.05, 0.005 * ts)
+    return max(0.15, 3e-4 * ts) if integrating else max(0.05, 0.005 * ts)
+
+
+class Integrals(NamedTuple):
+    """What a pass integrates over the flux. Only a finite `rule.level` asks for the last two columns."""
+
+    rule: FluxRule
+    marginal: bool
+    """Whether EVIDENCE is wanted."""
+
+
+NO_INTEGRALS = Integrals(FluxRule(0.0, 0.0, np.empty(0), 0.0, 0.0), False)
 
 
 class Trial(NamedTuple):
@@ -41,25 +59,39 @@ class Trial(NamedTuple):
     near_totals: Array
     """Minus the near part of T, for the planes that are not summed bin by bin."""
     rough: bool
+    integrals: Integrals
+    unit: float
+    """The flux of an amplitude of 1."""
 
 
 @kernel
 def sweep(vectors: Array, near: Nearby, trial: Trial, thirds: Array, ranges: Array, out: Array) -> None:
     """Fill the rows of `out` for the positions of `near`."""
     bins, null, split, rim, cross = trial.bins, trial.null, trial.split, trial.probe.image.rim, np.empty(len(thirds))
+    sums, no_nodes = np.empty(5), np.empty((0, 4))
     for number in range(len(near.blocks) - 1):
         first, last = near.blocks[number], near.blocks[number + 1]
         listed = near.items[near.starts[number] : near.starts[number + 1]]
         block = gather(vectors[first:last], bins, listed, null.inverse, ranges, rim, split)
         local = gather_local(null, block.bins, block.table[COUNTS], thirds)
-        _solve_block(vectors, first, last, trial, block, local, cross, out)
+        ones = np.ones(len(block.planes) if out.shape[1] > EVIDENCE else 0)
+        _solve_block(vectors, first, last, trial, block, local, cross, (ones, sums, no_nodes), out)
 
 
 @inner
 def _solve_block(
-    vectors: Array, first: int, last: int, trial: Trial, block: Block, local: Local, cross: Array, out: Array
+    vectors: Array,
+    first: int,
+    last: int,
+    trial: Trial,
+    block: Block,
+    local: Local,
+    cross: Array,
+    spare: tuple[Array, Array, Array],
+    out: Array,
 ) -> None:
-    bins, probe, split, null, accuracy, far_sums, near_totals, rough = trial
+    bins, probe, split, null, accuracy, far_sums, near_totals, rough, (rule, marginal), unit = trial
+    integrating, (ones, running, no_nodes) = out.shape[1] > EVIDENCE, spare
     counts, ratios = block.table[COUNTS], block.table[RATIO]
     for target in range(first, last):
         source, photons, sums = row_of(vectors, target), probe.photons[target], far_sums[target]
@@ -72,10 +104,15 @@ def _solve_block(
             typical = max((sums[THIRD] - near_third) / second, 1e-5 * math.sqrt(second))
             amplitude, value, curvature, lumpiness = best_amplitude(counts, ratios, linear, second, typical)
             pixels = lumpiness * (FINE_PIXEL_ERROR if careful else accuracy.pixel_error)
-            if not (pixels > 0.3 * tolerance(2 * value) and accuracy.pixel_error > FINE_PIXEL_ERROR):
+            if not (pixels > 0.3 * tolerance(2 * value, integrating) and accuracy.pixel_error > FINE_PIXEL_ERROR):
                 break
         load, variance, gain, shared, bend = amplitude * typical, 1 / curvature, 0.0, 0.0, 0.0
-        doubt = amplitude**2 * second * load**2 / (1 + load) ** 3
+        # An integral depends on the likelihood beyond its peak too.
+        fixed, spread = amplitude, math.sqrt(min(variance, 1 / second, 1 / linear**2 if amplitude == 0 else math.inf))
+        tested = (
+            min(max(fixed + spread, math.exp(rule.low) / unit), math.exp(rule.high) / unit) if integrating else fixed
+        )
+        doubt, response = tested**4 * second * typical**2 / (1 + tested * typical) ** 3, RIGID
 
         if len(cross) and math.isfinite(value):
             for j in range(len(cross)):
@@ -86,19 +123,33 @@ def _solve_block(
             far = Far(amplitude, linear - far_slope, far_curvature, load, cross)
             gain, variance, shared, settled = first_step(counts, ratios, local, null, far)
             if not settled:
-                gain, refitted = refit(counts, ratios, local, null, far, gain, 0.05 * tolerance(2 * value))
+                gain, refitted = refit(counts, ratios, local, null, far, gain, 0.05 * tolerance(2 * value, integrating))
                 variance = variance if math.isnan(refitted) else refitted
                 doubt += 2 * far_doubt(counts, local, null, far, typical / math.sqrt(second))
             amplitude = local.per_parameter[0, 0]
             for j, theta in enumerate(local.per_parameter[0, 1:]):
                 bend += theta**2 * (null.bends[0, j] + null.bends[1, j] * abs(theta))
+            if integrating and marginal and gain + shared > _WORTH_MARGINALISING:
+                response = response_along(local.per_parameter[0 if gain > 0.1 else 2, 1:], counts, local, null, far)
 
         # The lattice gets each moment slightly wrong, the more so the steeper its kernel.
-        moments = 0.3 * math.sqrt(abs(sums[SECOND])) + 2 * amplitude * (near_second + amplitude * near_third)
-        moments += 0.5 * amplitude * second * shared
-        lattice = amplitude * (abs(sums[FIRST_ERROR]) + accuracy.lattice_error * moments)
+        tested = max(tested, amplitude) if integrating else amplitude
+        moments = 0.3 * math.sqrt(abs(sums[SECOND])) + 2 * tested * (near_second + tested * near_third)
+        moments += 0.5 * tested * second * shared
+        lattice = tested * (abs(sums[FIRST_ERROR]) + accuracy.lattice_error * moments)
         doubt += math.sqrt(lattice**2 + pixels**2)
         ts = 2 * max(value + gain, 0.0) if math.isfinite(value + gain + second + typical) else math.nan
         row = out[target]
         row[TS], row[AMPLITUDE], row[ERROR] = ts, amplitude * probe.norm, math.sqrt(variance) * probe.norm
-        row[DOUBT], row[BEND], row[SHARED] = doubt / tolerance(ts), bend / tolerance(ts), shared
+        row[DOUBT], row[BEND], row[SHARED] = doubt / tolerance(ts, integrating), bend / tolerance(ts, False), shared
+        if integrating:
+            row[EVIDENCE:] = math.nan
+        if not integrating or math.isnan(ts):
+            continue
+        if math.isfinite(rule.level) or response.lower == response.upper:
+            curve = Curve(counts, ratios, ones, ones, linear, second, typical, RIGID)
+            row[FIXED_EVIDENCE], row[COMPLEMENT], _ = integrate(curve, rule, unit, fixed, (0.0, 0.0), running, no_nodes)
+            row[EVIDENCE] = row[FIXED_EVIDENCE]
+        if response.lower < response.upper:
+            curve = Curve(counts, ratios, ones, local.per_bin[0], linear, second, typical, response)
+            row[EVIDENCE] = integrate(curve, rule, unit, amplitude, (0.0, 0.0), running, no_nodes)[0]

@@ -9,6 +9,7 @@ from gammalike.likelihood.instrument import Instrument
 from gammalike.likelihood.pixel_integrals import Vector, column_of, dot, plus, row_of
 from gammalike.parallel import inner, kernel
 from gammalike.sky.grid import Grid
+from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
 
 _BLOCK_BITS = 4
@@ -57,6 +58,12 @@ class Targets(NamedTuple):
     def subset(self, chosen: Array) -> Self:
         homes, exposures = ([home[chosen] for home in self.homes], [e.take(chosen, axis=1) for e in self.exposures])
         return type(self)(self.grid, self.pixels[chosen], self.vectors[chosen], homes, exposures)
+
+    def image(self, values: Array, unit: str = "") -> SkyMap:
+        """A value for each position as a map, with NaN elsewhere."""
+        image = np.full(self.grid.size, np.nan)
+        image[self.pixels] = values
+        return SkyMap(image.reshape(self.grid.shape), self.grid, unit=unit)
 
     def pieces(self, wanted: int) -> list[range]:
         """Runs of positions to hand to threads. They do not depend on the number of threads."""

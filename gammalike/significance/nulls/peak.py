@@ -1,14 +1,14 @@
-"""The highest TS of a tile in each simulation, from exact fits at the few positions that could have it."""
+"""The highest statistic of a tile in each simulation, from exact fits at the few positions that could have it."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.likelihood.logarithm import log
+from gammalike.likelihood.flux.marginal import log_volume, marginal_integral
+from gammalike.likelihood.linear import Linear, maximise, objective, start_amplitude
 from gammalike.likelihood.maps.amplitude import best_amplitude
-from gammalike.likelihood.maps.nuisance import sum_of_products
-from gammalike.likelihood.quadratic import bounded_step
+from gammalike.likelihood.maps.sweep import Integrals
 from gammalike.parallel import inner, kernel
 from gammalike.sky.values import Array
 
@@ -24,6 +24,8 @@ class Design(NamedTuple):
     ratios: Array
     """(rows, cells): the test source over the null."""
     totals: Array
+    units: Array
+    """(variants,): the flux of each one's test source."""
     slopes: Array
     """(parameters, cells): ∂ln λ."""
     slope_totals: Array
@@ -36,67 +38,62 @@ class Design(NamedTuple):
 
 @kernel
 def raise_to_highest(
-    design: Design, counts: Array, guesses: Array, margin: float, patience: int, highest: Array
+    design: Design, counts: Array, guesses: Array, integrals: Integrals, margin: float, patience: int, highest: Array
 ) -> None:
-    """Raise each simulation's `highest` to the TS of the best peak that the tile owns.
+    """Raise each simulation's `highest` to the statistic of the best peak that the tile owns.
 
     `guesses` (simulations, rows) approximates √TS. A peak is a local maximum of the guesses, so that
-    neighbouring tiles agree on whose it is, and its TS is the exact maximum round it.
+    neighbouring tiles agree on whose it is, and its statistic is the exact maximum round it.
     """
-    positions, parameters = len(design.links), len(design.slopes)
+    positions, size, integrating = len(design.links), len(design.slopes) + 1, len(integrals.rule.table) > 0
     best_guess, wanted = np.empty(positions), np.empty(guesses.shape[1])
-    occupied, space = np.empty(counts.shape[1] + 1, np.uint32), np.empty((parameters + 4) * counts.shape[1])
+    occupied, space = np.empty(counts.shape[1] + 1, np.uint32), np.empty((size + 3) * counts.shape[1])
+    totals, limits, stiffness = np.zeros(size), np.zeros((2, size)), np.zeros((size, size))
+    for j in range(1, size):
+        totals[j], limits[0, j], limits[1, j] = design.slope_totals[j - 1], design.room[0, j - 1], design.room[1, j - 1]
     for simulation in range(len(counts)):
-        guess = guesses[simulation]
+        # ln B is below TS/2. The first exact value shows by how much.
+        guess, per_ts, handicap = guesses[simulation], 0.5 if integrating else 1.0, math.inf
+        least = math.sqrt(max(highest[simulation], 0.0) / per_ts) - margin
         best_guess[:], wanted[:] = -np.inf, -np.inf
         for row in range(len(guess)):
             best_guess[row % positions] = max(best_guess[row % positions], guess[row])
         for position in range(design.owned):
-            if best_guess[position] > math.sqrt(highest[simulation]) - margin and _is_peak(
-                design.links[position], best_guess, position
-            ):
+            if best_guess[position] > least and _is_peak(design.links[position], best_guess, position):
                 for near in design.links[position]:
                     for row in range(near if near >= 0 else len(guess), len(guess), positions):
                         wanted[row] = guess[row]
         if wanted.max() == -np.inf:
             continue
 
-        size = 0
+        cells = 0
         for cell in range(counts.shape[1]):
-            occupied[size] = cell
-            size += counts[simulation, cell] > 0
-        table = space[: (parameters + 4) * size].reshape(parameters + 4, size)
-        photons, matrix, work = table[0], table[1 : parameters + 2], table[parameters + 2 :]
-        for i in range(size):
-            photons[i] = counts[simulation, occupied[i]]
-            for j in range(parameters):
-                matrix[j + 1, i] = design.slopes[j, occupied[i]]
-        totals, limits, null = np.zeros(parameters + 1), np.zeros((2, parameters + 1)), np.zeros(parameters + 1)
-        for j in range(parameters):
-            totals[j + 1], limits[0, j + 1], limits[1, j + 1] = (
-                design.slope_totals[j],
-                design.room[0, j],
-                design.room[1, j],
-            )
-        limits[1, 0] = np.inf
-        null_value = (
-            _climb(photons, matrix[1:], totals[1:], limits[0, 1:], limits[1, 1:], null[1:], work) if parameters else 0.0
-        )
+            occupied[cells] = cell
+            cells += counts[simulation, cell] > 0
+        table = space[: (size + 3) * cells].reshape(size + 3, cells)
+        model, work = Linear(table[0], table[1 : size + 1], totals, stiffness, limits[0], limits[1]), table[size + 1 :]
+        for i in range(cells):
+            model.counts[i], model.matrix[0, i] = counts[simulation, occupied[i]], 0.0
+            for j in range(1, size):
+                model.matrix[j, i] = design.slopes[j - 1, occupied[i]]
+        null, limits[0, 0], limits[1, 0] = np.zeros(size), 0.0, 0.0
+        origin = _fit_null(model, null, integrals.marginal, work)
 
         failures = 0
         while failures < patience:
             row = int(wanted.argmax())
-            if not wanted[row] > math.sqrt(highest[simulation]) - margin:
+            if not wanted[row] > least:
                 break
-            wanted[row], totals[0] = -np.inf, design.totals[row]
-            for i in range(size):
-                matrix[0, i] = design.ratios[row, occupied[i]]
-            if parameters:
-                ts = 2 * (_refitted(photons, matrix, totals, limits, null, work) - null_value)
+            if integrating:
+                wanted[row % positions :: positions] = -np.inf
+                value, ts = _integrated(design, row % positions, occupied, model, null, origin, integrals, work)
+                handicap = min(handicap, ts / 2 - value)
             else:
-                ts = 2 * best_amplitude(photons, matrix[0], -totals[0], 1e-100, 1e-55)[1]
-            failures = 0 if ts > highest[simulation] else failures + 1
-            highest[simulation] = ts if ts > highest[simulation] + 1e-9 else highest[simulation]
+                wanted[row], handicap = -np.inf, 0.0
+                value = 2 * (_refitted(design, row, occupied, model, null, work) - origin)
+            failures = 0 if value > highest[simulation] else failures + 1
+            highest[simulation] = value if value > highest[simulation] + 1e-9 else highest[simulation]
+            least = math.sqrt(max(highest[simulation] + handicap, 0.0) / per_ts) - margin
 
 
 @inner
@@ -108,59 +105,54 @@ def _is_peak(links: Array, guesses: Array, position: int) -> bool:
 
 
 @inner
-def _objective(photons: Array, matrix: Array, totals: Array, point: Array, scale: Array) -> float:
-    """Σ n·ln(1 + point·matrix) − point·totals. Leaves 1 + point·matrix in `scale`."""
-    scale[:] = 1.0
-    for j in range(len(point)):
-        for i in range(len(scale)):
-            scale[i] += point[j] * matrix[j, i]
-    value, impossible = -sum_of_products(point, totals), 0
-    for i in range(len(scale)):
-        impossible += scale[i] < 1e-12
-        value += photons[i] * log(max(scale[i], 1e-12))
-    return -np.inf if impossible else value
+def _place(design: Design, row: int, occupied: Array, model: Linear) -> None:
+    """Make one of the design's test sources the model's first parameter."""
+    model.totals[0] = design.totals[row]
+    for i in range(len(model.counts)):
+        model.matrix[0, i] = design.ratios[row, occupied[i]]
 
 
 @kernel
-def _refitted(photons: Array, matrix: Array, totals: Array, limits: Array, null: Array, work: Array) -> float:
-    """The maximum with the test source, starting from its best amplitude on the fitted null."""
-    point = null.copy()
-    value = _objective(photons, matrix, totals, point, work[0])
-    for i in range(len(photons)):
-        work[1, i] = matrix[0, i] / work[0, i]
-    point[0] = best_amplitude(photons, work[1], -totals[0], 1e-100, 1e-55)[0]
-    return _climb(photons, matrix, totals, limits[0], limits[1], point, work) if point[0] > 0 else value
-
-
-@kernel
-def _climb(
-    photons: Array, matrix: Array, totals: Array, lower: Array, upper: Array, point: Array, work: Array
-) -> float:
-    """Move `point` to the maximum of `_objective` within the limits, and return that."""
-    size, scale, weighted = len(point), work[0], work[1]
-    gradient, hessian, trial, room = np.empty(size), np.empty((size, size)), np.empty(size), np.empty((2, size))
-    value = _objective(photons, matrix, totals, point, scale)
-    for _ in range(50):
-        for j in range(size):
-            slope = -totals[j]
-            for i in range(len(scale)):
-                slope += photons[i] * matrix[j, i] / scale[i]
-                weighted[i] = photons[i] * matrix[j, i] / scale[i] ** 2
-            gradient[j], room[0, j], room[1, j] = slope, lower[j] - point[j], upper[j] - point[j]
-            for k in range(j + 1):
-                hessian[j, k] = hessian[k, j] = sum_of_products(weighted, matrix[k])
-        step, gain = bounded_step(hessian, gradient, room[0], room[1])
-        if gain < 1e-3:
-            return value + gain
-        share, reached = 2.0, -np.inf
-        while not reached > value and share > 1e-6:
-            share /= 2
-            for j in range(size):
-                trial[j] = point[j] + share * step[j]
-            reached = _objective(photons, matrix, totals, trial, scale)
-        if not reached > value:
-            break
-        value = reached
-        for j in range(size):
-            point[j] = trial[j]
+def _fit_null(model: Linear, point: Array, marginal: bool, work: Array) -> float:
+    """The maximum with no test source, or the logarithm of the marginal likelihood there."""
+    if len(point) == 1:
+        return 0.0
+    value, gradient, hessian = maximise(model, point, work)
+    if marginal:
+        room = model.lower[1:] - point[1:], model.upper[1:] - point[1:]
+        value += log_volume(hessian[1:, 1:].copy(), gradient[1:], *room, gradient[1:], np.empty(len(point) - 1))
     return value
+
+
+@kernel
+def _refitted(design: Design, row: int, occupied: Array, model: Linear, null: Array, work: Array) -> float:
+    """The maximum with a test source, starting from its best amplitude on the fitted null."""
+    _place(design, row, occupied, model)
+    if len(null) == 1:
+        return best_amplitude(model.counts, model.matrix[0], -model.totals[0], 1e-100, 1e-55)[1]
+    point, model.upper[0] = null.copy(), np.inf
+    value = start_amplitude(model, point, work)
+    return maximise(model, point, work)[0] if point[0] > 0 else value
+
+
+@kernel
+def _integrated(
+    design: Design,
+    position: int,
+    occupied: Array,
+    model: Linear,
+    null: Array,
+    origin: float,
+    integrals: Integrals,
+    work: Array,
+) -> tuple[float, float]:
+    """ln B or −ln(1 − PLR) at a position, over all test sources there; and roughly the highest of their TS."""
+    (rule, marginal), no_nodes, wholes, belows, ts = integrals, np.empty((0, 4)), -np.inf, -np.inf, 0.0
+    for variant, unit in enumerate(design.units):
+        _place(design, variant * len(design.links) + position, occupied, model)
+        model.lower[0], model.upper[0] = math.exp(rule.low) / unit, math.exp(rule.high) / unit
+        point = null.copy()
+        start = objective(model, point, work[0])
+        whole, below, top, _ = marginal_integral(model, point, origin, marginal, rule, unit, work, no_nodes)
+        wholes, belows, ts = np.logaddexp(wholes, whole), np.logaddexp(belows, below), max(ts, 2 * (top - start))
+    return wholes - math.log(len(design.units)) if marginal else min(max(wholes - belows, 0.0), 1e30), ts

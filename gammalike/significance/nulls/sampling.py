@@ -15,7 +15,7 @@ from gammalike.significance.nulls.tile import Tile
 from gammalike.significance.tail import Tail
 from gammalike.sky.values import Array
 
-LEVELS = np.arange(6000) * 0.02
+_LEVELS = np.arange(7000) * 0.02
 
 # The square roots of the injected sources' expected TS. One simulation in eight has no source.
 _STRENGTHS = np.array([3.0, 4.4, 5.8, 7.2])
@@ -30,7 +30,7 @@ _BATCH_BINS, _BATCH_SIMULATIONS = 2e7, 2000
 
 
 class _Sample(NamedTuple):
-    """One tile's chance of a peak at or above each of `LEVELS`."""
+    """One tile's chance of a peak at or above each level."""
 
     chance: Array
     variance: Array
@@ -48,7 +48,8 @@ class ImportanceSampler:
         self.per_unit = _LEAST_SIMULATIONS * min(max(10 // len(self.tiles), 1), 5)
         # Steps of the golden ratio spread any number of tiles evenly over the field.
         self._order = np.argsort(np.argsort((random.random() + np.arange(len(self.tiles)) * (5**0.5 - 1) / 2) % 1))
-        self._sums, self._units, self._weight = np.zeros((3, len(LEVELS))), 0, 0.0
+        self._levels = space.statistic.lowest + space.statistic.per_ts * _LEVELS
+        self._sums, self._units, self._weight = np.zeros((3, len(_LEVELS))), 0, 0.0
 
     @property
     def simulations(self) -> int:
@@ -84,11 +85,11 @@ class ImportanceSampler:
         log_ratios, reached = tile.log_ratios(counts, _STRENGTHS)
         # The ratio of the distribution that was sampled, the mixture of all these sources and the null, to the null.
         weights = 1 / (_NULL_SHARE + (1 - _NULL_SHARE) * np.exp(log_ratios[:, own].clip(max=300)).mean(axis=(1, 2)))
-        highest = np.zeros(self.per_unit)
+        highest = np.full(self.per_unit, self._levels[0])
         tile.raise_to_highest(counts, log_ratios, reached, highest)
-        bins = np.searchsorted(LEVELS, highest, side="right") - 1
+        bins = np.searchsorted(self._levels, highest, side="right") - 1
         mean, square = (
-            np.bincount(bins, w, len(LEVELS))[::-1].cumsum()[::-1] / len(bins) for w in (weights, weights**2)
+            np.bincount(bins, w, len(_LEVELS))[::-1].cumsum()[::-1] / len(bins) for w in (weights, weights**2)
         )
         return _Sample(mean, (square - mean**2) / (len(bins) - 1), weights.mean())
 
@@ -104,11 +105,14 @@ class ImportanceSampler:
         p[0], error[0] = 1, 0
         trusted = np.flatnonzero(error < _TRUSTED_ERROR * p)[-1] + 1
         dimensions = 2 * (len(self.space.vectors) > 1) + (self.space.variant_count > 1)
-        return Tail(LEVELS[:trusted], p[:trusted], error[:trusted], max(dimensions - 1, 0) / 2)
+        per_ts = self.space.statistic.per_ts
+        # An integral over the flux falls behind TS/2 by the logarithm of its peak's width.
+        power = max(dimensions - 1, 0) / 2 - (self.space.statistic.name != "ts") / 2
+        return Tail(self._levels[:trusted], p[:trusted], error[:trusted], power, 0.5 / per_ts)
 
 
 def plain_maxima(field: NullField, space: Space, simulations: int, random: np.random.Generator) -> Iterator[Array]:
-    """The highest TS of so many null simulations of the whole field, a batch at a time."""
+    """The highest statistic of so many null simulations of the whole field, a batch at a time."""
     tiles, cumulative = space.tiles(), np.cumsum(field.means)
     most = int(min(max(_BATCH_BINS / -np.expm1(-field.means).sum(), 1), _BATCH_SIMULATIONS))
     for first in range(0, simulations, most):
@@ -134,7 +138,7 @@ def _draw(means: Array, cumulative: Array, random: np.random.Generator) -> tuple
 def _highest_over(
     field: NullField, space: Space, starts: Array, bins: Array, counts: Array, tiles: list[Array]
 ) -> Array:
-    highest = np.zeros(len(starts) - 1)
+    highest = np.full(len(starts) - 1, space.statistic.lowest)
     for own in tiles:
         tile = Tile(field, space, own, margin=False)
         sources = tile.sources(slice(None), _PLAIN_STRENGTH)

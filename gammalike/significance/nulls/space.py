@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gammalike.fitting.statistic import TS_STATISTIC, Statistic
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.models.shapes import Shape
 from gammalike.models.spectra import Spectrum
@@ -20,12 +21,15 @@ class Space(NamedTuple):
     """(positions, 8): the adjacent positions, or -1."""
     variants: Sequence[tuple[Shape, Sequence[Spectrum]]]
     """Each shape, with the spectra that it is tried with."""
+    statistic: Statistic = TS_STATISTIC
 
     @classmethod
-    def of_map(cls, targets: Targets, shape: Shape, spectra: Sequence[Spectrum]) -> Self:
+    def of_map(
+        cls, targets: Targets, shape: Shape, spectra: Sequence[Spectrum], statistic: Statistic = TS_STATISTIC
+    ) -> Self:
         numbers = np.full(targets.grid.size + 1, -1)
         numbers[targets.pixels] = np.arange(len(targets.pixels))
-        return cls(targets.vectors, numbers[targets.grid.neighbours[targets.pixels]], [(shape, spectra)])
+        return cls(targets.vectors, numbers[targets.grid.neighbours[targets.pixels]], [(shape, spectra)], statistic)
 
     @classmethod
     def at(cls, vector: Array, variants: Sequence[tuple[Shape, Sequence[Spectrum]]]) -> Self:

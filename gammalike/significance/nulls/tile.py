@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.likelihood.linear import sum_of_products
 from gammalike.likelihood.logarithm import log
-from gammalike.likelihood.maps.nuisance import sum_of_products
 from gammalike.likelihood.pixel_integrals import over_pixels
 from gammalike.parallel import kernel
 from gammalike.response.radial import Profiles
@@ -43,10 +43,13 @@ class Tile:
 
         ratios: Array = np.empty((space.variant_count, len(positions), len(self.means)), np.float32)
         totals, first, exposure = np.empty(ratios.shape[:2]), 0, instrument.exposure_at(vectors)
+        units, self._integrals = np.empty(space.variant_count), space.statistic.integrals
         for image, (_, spectra) in zip(images, space.variants, strict=True):
             forms = np.array([spectrum.unit_form(rule.energies) * rule.widths for spectrum in spectra])
-            forms /= (forms @ instrument.typical_exposure)[:, None]
+            photons = forms @ instrument.typical_exposure
+            forms /= photons[:, None]
             coefficients, chosen = rule.coefficients(exposure[:, None] * forms), slice(first, first + len(spectra))
+            units[chosen] = [one.integral_gradient(*field.data.energy_range)[0] for one in spectra] / photons
             _fold(
                 vectors,
                 image,
@@ -64,7 +67,7 @@ class Tile:
 
         slopes, room = self._coupled(ratios, cells.slopes, cells.room)
         self.design = peak.Design(
-            ratios, totals.ravel(), slopes, slopes @ self.means, room, _links(space, positions), len(own)
+            ratios, totals.ravel(), units, slopes, slopes @ self.means, room, _links(space, positions), len(own)
         )
         loose = (room[0] < 0) & (room[1] > 0)
         self._loose_slopes, self._loose_room = slopes[loose].astype(np.float32), room[:, loose]
@@ -106,9 +109,19 @@ class Tile:
         for first in range(0, len(self.design.totals), _ROWS_AT_ONCE):
             yield self.sources(slice(first, first + _ROWS_AT_ONCE), strengths)
 
+    def fluxes(self, strength: float) -> Array:
+        """For some of the test sources, the flux whose expected TS is about `strength` squared."""
+        rows = self.own_rows[:: len(self.own_rows) // 24 + 1]
+        ratios = self.design.ratios[rows]
+        logs = _ladder(ratios, self.means, np.array([strength]), np.full(len(rows), math.inf))[0]
+        amplitudes = np.expm1(logs.max(axis=1).astype(float)) / np.maximum(ratios.max(axis=1), 1e-30)
+        return np.asarray(amplitudes * self.design.units[rows // len(self.design.links)])
+
     def raise_to_highest(self, counts: Array, log_ratios: Array, reached: Array, highest: Array) -> None:
-        """Raise each simulation's `highest` to the TS of the best peak that this tile owns."""
-        peak.raise_to_highest(self.design, counts, _guesses(log_ratios, reached), peak.MARGIN, peak.PATIENCE, highest)
+        """Raise each simulation's `highest` to the statistic of the best peak that this tile owns."""
+        peak.raise_to_highest(
+            self.design, counts, _guesses(log_ratios, reached), self._integrals, peak.MARGIN, peak.PATIENCE, highest
+        )
 
 
 def _links(space: Space, positions: Array) -> Array:

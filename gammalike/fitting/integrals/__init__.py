@@ -1,0 +1,1 @@
+"""Integrals of a likelihood over priors. They lie below `significance` because every source table reports them."""

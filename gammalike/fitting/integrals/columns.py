@@ -1,0 +1,55 @@
+"""The `log_bayes_factor` and `plr` columns of a source table, with the default priors."""
+
+import math
+
+from gammalike.fitting.integrals.area import MOST_DIMENSIONS, Precision
+from gammalike.fitting.integrals.plateau import Plateau
+from gammalike.fitting.integrals.source import SourceIntegral, coupled_emitters
+from gammalike.fitting.integrals.source_priors import SourcePriors
+from gammalike.fitting.refit import Outcome
+from gammalike.fitting.statistic import ZETA, flux_prior, flux_rule
+from gammalike.fitting.testable import is_seen, shares_flux
+from gammalike.likelihood.folding import Folder
+from gammalike.models.model import Model
+from gammalike.models.position_priors import FieldPrior
+
+_PRECISION = Precision(0.15, at_peak=True)
+# Above this ln B, the PLR is 1 to every digit of a table.
+_CERTAIN = 25.0
+
+
+class BayesColumns:
+    def __init__(self, folder: Folder, model: Model) -> None:
+        """`model` is the fitted one with all its sources. Away from each, one map of it serves for them all."""
+        self.folder, self.model = folder, model
+        self._rule = flux_rule(folder.data, flux_prior(folder.data, None))
+        self._plateaus: dict[tuple, Plateau] = {}
+
+    def of(self, name: str, null: Outcome) -> dict[str, float]:
+        """`null` is the refit without that source. Where the columns do not apply, they are left out."""
+        folder, source = self.folder, self.model.source(name)
+        priors = SourcePriors.of(folder, source, {})
+        if shares_flux(self.model, source) or not is_seen(folder, source) or priors.dimensions > MOST_DIMENSIONS:
+            return {}
+        if null.log_likelihood == -math.inf:
+            return {"log_bayes_factor": math.inf, "plr": 1.0}
+        levelled, plateau, rest = self._rule._replace(level=-math.log(ZETA)), None, null.model
+        if isinstance(priors.position, FieldPrior):
+            sizes = [one.value for one in list(source.shape.parameters.values())[2:]]
+            key = (
+                priors.position,
+                priors.shape.get("index") or source.parameters["index"].value,
+                type(source.shape),
+                *sizes,
+            )
+            if key not in self._plateaus:
+                self._plateaus[key] = Plateau.of(folder, self.model, priors, levelled, marginal=True)
+            plateau = self._plateaus[key]
+        coupled = coupled_emitters(folder, rest, priors, null.responding)
+        log_bayes_factor = SourceIntegral(folder, rest, priors, coupled, self._rule, _PRECISION, plateau).log_whole
+        fixed = (
+            SourceIntegral(folder, rest, priors, [], levelled, _PRECISION, plateau)
+            if log_bayes_factor < _CERTAIN or len(coupled) > len(rest.backgrounds)
+            else None
+        )
+        return {"log_bayes_factor": log_bayes_factor, "plr": -math.expm1(fixed.log_complement) + 0.0 if fixed else 1.0}

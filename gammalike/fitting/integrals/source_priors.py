@@ -1,0 +1,124 @@
+"""The priors of one source: those given, and defaults for the rest."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gammalike.errors import InputError, unknown
+from gammalike.fitting.mapper import limited_region, search_grid
+from gammalike.fitting.statistic import flux_prior
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.poisson import image_width
+from gammalike.models.parameter import Parameter
+from gammalike.models.position_priors import AreaPrior, DiskPrior, FieldPrior
+from gammalike.models.priors import GaussianPrior, LogUniformPrior, Prior, UniformPrior, as_prior
+from gammalike.models.sources import SearchRegion, Source
+
+_USUAL = {"index": GaussianPrior(2.3, 1.0), "curvature": GaussianPrior(0.1, 0.3)}
+SCALES = ("cutoff", "radius", "sigma")
+"""The parameters whose logarithm is the natural measure."""
+# In widths of the source's image. A larger searched circle is integrated as a map.
+_LARGEST_DISK = 8.0
+
+
+class SourcePriors(NamedTuple):
+    source: Source
+    """With every parameter fixed, at its given value if it has no prior."""
+    flux: Prior
+    position: AreaPrior | FieldPrior | None
+    shape: dict[str, Prior]
+    """For the other parameters of the spectrum and the shape."""
+
+    @classmethod
+    def of(cls, folder: Folder, source: Source, given: Mapping[str, Any], *, estimating: bool = False) -> Self:
+        """`given` maps "flux", "position" and the source's other keys to priors, or to numbers that fix them.
+
+        `estimating` takes the source as real, so the defaults are a flat flux and a position near the present one.
+        """
+        keys = [key for key in list(source.parameters)[1:] if key not in ("ra", "dec")]
+        for key in given.keys() - {"flux", "position", *keys}:
+            raise unknown(
+                "parameter with a prior",
+                f"{source.name}.{key}",
+                [f"{source.name}.{k}" for k in ("flux", "position", *keys)],
+            )
+        values, shape = {key: parameter.value for key, parameter in source.parameters.items()}, {}
+        for key in keys:
+            parameter, name, unit = source.parameters[key], f"{source.name}.{key}", source.rules[key].unit
+            prior = given[key] if key in given else _default(folder.data, key, parameter)
+            if is_number(prior):
+                values[key] = source.rules[key].apply(prior, name).value
+            elif prior is not None:
+                shape[key] = as_prior(prior, name, LogUniformPrior if key in SCALES else UniformPrior).resolved(
+                    name, unit, parameter.limits
+                )
+                if not math.isfinite(shape[key].high - shape[key].low):
+                    raise InputError(f"{name} has no effect at zero flux, so its prior or its limits need both ends.")
+                values[key] = float(np.clip(values[key], *shape[key].quantile([1e-9, 1 - 1e-9])))
+        position = given["position"] if "position" in given else _default_position(folder, source, estimating)
+        if not isinstance(position, AreaPrior | FieldPrior | None):
+            raise InputError(
+                f"The prior on a position must be a DiskPrior, a BoxPrior, a FieldPrior or None, not {position!r:.60}."
+            )
+        fixed = source.with_parameters({key: Parameter(value, False) for key, value in values.items()})
+        return cls(
+            fixed, flux_prior(folder.data, given.get("flux", UniformPrior(0) if estimating else None)), position, shape
+        )
+
+    @property
+    def dimensions(self) -> int:
+        """Besides the flux."""
+        return len(self.shape) + 2 * (self.position is not None)
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """As results record them. The parameters that are fixed have their values."""
+        others = {key: one.value for key, one in list(self.source.parameters.items())[1:] if key not in ("ra", "dec")}
+        entries = {"flux": self.flux} | others | self.shape | {"position": self.position}
+        return {f"{self.source.name}.{key}": entry for key, entry in entries.items()}
+
+
+def is_number(given: Any) -> bool:
+    return isinstance(given, int | float | np.number) or getattr(given, "isscalar", False)
+
+
+def useful_range(data: Dataset, key: str) -> tuple[float, float]:
+    """Beyond this range a parameter no longer changes what the data see."""
+    emin, emax = data.energy_range
+    if key == "cutoff":
+        return emin / 10, emax * 10
+    if key in ("radius", "sigma"):
+        grid = search_grid(data)
+        return grid.pixel_size / 5, grid.pixel_size * math.sqrt(grid.size)
+    return -20, 20
+
+
+def _default(data: Dataset, key: str, parameter: Parameter) -> Prior | None:
+    if parameter.link or not (parameter.free or parameter.fitted):
+        return None
+    if key not in SCALES:
+        return _USUAL.get(key, UniformPrior())
+    low, high = np.clip(useful_range(data, key), *parameter.limits)
+    return LogUniformPrior(low, high) if low < high else LogUniformPrior()
+
+
+def nearby_disk(folder: Folder, source: Source) -> DiskPrior:
+    radius = min(max(0.5, round(3 * image_width(folder, source), 1)), 45)
+    return DiskPrior((source.shape.ra.value, source.shape.dec.value), radius)
+
+
+def _default_position(folder: Folder, source: Source, estimating: bool) -> AreaPrior | FieldPrior | None:
+    if not source.position_from_data:
+        return None
+    width, search = image_width(folder, source), source.searched
+    if estimating:
+        return nearby_disk(folder, source)
+    if search is None:
+        region = limited_region(search_grid(folder.data), source)
+        return FieldPrior(None if region.all() else SearchRegion.of(region, (), ""))
+    if search.radius is not None and search.radius < min(_LARGEST_DISK * width, 45):
+        return DiskPrior((search.ra, search.dec), search.radius)
+    return FieldPrior(search)

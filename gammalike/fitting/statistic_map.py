@@ -1,0 +1,177 @@
+"""Maps of the evidence and of the PLR."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from astropy.coordinates import SkyCoord
+from astropy.io import fits
+from astropy.table import Table
+
+from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, fit_null, peaks, targets_in
+from gammalike.fitting.maps import TSMap
+from gammalike.fitting.statistic import LABELS, ZETA, Statistic
+from gammalike.fitting.table import column
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.models.model import Model
+from gammalike.parallel import serial_blas
+from gammalike.sky.directions import to_lonlat, to_skycoord
+from gammalike.sky.map_hdus import map_hdu, read_map
+from gammalike.sky.skymap import SkyMap
+from gammalike.storage import Saved
+
+_NAMES = {"evidence": "log_bayes_factor", "plr": "plr_strength"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StatisticMap(Saved, kind="statistic_map"):
+    """The result of `evidence_map` or `plr_map`. Pixels that were not searched are NaN.
+
+    Attributes
+    ----------
+    values
+        ln B, or −ln(1 − PLR), which goes on rising where the PLR itself has rounded to 1.
+    assumptions
+        The prior on the flux, and the PLR's ζ.
+    """
+
+    statistic: str
+    values: SkyMap
+    assumptions: str
+    indices: tuple[float, ...]
+    refit: str
+    model: Model
+    response: tuple[float, ...]
+    photons: float
+
+    @classmethod
+    def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
+        statistic, folder = mapper.statistic, mapper.folder
+        return cls(
+            statistic.name,
+            mapper.targets.image(statistic.values(layers.results)),
+            statistic.assumptions,
+            layers.indices,
+            refit,
+            layers.model,
+            folder.instrument.fingerprint,
+            float(folder.bins.counts.sum()),
+        )
+
+    @property
+    def log_bayes_factor(self) -> SkyMap:
+        if self.statistic != "evidence":
+            raise AttributeError("This is a map of the PLR; see its plr and values.")
+        return self.values
+
+    @property
+    def plr(self) -> SkyMap:
+        if self.statistic != "plr":
+            raise AttributeError("This is a map of the evidence; see its log_bayes_factor.")
+        return self.values.with_data(-np.expm1(-self.values.data))
+
+    @property
+    def peak(self) -> SkyCoord:
+        """The centre of the highest pixel."""
+        return to_skycoord(self.values.grid.centres[np.nanargmax(self.values.data)])
+
+    def peaks(self, above: float = 2.0) -> Table:
+        """The local maxima above a value, highest first, at their pixel centres."""
+        grid, values = self.values.grid, self.values.data.ravel()
+        pixels = peaks(grid, np.arange(grid.size), values, above)
+        table = Table([column(*pair) for pair in zip(("ra", "dec"), to_lonlat(grid.centres[pixels]), strict=True)])
+        table[_NAMES[self.statistic]] = values[pixels]
+        table.columns[-1].format = "{:.2f}"
+        return table
+
+    def plot(self, ax: Any = None, *, sources: Any = None) -> Any:
+        """Draw the values, marking the model's sources and those of a source table. Returns the axes."""
+        from gammalike.plots.sky import draw_statistic_map
+
+        known = np.array([source.shape.vector for source in self.model.sources]).reshape(-1, 3)
+        return draw_statistic_map(
+            self.values, ax, label=LABELS[self.statistic], title=self._settings(), known=known, found=sources
+        )
+
+    def _settings(self) -> str:
+        indices = ", ".join(f"{index:g}" for index in self.indices)
+        return f'{"indices" if len(self.indices) > 1 else "index"} {indices}; refit "{self.refit}"; {self.assumptions}'
+
+    def __repr__(self) -> str:
+        label, peak = LABELS[self.statistic], self.peak
+        return (
+            f"Map of {label} on {self.values.grid}: {self._settings()}\n"
+            f"Highest {label} {np.nanmax(self.values.data):.1f} at ra {peak.ra.deg:.3f}°, dec {peak.dec.deg:.3f}°"
+        )
+
+    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
+        record = {
+            key: getattr(self, key) for key in ("statistic", "assumptions", "indices", "refit", "response", "photons")
+        }
+        image = map_hdu(self.values.data, self.values.grid, _NAMES[self.statistic].upper())
+        return [image], record | {"model": self.model.to_record()}
+
+    @classmethod
+    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
+        planes, grid = read_map(hdus[_NAMES[record["statistic"]].upper()])
+        restored: dict[str, Any] = {key: tuple(record[key]) for key in ("indices", "response")}
+        restored.update(values=SkyMap(planes[0], grid), model=Model.from_record(record["model"]))
+        return cls(**record | restored)
+
+
+AnyMap = TSMap | StatisticMap
+
+
+@serial_blas
+def evidence_map(
+    data: Dataset,
+    model: Model,
+    *,
+    flux: Any = None,
+    index: float | Sequence[float] = 2.0,
+    refit: str = "norms",
+    region: Any = None,
+) -> StatisticMap:
+    """ln B for one more point source at each pixel centre, within 0.1.
+
+    Parameters
+    ----------
+    flux
+        Its prior, or the ends of a log-uniform one. By default from one photon to ten million.
+    index
+        Several test indices share the prior equally.
+    refit
+        "norms" marginalises over the model's free normalisations, and "none" holds the model as it is.
+    region
+        As in `ts_map`.
+    """
+    require_data_and_model(data, model)
+    statistic = Statistic.of(data, "evidence", flux, refit=check_refit(refit))
+    mapper = Mapper(Folder(data), targets_in(data, region), statistic=statistic)
+    return StatisticMap.from_layers(mapper.finish(mapper.sketch(model, check_indices(index), refit)), mapper, refit)
+
+
+@serial_blas
+def plr_map(
+    data: Dataset,
+    model: Model,
+    *,
+    flux: Any = None,
+    zeta: float = ZETA,
+    index: float | Sequence[float] = 2.0,
+    refit: str = "norms",
+    region: Any = None,
+) -> StatisticMap:
+    """PLR(zeta) for one more point source at each pixel centre, within 0.1 in the logarithm of its complement.
+
+    `refit` says what is fitted once, without the test source, and then held. The rest is as in `evidence_map`.
+    """
+    require_data_and_model(data, model)
+    indices, statistic = check_indices(index), Statistic.of(data, "plr", flux, zeta)
+    mapper = Mapper(Folder(data), targets_in(data, region), statistic=statistic)
+    likelihood, values = fit_null(mapper.folder, model, check_refit(refit))
+    layers = mapper.finish(mapper.sketch(likelihood.model_at(values), indices, "none"))
+    return StatisticMap.from_layers(layers, mapper, refit)

@@ -1,0 +1,72 @@
+"""The flux integral with other parameters marginalised by Laplace's method, cut at their limits."""
+
+import math
+
+import numpy as np
+
+from gammalike.likelihood.flux.curve import RIGID, Curve, Response, log_share_inside, reach
+from gammalike.likelihood.flux.integral import FluxRule, integrate
+from gammalike.likelihood.linear import Linear, maximise, objective, start_amplitude, sum_of_products
+from gammalike.likelihood.quadratic import solve
+from gammalike.parallel import kernel
+from gammalike.sky.values import Array
+
+
+@kernel
+def log_volume(hessian: Array, gradient: Array, lower: Array, upper: Array, pushed: Array, direction: Array) -> float:
+    """What integrating over flat priors adds to a maximum of ln L that has this much room round it.
+
+    Factors that are the same for any maximum are left out. `direction` is set to hessian⁻¹ · `pushed`.
+    """
+    size = len(gradient)
+    factor, volume = np.empty((size, size)), 0.0
+    solve(hessian, pushed, np.arange(size), factor, direction)
+    for j in range(size):
+        volume += log_share_inside(gradient[j], hessian[j, j], lower[j], upper[j]) - math.log(factor[j, j])
+    return volume
+
+
+@kernel
+def marginal_integral(
+    model: Linear, point: Array, origin: float, marginal: bool, rule: FluxRule, unit: float, work: Array, nodes: Array
+) -> tuple[float, float, float, int]:
+    """`integrate` for a model whose first parameter is the amplitude; with the maximum of its objective third.
+
+    `point` starts with the others at a good guess, and ends at the maximum. ln(L / L₀) is the marginal likelihood
+    less `origin`. Unless `marginal`, the others are held where they start. `work` is (2, bins).
+    """
+    size, counts, ratios, base, shifts = len(point), model.counts, model.matrix[0], work[0], work[1]
+    value = start_amplitude(model, point, work)
+    if size == 1 or not marginal:
+        curve = Curve(counts, work[1], base, shifts, -model.totals[0], 1e-100, 1e-55, RIGID)
+        whole, below, count = integrate(
+            curve, rule, unit, point[0], (0.0, rule.power * value - origin), np.empty(5), nodes
+        )
+        return whole, below, objective(model, point, base), count
+
+    value, gradient, hessian = maximise(model, point, work)
+    others, curvature, room, direction = point[1:], hessian[1:, 1:].copy(), np.empty((2, size - 1)), np.empty(size - 1)
+    for j in range(size - 1):
+        room[0, j], room[1, j] = model.lower[j + 1] - others[j], model.upper[j + 1] - others[j]
+    volume = log_volume(curvature, gradient[1:], room[0], room[1], hessian[0, 1:], direction)
+    # As the amplitude changes, the others follow it along this direction.
+    length = math.sqrt(max(sum_of_products(direction, hessian[0, 1:]), 1e-300))
+    shifts[:] = 0.0
+    linear, pull, cross, stiffness = -model.totals[0], 0.0, 0.0, 0.0
+    for j in range(size - 1):
+        direction[j] /= length
+    for j in range(size - 1):
+        row = model.stiffness[j + 1]
+        linear -= row[0] * others[j]
+        pull -= direction[j] * (model.totals[j + 1] + sum_of_products(row[1:], others))
+        cross += direction[j] * row[0]
+        stiffness += direction[j] * sum_of_products(row[1:], direction)
+        for i in range(len(counts)):
+            shifts[i] += direction[j] * model.matrix[j + 1, i]
+    for i in range(len(counts)):
+        base[i] -= point[0] * ratios[i]
+    back, forth = reach(direction, room[0], room[1])
+    curve = Curve(counts, ratios, base, shifts, linear, 1e-100, 1e-55, Response(pull, cross, stiffness, back, forth))
+    anchor = point[0], rule.power * value + volume - origin
+    whole, below, count = integrate(curve, rule, unit, point[0], anchor, np.empty(5), nodes)
+    return whole, below, value, count

@@ -1,0 +1,156 @@
+"""What the Bayesian functions are asked about: one source of a sky model, with its priors."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gammalike.errors import InputError
+from gammalike.fitting.integrals.area import MOST_DIMENSIONS, Precision
+from gammalike.fitting.integrals.source import SourceIntegral, coupled_emitters
+from gammalike.fitting.integrals.source_priors import SourcePriors
+from gammalike.fitting.integrals.trials import Trials
+from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
+from gammalike.fitting.refit import Refitter
+from gammalike.fitting.statistic import flux_rule
+from gammalike.fitting.testable import added_source, require_testable
+from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
+from gammalike.models.position_priors import DiskPrior, FieldPrior
+from gammalike.models.sources import Source
+from gammalike.significance.bayes.density import require_known
+from gammalike.significance.bayes.samplers import choose_method
+from gammalike.sky.directions import separation
+
+EVIDENCE, POSTERIOR = Precision(0.03), Precision(0.01, 4e-3, 2.0)
+# What the priors' ends may keep from the likelihood's maximum, in ln L, before it is flagged.
+_HELD_BACK = 2.0
+
+
+class Subject:
+    def __init__(
+        self, problem: Problem, model: Model, name: str, given: Mapping[str, Any], *, estimating: bool
+    ) -> None:
+        """`given` has priors by their full names; the source's own may leave out its name."""
+        require_data_and_model(problem.data, model)
+        self.problem, self.model, self.source = problem, model, model.source(name)
+        require_testable(problem.folder, model, self.source)
+        own = {key: prior for key, prior in given.items() if key.rpartition(".")[0] in ("", name)}
+        self.other_priors = {key: prior for key, prior in given.items() if key not in own}
+        require_known(self.other_priors, model.without(name))
+        by_key = {key.rpartition(".")[2]: prior for key, prior in own.items()}
+        self.priors = SourcePriors.of(problem.folder, self.source, by_key, estimating=estimating)
+
+    @cached_property
+    def null(self) -> Peak:
+        """Fitted without the source."""
+        return self.problem.peak(self.model.without(self.source.name))
+
+    def method(self, asked: str, sampler: str) -> str:
+        """The kernels marginalise over other parameters only with flat priors."""
+        if self.other_priors and asked == "quadrature":
+            raise InputError(f'Priors on other parameters than those of {self.source.name!r} need method="{sampler}".')
+        dimensions = self.priors.dimensions + 1
+        method = choose_method(
+            sampler if self.other_priors and asked == "auto" else asked, dimensions, sampler, MOST_DIMENSIONS + 1
+        )
+        if method == sampler and isinstance(self.priors.position, FieldPrior):
+            raise InputError(f'method="{sampler}" cannot search a whole field. Give the position a radius or a prior.')
+        return method
+
+    def integral(
+        self, precision: Precision, *, marginal: bool = True, power: float = 1.0, level: float = -math.inf
+    ) -> SourceIntegral:
+        folder, null, coupled = self.problem.folder, self.null.model, list[str]()
+        if marginal and self.null.log_likelihood == -math.inf:
+            null = self.problem.peak(self.alternative(null)).model.without(self.source.name)
+        if marginal and null.free_parameters:
+            responding = null.free_parameters
+            if len(null.sources) > 1 and self.null.log_likelihood > -math.inf:
+                responding = (
+                    Refitter(folder, null)
+                    .refit(self.alternative(null).frozen(f"{self.source.name}.position"))
+                    .likelihood.names
+                )
+            coupled = coupled_emitters(folder, null, self.priors, responding)
+        rule = flux_rule(folder.data, self.priors.flux)._replace(power=power, level=level)
+        return SourceIntegral(folder, null, self.priors, coupled, rule, precision)
+
+    def alternative(self, null: Model) -> Model:
+        """With the source added, and free in what has a prior."""
+        source, priors = self.priors.source, self.priors
+        key, norm = next(iter(source.parameters.items()))
+        free = {key: Parameter(norm.value, min=0.0)}
+        free |= {key: Parameter(source.parameters[key].value, min=p.low, max=p.high) for key, p in priors.shape.items()}
+        if priors.position is not None:
+            free |= {"ra": Parameter(source.shape.ra.value), "dec": Parameter(source.shape.dec.value, min=-90, max=90)}
+        return null.with_sources(replace(source.with_parameters(free), searched=None))
+
+    @property
+    def all_priors(self) -> dict[str, Any]:
+        """For the `alternative`."""
+        own = {"flux": self.priors.flux, "position": self.priors.position} | self.priors.shape
+        return {
+            f"{self.source.name}.{key}": prior for key, prior in own.items() if prior is not None
+        } | self.other_priors
+
+    def flags(self, integral: SourceIntegral | None = None) -> tuple[str, ...]:
+        checks = {"prior_centred_on_fit": self._ignores_search()}
+        if integral is not None:
+            main = int(np.argmax(integral.shares[:-1]))
+            best, trials = integral.parts[main][0].summit, integral.trials
+            away = bool(separation(best.source.shape.vector, self.source.shape.vector) > 2 * trials.width)
+            checks["dominated_elsewhere"] = len(integral.parts) > 1 and integral.shares[main] > 0.5 and away
+            checks["beyond_prior"] = best.gain > 5 and self._held_back(trials, best.source) > _HELD_BACK
+        return tuple(flag for flag, raised in checks.items() if raised)
+
+    def _ignores_search(self) -> bool:
+        source, position = self.source, self.priors.position
+        if not source.position_from_data or isinstance(position, FieldPrior):
+            return False
+        start = source.searched and (source.searched.ra, source.searched.dec)
+        return position is None or start != position.centre == (source.shape.ra.value, source.shape.dec.value)
+
+    def _held_back(self, trials: Trials, source: Source) -> float:
+        """How much higher ln L would go if the priors on the flux and the shape had no ends."""
+        key, norm = next(iter(source.parameters.items()))
+        loose = {key: Parameter(norm.value, min=0.0)}
+        for key in self.priors.shape:
+            loose[key] = Parameter(source.parameters[key].value, True, *self.source.parameters[key].limits)
+        return trials.climb(source.with_parameters(loose)).gain - trials.fit(source, self.priors.shape).gain
+
+
+def collect_priors(model: Any, name: Any, priors: Mapping[str, Any] | None, **shortcuts: Any) -> dict[str, Any]:
+    """`priors`, with those that `flux`, `radius` and `index` stand for."""
+    if not isinstance(priors or {}, Mapping) or not all(isinstance(key, str) for key in priors or {}):
+        raise InputError(f"priors must map the names of parameters to their priors, not be {priors!r:.60}.")
+    given, shortcuts = dict(priors or {}), {key: one for key, one in shortcuts.items() if one is not None}
+    if shortcuts and not (isinstance(name, str) and isinstance(model, Model)):
+        raise InputError(f"{' and '.join(shortcuts)} can describe only one named source. Use priors={{...}} instead.")
+    if "radius" in shortcuts:
+        shape = model.source(name).shape
+        shortcuts["position"] = DiskPrior((shape.ra.value, shape.dec.value), shortcuts.pop("radius"))
+    for key, prior in shortcuts.items():
+        if key in given or f"{name}.{key}" in given:
+            raise InputError(f"The prior on the {key} is given twice: by its own argument, and in priors.")
+        given[f"{name}.{key}"] = prior
+    return given
+
+
+def hypotheses(data: Any, model: Any, name: Any) -> tuple[Hypothesis, Any]:
+    """The arguments as (model, a source's name) where they can be, and else as (null, alternative)."""
+    if isinstance(name, str):
+        if not isinstance(model, Model):
+            raise InputError(
+                "A name stands for a source in a sky model. For a Likelihood, give the null and the alternative."
+            )
+        return model, name
+    null, alternative = check_hypothesis(data, model), check_hypothesis(data, name)
+    if isinstance(null, Model) != isinstance(alternative, Model):
+        raise InputError("The hypotheses must both be sky models, or both be Likelihood objects.")
+    added = added_source(null, alternative) if isinstance(null, Model) else None
+    return (alternative, added) if added else (null, alternative)
