@@ -62,7 +62,7 @@ def peaks(trials, case):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=120)
     trials = parser.parse_args().trials
     cases = [
         (name, index, flux_for(name, index, strength)) for name, index, strength in product(FIELDS, INDICES, STRENGTHS)
@@ -77,7 +77,7 @@ if __name__ == "__main__":
     for ax, name, field_heights, field_fluxes in zip(
         figure.subplots(1, 2, sharey=True), FIELDS, heights, fluxes, strict=True
     ):
-        options = {"index": SEARCH_INDICES, "precision": 0.025, "sigma": 2.33, "simulations": 100_000, "seed": 1}
+        options = {"index": SEARCH_INDICES, "precision": 0.05, "sigma": 2.33, "seed": 1}
         thresholds = [gl.calibrate(*field(name), statistic=key, **options).threshold(false_alarm=RATE) for key in MAPS]
         for index, detected, x in zip(INDICES, field_heights >= thresholds, field_fluxes, strict=True):
             for column, (label, style) in enumerate({"TS": "o-", "evidence": "s--", "PLR": "^:"}.items()):
