@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from gammalike._public import *
 
 __all__ = [
-    "Background", "BoxPrior", "Component", "CutoffPowerLaw", "Dataset", "Disk", "DiskPrior", "Exposure", "FieldPrior",
-    "Gaussian", "GaussianPSF", "GaussianPrior", "HealpixGrid", "InputError", "Joint", "KingPSF", "Likelihood",
-    "LogParabola", "LogUniformPrior", "Model", "Parameter", "Point", "PowerLaw", "PowerLawPrior", "SkyMap", "Source",
-    "TablePSF", "UniformPrior", "WcsGrid", "__version__", "calibrate", "compare", "demo_field",
-    "detection_probability", "evidence", "evidence_map", "find_sources", "fit", "load", "localize", "plr", "plr_map",
-    "posterior", "predict", "read", "simulate", "simulate_fits", "source_significance", "ts_map",
+    "Background", "BoxPrior", "BrokenPowerLaw", "Component", "ConstantSpectrum", "CutoffPowerLaw", "CutoffPowerLaw2",
+    "CutoffPowerLaw3", "CutoffPowerLaw4", "Dataset", "DelayedCutoffPowerLaw", "Disk", "DiskPrior", "Dispersion",
+    "Exposure", "FieldPrior", "Gaussian", "GaussianLine", "GaussianPSF", "GaussianPrior", "HealpixGrid", "InputError",
+    "Joint", "KingPSF", "Likelihood", "LogParabola", "LogUniformPrior", "Model", "Parameter", "Point", "PowerLaw",
+    "PowerLawPrior", "SkyMap", "SmoothBrokenPowerLaw", "Source", "TablePSF", "TableSpectrum", "Template",
+    "UniformPrior", "WcsGrid", "__version__", "associate", "calibrate", "compare", "demo_field",
+    "detection_probability", "evidence", "evidence_map", "fetch", "find_sources", "fit", "load", "localize", "plr",
+    "plr_map", "posterior", "predict", "read", "read_xml", "simulate", "simulate_fits", "source_significance",
+    "ts_map", "write_xml",
 ]  # fmt: skip
 
 

@@ -44,14 +44,20 @@ def write_atomically(path: PathLike, content: bytes, *, overwrite: bool) -> None
 
 
 @contextmanager
-def open_fits(path: PathLike, expected: str) -> Iterator[fits.HDUList]:
-    """Open a FITS file. Whatever goes wrong while it is read is reported with its name."""
+def open_fits(path: PathLike, expected: str, *, streaming: bool = False) -> Iterator[fits.HDUList]:
+    """Open a FITS file. Whatever goes wrong while it is read is reported with its name.
+
+    With `streaming`, a compressed file is not held in memory, and is slow to read out of order.
+    """
     try:
         with warnings.catch_warnings():
             # Fermitools headers draw harmless complaints; missing bytes are not harmless.
             warnings.simplefilter("ignore", AstropyWarning)
             warnings.filterwarnings("error", "File may have been truncated")
-            with Path(path).open("rb") as file, fits.open(file, decompress_in_memory=True, memmap=False) as hdus:
+            with (
+                Path(path).open("rb") as file,
+                fits.open(file, decompress_in_memory=not streaming, memmap=False) as hdus,
+            ):
                 yield hdus
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

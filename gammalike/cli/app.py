@@ -22,7 +22,7 @@ Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in that folder.")]
 ModelFile = Annotated[
     Path | None,
-    typer.Option("--model", metavar="FILE", help="Start from the model in an earlier result, such as sources.fits."),
+    typer.Option("--model", metavar="FILE", help="Start from an XML model, or the model in an earlier result."),
 ]
 _REFIT_HELP = "What is refitted at each position of a map."
 Refit = Annotated[str, typer.Option(metavar="none|norms|all", help=_REFIT_HELP)]
@@ -98,6 +98,10 @@ def find(
     flux: Flux = None,
     calibration_file: CalibrationFile = None,
     significance: Annotated[bool, typer.Option(help="Give each source its global p-value, evidence and PLR.")] = True,
+    counterparts: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CATALOGUE", help="Where to look for counterparts.  [default: model.catalogs]"),
+    ] = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -116,6 +120,7 @@ def find(
             flux=flux,
             calibration=_calibration(calibration_file),
             significance=significance,
+            counterparts=counterparts or None,
             seed=seed,
         )
         outputs.save(found, found.ts_map, found.plot)
@@ -271,14 +276,26 @@ def simulate(
     show(simulated, outputs)
 
 
+@app.command()
+def fetch(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="irfs, diffuse, catalogs or examples; one response or catalogue; or a file. By default everything."
+        ),
+    ] = None,
+) -> None:
+    """Download instrument responses, diffuse models, catalogues and example data."""
+    with working("Fetching"):
+        folder = gl.fetch(*names or ())
+    show(f"The files are in {folder}")
+
+
 _SEARCH_FILES = ["sources.fits", "tsmap.fits", "tsmap.png"]
 
 
 def _load(config: Path, model_file: Path | None) -> "tuple[gl.Dataset, gl.Model]":
-    from gammalike.config.loader import read_model
-
-    data, model = gl.load(config)
-    return data, model if model_file is None else read_model(model_file)
+    return gl.load(config, model=model_file)
 
 
 def _calibration(file: Path | None) -> Any:

@@ -1,101 +1,93 @@
 """The entries of model.sources, turned into sources."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from gammalike.config.schema import Setting, SourceEntry
 from gammalike.errors import InputError, unknown
+from gammalike.lat.model_types import SHAPES, SIGMAS_IN_R68, SPECTRA, Key, read_spectrum_table, type_of
+from gammalike.lat.products import read_template
+from gammalike.lat.resources import locate
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import Disk, Gaussian, Point, Shape
+from gammalike.models.shapes import Shape, Template
 from gammalike.models.sources import Source
-from gammalike.models.spectra import CutoffPowerLaw, LogParabola, PowerLaw, Spectrum
 from gammalike.sky.directions import as_radec, named_axes, to_lonlat, to_vector
 
-
-class _Key(NamedTuple):
-    """One of the Fermitools' parameter names, and what it is here."""
-
-    argument: str
-    default: float | None = None
-    free: bool | None = False
-    """Whether it is free by default; None for a constant."""
-    sign: int = 1
-    """-1 where the Fermitools' physical value is negative for a falling spectrum."""
-
-
-_DENSITY, _INDEX, _REFERENCE = (
-    _Key("density", 1e-13, True),
-    _Key("index", 2.0, True, -1),
-    _Key("reference", 1e3, None),
-)
-_SPECTRA: dict[str, tuple[type[Spectrum], dict[str, _Key]]] = {
-    "PowerLaw": (PowerLaw, {"Prefactor": _DENSITY, "Index": _INDEX, "Scale": _REFERENCE}),
-    "PowerLaw2": (
-        PowerLaw,
-        {
-            "Integral": _Key("flux", 1e-9, True),
-            "Index": _INDEX,
-            "LowerLimit": _Key("emin", None, None),
-            "UpperLimit": _Key("emax", None, None),
-        },
-    ),
-    "LogParabola": (
-        LogParabola,
-        {"norm": _DENSITY, "alpha": _Key("index", 2.0, True), "beta": _Key("curvature", 0.0), "Eb": _REFERENCE},
-    ),
-    "PLSuperExpCutoff": (
-        CutoffPowerLaw,
-        {
-            "Prefactor": _DENSITY,
-            "Index1": _INDEX,
-            "Cutoff": _Key("cutoff"),
-            "Index2": _Key("sharpness", 1.0),
-            "Scale": _REFERENCE,
-        },
-    ),
-}
-# The shape, the key of its size, and that size over the radius that holds 68% of the emission.
-_SHAPES: dict[str, tuple[type[Shape], str, float]] = {
-    "PointSource": (Point, "", 0),
-    "RadialDisk": (Disk, "Radius", 0.68**-0.5),
-    "RadialGaussian": (Gaussian, "Sigma", 1 / 1.5096),
-}
+# Each size over the radius that holds 68% of the emission.
+_PER_WIDTH = {"Radius": 0.68**-0.5, "Sigma": 1 / SIGMAS_IN_R68}
 _POSITIONS = (("ra", "dec"), ("RA", "DEC"), ("glon", "glat"))
 
 
-def source_from_entry(entry: SourceEntry) -> Source:
+def only_frees(entry: SourceEntry) -> bool:
+    """Whether it just says what is free in a source that a catalogue provides."""
+    return entry.model_fields_set <= {"name", "free"}
+
+
+def with_freedom(source: Source, entry: SourceEntry) -> Source:
+    """The keys may be the Fermitools' or gammalike's own."""
+    parts: list[Any] = [source.spectrum] if isinstance(source.shape, Template) else [source.spectrum, source.shape]
+    known = {name: key.argument for part in parts for name, key in type_of(part)[1].items() if key.free is not None}
+    known |= {argument: argument for argument in known.values()}
+    for key in set(entry.free or ()) - known.keys():
+        raise unknown(f"free parameter of {source.name}", key, known)
+    freed = {known[key] for key in entry.free or ()}
+    return source.with_parameters({key: replace(one, free=key in freed) for key, one in source.parameters.items()})
+
+
+def source_from_entry(entry: SourceEntry, folder: Path, folders: Sequence[Path]) -> Source:
+    """Its files are relative to `folder`, or else in one of `folders`."""
     try:
-        return _source(entry)
+        return _source(entry, folder, folders)
     except InputError as error:
         raise InputError(f"source {entry.name!r}: {error}") from None
 
 
-def _source(entry: SourceEntry) -> Source:
+def _source(entry: SourceEntry, folder: Path, folders: Sequence[Path]) -> Source:
     # SpatialType is fermipy's other name for it.
-    stated = {"SkyDirFunction": "PointSource"}.get(entry.SpatialType or "", entry.SpatialType)
-    if stated and "SpatialModel" not in entry.model_fields_set:
-        entry = entry.model_copy(update={"SpatialModel": stated})
-    if entry.SpectrumType not in _SPECTRA:
-        raise InputError(f"SpectrumType {entry.SpectrumType!r} is not supported. Choose from {', '.join(_SPECTRA)}.")
-    if entry.SpatialModel not in _SHAPES:
-        raise InputError(f"SpatialModel {entry.SpatialModel!r} is not supported. Choose from {', '.join(_SHAPES)}.")
-    (spectrum, spectral), (shape, size, per_width) = _SPECTRA[entry.SpectrumType], _SHAPES[entry.SpatialModel]
-    given = {key: value for key, value in entry if isinstance(value, Setting)}
-    pair = next((pair for pair in _POSITIONS if given.keys() >= set(pair)), None)
-    if pair is None:
+    stated = entry.SpatialModel or entry.SpatialType or ("SpatialMap" if entry.Spatial_Filename else "PointSource")
+    form, given = (
+        stated.replace("PointSource", "SkyDirFunction"),
+        {key: one for key, one in entry if isinstance(one, Setting)},
+    )
+    if entry.SpectrumType not in SPECTRA:
+        raise InputError(f"SpectrumType {entry.SpectrumType!r} is not supported. Choose from {', '.join(SPECTRA)}.")
+    if form not in (*SHAPES, "SpatialMap"):
+        raise InputError(
+            f"SpatialModel {stated!r} is not supported. Choose from PointSource, RadialDisk, "
+            "RadialGaussian, SpatialMap."
+        )
+    for key, needed in (
+        ("Spatial_Filename", form == "SpatialMap"),
+        ("Spectrum_Filename", entry.SpectrumType == "FileFunction"),
+    ):
+        if bool(getattr(entry, key)) != needed:
+            raise InputError(
+                f"it needs {key}." if needed else f"{key} has no place in a {stated} with a {entry.SpectrumType}."
+            )
+    (spectrum, spectral), pair = (
+        SPECTRA[entry.SpectrumType],
+        next((p for p in _POSITIONS if given.keys() >= set(p)), ()),
+    )
+    if not pair and form in SHAPES:
         raise InputError("it needs a position, as ra and dec or as glon and glat.")
-    spatial = {pair[0]: _Key("ra"), pair[1]: _Key("dec")}
-    if size:
-        spatial["SpatialWidth" if "SpatialWidth" in given and size not in given else size] = _Key(size.lower())
+    spatial, per_width = dict(zip(pair, (Key("ra"), Key("dec")), strict=False)), 1.0
+    for size, meaning in list(SHAPES[form][1].items())[2:] if form in SHAPES else ():
+        by_width = "SpatialWidth" in given and (size not in given or size in spectral)
+        spatial["SpatialWidth" if by_width or size in spectral else size], per_width = meaning, _PER_WIDTH[size]
     for key in given.keys() - spectral.keys() - spatial.keys():
         raise InputError(
-            f"{key} has no place in a {entry.SpatialModel} with a {entry.SpectrumType}, "
-            f"which takes {', '.join(spatial | spectral)}."
+            f"{key} has no place in a {stated} with a {entry.SpectrumType}, which takes "
+            f"{', '.join(spatial | spectral)}."
         )
-    variable = [key for key, meaning in (spectral | spatial).items() if meaning.free is not None]
+    variable = [
+        key for key, meaning in (spectral | (spatial if form in SHAPES else {})).items() if meaning.free is not None
+    ]
     for key in set(entry.free or ()) - set(variable):
         raise unknown("free parameter", key, variable)
 
-    def arguments(keys: dict[str, _Key]) -> dict[str, Any]:
+    def arguments(keys: dict[str, Key]) -> dict[str, Any]:
         return {
             meaning.argument: _parameter(
                 key, given.get(key), meaning, entry.free, per_width if key == "SpatialWidth" else 1
@@ -103,17 +95,24 @@ def _source(entry: SourceEntry) -> Source:
             for key, meaning in keys.items()
         }
 
-    place = arguments(spatial)
-    if pair[0] == "glon":
-        lon, lat = place["ra"], place["dec"]
-        if lon.free != lat.free or any(limit is not None for limit in (lon.min, lon.max, lat.min, lat.max)):
-            raise InputError("glon and glat can be freed only together and without limits. Use ra and dec.")
-        angles = to_lonlat(to_vector(*as_radec((lon.value, lat.value))) @ named_axes("galactic"))
-        place["ra"], place["dec"] = (Parameter(float(angle), lon.free) for angle in angles)
-    return Source(entry.name.strip(), shape(**place), spectrum(**arguments(spectral)))
+    table = read_spectrum_table(locate(entry.Spectrum_Filename, folder, folders)) if entry.Spectrum_Filename else {}
+    shape: Shape
+    if entry.Spatial_Filename:
+        shape = read_template(locate(entry.Spatial_Filename, folder, folders))
+    else:
+        shape = SHAPES[form][0](**_equatorial(arguments(spatial)) if "glon" in pair else arguments(spatial))
+    return Source(entry.name.strip(), shape, spectrum(**arguments(spectral), **table))
 
 
-def _parameter(key: str, setting: Setting | None, meaning: _Key, freed: list[str] | None, factor: float) -> Any:
+def _equatorial(place: dict[str, Parameter]) -> dict[str, Parameter]:
+    lon, lat = place["ra"], place["dec"]
+    if lon.free != lat.free or any(limit is not None for limit in (lon.min, lon.max, lat.min, lat.max)):
+        raise InputError("glon and glat can be freed only together and without limits. Use ra and dec.")
+    ra, dec = to_lonlat(to_vector(*as_radec((lon.value, lat.value))) @ named_axes("galactic"))
+    return place | {"ra": Parameter(float(ra), lon.free), "dec": Parameter(float(dec), lon.free)}
+
+
+def _parameter(key: str, setting: Setting | None, meaning: Key, freed: list[str] | None, factor: float) -> Any:
     if setting is None:
         if meaning.default is None:
             raise InputError(f"it needs {key}.")

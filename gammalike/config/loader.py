@@ -1,139 +1,134 @@
 """From a configuration file to a dataset and a model."""
 
-import math
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
-import numpy as np
-
-from gammalike.config.entries import source_from_entry
-from gammalike.config.schema import Selection, Settings, read_settings
+from gammalike.config.recipes import recipe_for, selected_bins
+from gammalike.config.schema import Settings, read_settings
+from gammalike.config.sky_model import SkyModel, is_xml, read_model
 from gammalike.errors import InputError
-from gammalike.lat.products import read_counts, read_exposure, read_model_cube, read_psf, read_weights
-from gammalike.likelihood.component import Component, same_edges
+from gammalike.lat.cache import cached
+from gammalike.lat.defaults import free_detectable
+from gammalike.lat.diffuse import energy_range, with_diffuse
+from gammalike.lat.observation import Observation, Recipe, reaching_circle, require_distinct
+from gammalike.lat.products import read_model_cube, read_weights
+from gammalike.likelihood.component import ENERGY_TOLERANCE, Component, same_edges
 from gammalike.likelihood.dataset import Dataset
 from gammalike.models.model import Model
-from gammalike.models.sources import Background, Source
+from gammalike.models.records import emitter_to_record
+from gammalike.models.sources import Background
+from gammalike.parallel import serial_blas
 from gammalike.sky.directions import frame_name
-from gammalike.sky.healpix_grid import HealpixGrid
-from gammalike.sky.skymap import SkyMap
-from gammalike.sky.values import Array
 from gammalike.storage import PathLike, read_saved
 
-_SAME_EDGE = 1e-3
 
+@serial_blas
+def load(path: PathLike, *, model: PathLike | None = None) -> tuple[Dataset, Model]:
+    """The data and the starting model that a configuration file describes.
 
-def load(path: PathLike) -> tuple[Dataset, Model]:
-    """The data and the starting model that a configuration file describes."""
+    `model` is an XML model or a saved result, to use in place of the configuration's sources.
+    """
     every = read_settings(Path(path))
     try:
-        sources: dict[str, Source] = {}
-        for settings in every:
-            # Within one list a repeated name is a mistake, which Model reports.
-            for source in Model(map(source_from_entry, settings.model.sources)).sources:
-                if sources.setdefault(source.name, source) != source:
-                    raise InputError(f"source {source.name!r} differs between components.")
+        data, own = Configuration(
+            every, Path(path).parent, Path(model).absolute() if model and is_xml(model) else None
+        ).load()
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    loaded = [(settings, component) for settings in every for component in _components(settings)]
-    for (one, first), (other, second) in combinations(loaded, 2):
-        file, (low, high) = one.data.counts or one.data.dataset, first.energy_edges[[0, -1]]
-        same_file = one is not other and file and Path(file).samefile(other.data.counts or other.data.dataset or "")
-        if same_file and max(low, second.energy_edges[0]) < min(high, second.energy_edges[-1]):
-            raise InputError(
-                f"{path}: components {one.name} and {other.name} both use {file} at the same energies, which would "
-                "count its photons twice. Give each its own data.counts, or its own selection.emin and emax."
-            )
-    saved = {settings.model.saved for settings in every if settings.model.saved}
-    kept = [emitter for file in sorted(saved) for emitter in read_model(file)]
-    try:
-        data = Dataset(component for _, component in loaded)
-        backgrounds = [Background(name) for name in data.background_names if name not in Model(kept)]
-        return data, Model([*backgrounds, *kept, *sources.values()])
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    return data, own if model is None or is_xml(model) else read_model(model)
 
 
-def read_model(path: PathLike) -> Model:
-    """A saved model, or the one in a saved result."""
-    saved = read_saved(path)
-    if not isinstance(model := getattr(saved, "model", saved), Model):
-        raise InputError(f"{path} holds a {saved.kind}, which has no sky model.")
-    return model
+class Configuration:
+    def __init__(self, every: Sequence[Settings], folder: Path, xml: Path | None = None) -> None:
+        self.every, self.sky = every, SkyModel(every, folder)
+        self.recipes = [None if one.data.dataset else recipe_for(one, self.sky.find_target) for one in every]
+        self._catalogues = [
+            str(one.path.absolute()) if Path(one.name).suffix else one.name for one in self.sky.catalogues
+        ]
+        if xml:
+            replaced = {"catalogs": [str(xml)], "diffuse_xml": [], "sources": [], "saved": None}
+            self.every = [one.model_copy(update={"model": one.model.model_copy(update=replaced)}) for one in every]
+            self.sky = SkyModel(self.every, folder)
+        self.backgrounds = [self.sky.backgrounds(*pair) for pair in zip(self.every, self.recipes, strict=True)]
+
+    def load(self) -> tuple[Dataset, Model]:
+        recipes = [recipe for recipe in self.recipes if recipe]
+        made = iter(self._prepared(recipes))
+        loaded = [
+            (settings, finished(settings, component))
+            for settings, recipe, backgrounds in zip(self.every, self.recipes, self.backgrounds, strict=True)
+            for component in ([next(made)] if recipe else _saved_components(settings, backgrounds))
+        ]
+        _require_distinct_counts(loaded)
+        data = Dataset((component for _, component in loaded), catalogues=self._catalogues)
+        circle = max((reaching_circle(one.grid, one.energy_edges) for one in data.components), key=lambda one: one[2])
+        sources, defaulted = self.sky.sources(recipes, circle)
+        kept, described = Model(self.sky.saved), self._described(data)
+        backgrounds = [described.get(name) or Background(name) for name in data.background_names if name not in kept]
+        return data, free_detectable(data, Model([*backgrounds, *kept, *sources]), defaulted)
+
+    def _prepared(self, recipes: list[Recipe]) -> list[Component]:
+        require_distinct([recipe for recipe in recipes if recipe.photon_files])
+        backgrounds = [own for own, recipe in zip(self.backgrounds, self.recipes, strict=True) if recipe]
+
+        def make() -> list[Component]:
+            return with_diffuse(Observation(recipes).components(), backgrounds)
+
+        if not any(backgrounds) and not any(recipe.photon_files or recipe.needs_response for recipe in recipes):
+            return make()
+        emission = [[(one.name, emitter_to_record(one)["constants"]["diffuse"]) for one in own] for own in backgrounds]
+        keys = (
+            [(one.data, one.binning, one.gtlike, one.ltcube) for one in self.every],
+            [(r.name, r.selection) for r in recipes],
+        )
+        cubes = [Path(one.diffuse.cube) for own in backgrounds for one in own if one.diffuse and one.diffuse.cube]
+        return cached(repr([keys, emission]), [*(file for recipe in recipes for file in recipe.files), *cubes], make)
+
+    def _described(self, data: Dataset) -> dict[str, Background]:
+        """Each background as the first component has it, marked if any component's energies go beyond its files."""
+        described, (low, high) = dict[str, Background](), data.energy_range
+        for background in (one for own in self.backgrounds for one in own):
+            if background.diffuse and background.name not in described:
+                first, last = energy_range(background.diffuse)
+                beyond = low < first * (1 - ENERGY_TOLERANCE) or high > last * (1 + ENERGY_TOLERANCE)
+                described[background.name] = background.with_diffuse(
+                    replace(background.diffuse, extrapolated=bool(beyond))
+                )
+        return described
 
 
-def _components(settings: Settings) -> list[Component]:
-    if not settings.data.dataset:
-        return [_component(settings)]
-    saved = read_saved(settings.data.dataset)
+def _saved_components(settings: Settings, backgrounds: list[Background]) -> list[Component]:
+    saved = read_saved(settings.data.dataset or "")
     if not isinstance(saved, Dataset):
         raise InputError(f"{settings.data.dataset} holds a {saved.kind}, where a dataset was expected.")
-    return [_component(settings, component) for component in saved.components]
+    return with_diffuse(saved.components, [backgrounds] * len(saved.components))
 
 
-def _component(settings: Settings, saved: Component | None = None) -> Component:
-    files, frame = settings.data, settings.binning.coordsys and frame_name(settings.binning.coordsys)
-    if saved is None:
-        assert files.counts and files.psf and settings.exposure
-        counts = read_counts(files.counts, frame)
-        frame = frame or _frame_of(counts)
-        parts = {"exposure": read_exposure(settings.exposure, frame), "psf": read_psf(files.psf), "name": settings.name}
-        backgrounds, mask, weights = {}, None, None
-    else:
-        counts, backgrounds, mask, weights = saved.counts, dict(saved.backgrounds), saved.mask, saved.weights
-        parts = {"exposure": saved.exposure, "psf": saved.psf, "name": saved.name}
-    assert counts.energy_edges is not None
-
+def finished(settings: Settings, component: Component) -> Component:
+    """With the settings' ready backgrounds and weights, and cut to their energies."""
+    counts, backgrounds, weights = component.counts, dict(component.backgrounds), component.weights
+    frame = frame_name(settings.binning.coordsys or component.grid.frame)
     for number, file in enumerate(settings.model.background, start=1):
         cube = read_model_cube(file, frame)
         assert cube.energy_edges is not None
-        if cube.grid != counts.grid or not same_edges(cube.energy_edges, counts.energy_edges):
+        if cube.grid != counts.grid or not same_edges(cube.energy_edges, component.energy_edges):
             raise InputError(f"{file} has other pixels or energy bins ({cube}) than the counts ({counts}).")
         backgrounds["background" if len(settings.model.background) == 1 else f"background_{number}"] = cube
-    if weights_file := files.weights or settings.gtlike.wmap:
+    if weights_file := settings.data.weights or settings.gtlike.wmap:
         weights = read_weights(weights_file, counts, frame)
-
-    first, last = _selected_edges(settings.selection, counts.energy_edges)
-
-    def cut(cube: Array | None) -> Array | None:
-        return cube if cube is None or len(cube) == 1 else cube[first:last]
-
-    selected = SkyMap(counts.data[first:last], counts.grid, counts.energy_edges[first : last + 1])
-    if counts.data.any() and not selected.data.any():
-        raise InputError("The energy selection (selection.emin and emax) leaves no photons.")
-    try:
-        cubes = {name: cut(cube.data) for name, cube in backgrounds.items()}
-        return Component(selected, background=cubes, mask=cut(mask), weights=cut(weights), **parts)  # type: ignore[arg-type]
-    except InputError as error:
-        culprit = files.dataset or (files.psf if "PSF" in str(error) else settings.exposure)
-        raise InputError(f"{culprit}: {error}") from None
+    return component.with_options(background=backgrounds, weights=weights).for_bins(
+        *selected_bins(settings.selection, counts)
+    )
 
 
-def _frame_of(counts: SkyMap) -> str:
-    if isinstance(counts.grid, HealpixGrid):
-        return counts.grid.frame
-    return "galactic" if counts.wcs.wcs.lngtyp == "GLON" else "icrs"
-
-
-def _selected_edges(selection: Selection, edges: Array) -> tuple[int, int]:
-    """Which of the counts' bin edges the selection starts and ends at."""
-    chosen = []
-    for key, default in (("emin", 0), ("emax", len(edges) - 1)):
-        energy, logarithm = getattr(selection, key), getattr(selection, f"log{key}")
-        if energy is None and logarithm is None:
-            chosen.append(default)
-            continue
-        if (
-            energy is not None
-            and logarithm is not None
-            and not math.isclose(10 ** min(logarithm, 300), energy, rel_tol=_SAME_EDGE)
-        ):
-            raise InputError(f"selection.{key} and selection.log{key} disagree. Give one of them.")
-        energy = 10 ** min(logarithm, 300) if energy is None else energy
-        chosen.append(int(np.argmin(np.abs(edges - energy))))
-        if not math.isclose(energy, edges[chosen[-1]], rel_tol=_SAME_EDGE):
-            listed = ", ".join(f"{edge:.6g}" for edge in edges)
-            raise InputError(f"selection.{key} is {energy:g} MeV, which is not an edge of the counts' bins: {listed}.")
-    if chosen[0] >= chosen[1]:
-        raise InputError("selection.emin and emax leave no energy bin.")
-    return chosen[0], chosen[1]
+def _require_distinct_counts(loaded: list[tuple[Settings, Component]]) -> None:
+    for (one, first), (other, second) in combinations(loaded, 2):
+        files, (low, high) = [own.data.counts or own.data.dataset for own in (one, other)], first.energy_edges[[0, -1]]
+        same_file = one is not other and all(files) and Path(files[0] or "").samefile(files[1] or "")
+        if same_file and max(low, second.energy_edges[0]) < min(high, second.energy_edges[-1]):
+            raise InputError(
+                f"components {one.name} and {other.name} both use {files[0]} at the same energies, which would "
+                "count its photons twice. Give each its own data.counts, or its own selection.emin and emax."
+            )

@@ -1,23 +1,27 @@
 """The keys of the configuration file, which is fermipy's with a few more."""
 
 import logging
-import os
-import re
+from contextlib import suppress
+from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
+    create_model,
     model_validator,
 )
 from ruamel.yaml import YAML, YAMLError
 
 from gammalike.errors import InputError, unknown
+from gammalike.lat.model_types import SPECTRA
+from gammalike.lat.resources import expand
 
 log = logging.getLogger("gammalike")
 
@@ -26,23 +30,33 @@ MAX_BYTES = 10_000_000
 
 
 def _expand(text: str, info: ValidationInfo) -> Path:
-    def variable(match: re.Match[str]) -> str:
-        name = match[1] or match[2] or match[3]
-        if name not in os.environ:
-            raise ValueError(f"the environment variable {name} is not set")
-        return os.environ[name]
-
     assert info.context is not None
-    return Path(info.context["folder"]) / Path(re.sub(r"\$\((\w+)\)|\$\{(\w+)\}|\$(\w+)", variable, text)).expanduser()
+    return expand(text, Path(info.context["folder"]))
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+    return value if isinstance(value, list) else [] if value is False else [value]
 
 
+def _folder(text: str, info: ValidationInfo) -> Path:
+    """One that is only searched, so a variable that is unset on this machine does no harm."""
+    with suppress(InputError):
+        return _expand(text, info)
+    return Path(text)
+
+
+def _as_entry(given: Any) -> Any:
+    return given if isinstance(given, dict) else {"file": given}
+
+
+Folder = Annotated[str, AfterValidator(_folder)]
 File = Annotated[str, AfterValidator(_expand)]
 Files = Annotated[list[File], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Positive = Annotated[float, Field(gt=0)]
+Phase = Annotated[float, Field(ge=0, le=1)]
+Time = Annotated[str | None, BeforeValidator(lambda given: str(given) if isinstance(given, date) else given)]
+Sides = BeforeValidator(lambda given: tuple(_listed(given))), Field(min_length=1, max_length=2)
 
 
 class Section(BaseModel):
@@ -60,49 +74,79 @@ class Section(BaseModel):
         for key, value in given.items():
             if key not in (known := [*cls.model_fields, *cls.no_effect.split(), *cls.unsupported]):
                 raise unknown("key", key, known)
-            if key in cls.unsupported and value and str(value).lower() not in ("no", "off", "false"):
+            if key in cls.unsupported and value and str(value).lower() not in ("no", "off", "false", "0"):
                 raise ValueError(f"{key} is not supported. {cls.unsupported[key]}")
-        return {key: value for key, value in given.items() if value is not None}
-
-
-_MAKE_PRODUCTS = "Give data.counts, data.exposure and data.psf, from gtbin, gtexpcube2 and gtpsf."
-_USE_GTMODEL = "Give its predicted counts, from gtmodel, as model.background."
-_NO_DISPERSION = "Energy dispersion is not modelled; remove this key to go on without it."
+        return {key: value for key, value in given.items() if value is not None and value != "INDEF"}
 
 
 class Data(Section):
-    no_effect = "evfile scfile ltcube cacheft1"
-    unsupported = {"drm": _NO_DISPERSION}
+    no_effect = "cacheft1"
+    evfile: Files = []
+    scfile: Files = []
+    ltcube: File | None = None
     counts: File | None = None
     exposure: File | None = None
     psf: File | None = None
+    drm: File | None = None
     weights: File | None = None
     dataset: File | None = None
 
 
 class Binning(Section):
-    no_effect = "projtype proj roiwidth binsz npix binsperdec enumbins hpx_order hpx_ordering_scheme hpx_ebin"
+    no_effect = "hpx_ebin"
+    projtype: Annotated[str, Field(pattern="(?i)^(WCS|HPX)$")] = "WCS"
+    proj: str = "AIT"
     coordsys: str | None = None
+    roiwidth: Annotated[tuple[Positive, ...], *Sides] = (10.0,)
+    binsz: Positive = 0.1
+    npix: Annotated[tuple[Annotated[int, Field(gt=0)], ...], *Sides] | None = None
+    binsperdec: Positive = 8
+    enumbins: Annotated[int, Field(gt=0)] | None = None
+    hpx_order: Annotated[int, Field(ge=0, le=16)] = 10
+    hpx_ordering_scheme: Annotated[str, Field(pattern="(?i)^(RING|NEST(ED)?)$")] = "RING"
 
 
 class Selection(Section):
-    no_effect = "tmin tmax zmax evclass evtype convtype phasemin phasemax target ra dec glon glat radius filter roicut"
     emin: float | None = None
     emax: float | None = None
     logemin: float | None = None
     logemax: float | None = None
+    tmin: Time = None
+    tmax: Time = None
+    zmax: Annotated[float, Field(ge=0, le=180)] | None = None
+    evclass: int | None = None
+    evtype: Annotated[int, Field(gt=0)] | None = None
+    convtype: Annotated[int, Field(ge=-1, le=1)] | None = None
+    phasemin: Phase | None = None
+    phasemax: Phase | None = None
+    target: str | None = None
+    ra: float | None = None
+    dec: float | None = None
+    glon: float | None = None
+    glat: float | None = None
+    radius: Annotated[float, Field(gt=0, le=180)] | None = None
+    filter: str | None = None
+    roicut: bool = False
+
+
+class Ltcube(Section):
+    no_effect = "use_local_ltcube"
+    unsupported = {"phibins": "Give a cube with φ bins from gtltcube as data.ltcube instead."}
+    binsz: Annotated[float, Field(ge=0.05, le=30)] = 1.0
+    dcostheta: Annotated[float, Field(ge=0.001, le=0.2)] = 0.025
 
 
 class Gtlike(Section):
     no_effect = (
-        "irfs edisp_bins edisp_disable minbinsz rfactor resample convolve srcmap srcmap_base llscan_npts "
-        "use_external_srcmap use_scaled_srcmap bexpmap_base bexpmap_roi_base"
+        "minbinsz rfactor resample convolve srcmap srcmap_base llscan_npts use_external_srcmap use_scaled_srcmap "
+        "bexpmap_base bexpmap_roi_base"
     )
-    unsupported = {
-        "edisp": _NO_DISPERSION,
-        "expscale": "Scale the exposure file instead.",
-        "src_expscale": "Scale the source's flux instead.",
-    }
+    unsupported = {"src_expscale": "Scale the source's flux instead."}
+    irfs: str | None = None
+    edisp: bool | None = None
+    edisp_bins: int = -1
+    edisp_disable: Names | None = None
+    expscale: Positive | None = None
     wmap: File | None = None
     bexpmap: File | None = None
     bexpmap_roi: File | None = None
@@ -122,78 +166,78 @@ class Setting(Section):
 Value = Annotated[Setting, BeforeValidator(lambda given: given if isinstance(given, dict) else {"value": given})]
 
 
-class SourceEntry(Section):
+class _Entry(Section):
     no_effect = "SourceType class assoc"
-    unsupported = dict.fromkeys(
-        ("Spatial_Filename", "Spectrum_Filename", "spectral_pars", "spatial_pars"),
-        "Write the source with the keys in the manual.",
-    )
+    unsupported = dict.fromkeys(("spectral_pars", "spatial_pars"), "Write the source with the keys in the manual.")
     name: str
-    ra: Value | None = None
-    dec: Value | None = None
-    RA: Value | None = None
-    DEC: Value | None = None
-    glon: Value | None = None
-    glat: Value | None = None
-    SpatialModel: str = "PointSource"
+    SpatialModel: str | None = None
     SpatialType: str | None = None
-    Radius: Value | None = None
-    Sigma: Value | None = None
-    SpatialWidth: Value | None = None
     SpectrumType: str = "PowerLaw"
-    Prefactor: Value | None = None
-    Integral: Value | None = None
-    norm: Value | None = None
-    Index: Value | None = None
-    Index1: Value | None = None
-    Index2: Value | None = None
-    alpha: Value | None = None
-    beta: Value | None = None
-    Cutoff: Value | None = None
-    Scale: Value | None = None
-    Eb: Value | None = None
-    LowerLimit: Value | None = None
-    UpperLimit: Value | None = None
+    Spatial_Filename: str | None = None
+    Spectrum_Filename: str | None = None
     free: Names | None = None
 
 
+_PARAMETERS = [
+    *["ra", "dec", "RA", "DEC", "glon", "glat", "Radius", "Sigma", "SpatialWidth"],
+    *(key for _, keys in SPECTRA.values() for key in keys),
+]
+if TYPE_CHECKING:
+    SourceEntry = _Entry
+else:
+    SourceEntry = create_model("SourceEntry", __base__=_Entry, **dict.fromkeys(_PARAMETERS, (Value | None, None)))
+
+
+class DiffuseEntry(Section):
+    name: str | None = None
+    file: str
+
+
 class ModelSection(Section):
-    no_effect = (
-        "src_radius src_roiwidth src_radius_roi extdir diffuse_dir merge_sources assoc_xmatch_columns extract_diffuse"
-    )
-    unsupported = {
-        **dict.fromkeys(("galdiff", "isodiff", "limbdiff", "diffuse", "diffuse_xml"), _USE_GTMODEL),
-        "catalogs": "List the sources under model.sources.",
-    }
+    """Files of diffuse emission and catalogues stay as they are written, since they may name public ones."""
+
+    no_effect = "src_radius_roi assoc_xmatch_columns extract_diffuse"
     saved: File | None = None
     background: Files = []
     sources: Annotated[list[SourceEntry], BeforeValidator(_listed)] = []
+    catalogs: Names = []
+    src_radius: Positive | None = None
+    src_roiwidth: Positive | None = None
+    merge_sources: bool = True
+    galdiff: Names | None = None
+    isodiff: Names | None = None
+    limbdiff: Names | None = None
+    diffuse: Annotated[list[Annotated[DiffuseEntry, BeforeValidator(_as_entry)]], BeforeValidator(_listed)] = []
+    diffuse_xml: Names = []
+    diffuse_dir: Annotated[list[Folder], BeforeValidator(_listed)] = []
+    extdir: Annotated[list[Folder], BeforeValidator(_listed)] = []
 
 
 class Settings(Section):
     """What one component needs."""
 
     no_effect = (
-        "logging fileio ltcube optimizer plotting mc residmap tsmap tscube psmap sourcefind sed localize "
+        "logging fileio optimizer plotting mc residmap tsmap tscube psmap sourcefind sed localize "
         "extension lightcurve roiopt curvature"
     )
     name: str = ""
     data: Data = Data.model_construct()
     binning: Binning = Binning.model_construct()
     selection: Selection = Selection.model_construct()
+    ltcube: Ltcube = Ltcube.model_construct()
     gtlike: Gtlike = Gtlike.model_construct()
     model: ModelSection = ModelSection.model_construct()
 
     @model_validator(mode="after")
     def _check_products(self) -> Self:
-        files = self.data.counts, self.exposure, self.data.psf
-        if self.data.dataset and any(files):
-            raise ValueError("give either data.dataset, or data.counts, data.exposure and data.psf, but not both")
-        if not self.data.dataset and not all(files):
-            missing = " and ".join(
-                key for key, file in zip(("counts", "exposure", "psf"), files, strict=True) if not file
-            )
-            raise ValueError(f"data lacks {missing}. {_MAKE_PRODUCTS} Raw photon files are not read.")
+        data = self.data
+        if data.dataset and any((data.counts, self.exposure, data.psf, data.drm)):
+            raise ValueError("give either data.dataset, or the files to make one from, but not both")
+        if not (data.dataset or data.counts or data.evfile):
+            raise ValueError("data lacks evfile, or ready counts")
+        missing = " and ".join(key for key, file in (("exposure", self.exposure), ("psf", data.psf)) if not file)
+        if missing and not (data.dataset or data.scfile or data.ltcube):
+            raise ValueError(f"data lacks {missing}, or an scfile or ltcube to compute that from")
         return self
 
     @property
@@ -224,10 +268,10 @@ def read_settings(path: Path) -> list[Settings]:
     settings = [_validate(path, given, name) for given, (name, _) in zip(merged, named, strict=True)]
     cuts = {
         f"{section}.{key}"
-        for given in merged
-        for section, kind in (("selection", Selection), ("binning", Binning))
-        for key, value in (given.get(section) or {}).items()
-        if value not in (None, "no", False) and key in kind.no_effect.split()
+        for one in settings
+        for section in ("selection", "binning")
+        for key in getattr(one, section).model_fields_set - {*_ENERGY_KEYS, "coordsys"}
+        if (one.data.counts or one.data.dataset) and getattr(getattr(one, section), key) is not False
     }
     if cuts:
         log.warning(

@@ -180,6 +180,8 @@ def _flags(model: Hypothesis, best: Maximum) -> tuple[str, ...]:
             flags.append(f"{prefix}{key}_degenerate")
         elif row is not None and parameter.error > (parameter.limits[1] - parameter.limits[0]) / 2:
             flags.append(f"{prefix}{key}_unconstrained")
+    for background in model.backgrounds if sky else ():
+        flags += [f"{background.name}: extrapolated"] * bool(background.diffuse and background.diffuse.extrapolated)
     return tuple(flags)
 
 
@@ -194,5 +196,5 @@ def _source_rows(result: Fit) -> Table:
     refitter, bayes, rows = Refitter(folder, result.model), BayesColumns(folder, result.model), []
     for source in track(sources, "Testing sources", len(sources)):
         null = refitter.refit(result.model.without(source.name)).outcome
-        rows.append(row_of(folder, result, source.name, refitter.ts_against(null)) | bayes.of(source.name, null))
+        rows.append(bayes.fill(row_of(folder, result, source.name, refitter.ts_against(null)), null))
     return source_table(rows)

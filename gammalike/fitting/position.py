@@ -174,7 +174,7 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
 
     @serial_blas
     def tabulate() -> Table:
-        return source_table([row | BayesColumns(Folder(data), final).of(name, null)])
+        return source_table([BayesColumns(Folder(data), final).fill(row, null)])
 
     return Localization(name, final, ts, inner, outer, systematic, every_flag, tabulate)
 

@@ -21,7 +21,7 @@ _MOST_PHOTONS = 1e7
 def photon_flux(data: Dataset) -> float:
     """The flux at which a source of index 2 gives one photon, at the field's mean exposure."""
     rule, (emin, emax) = data.instrument.rule, data.energy_range
-    return float((1 / emin - 1 / emax) / (rule.widths / rule.energies**2 @ data.instrument.typical_exposure))
+    return float((1 / emin - 1 / emax) / data.instrument.photons(rule.energies**-2.0).sum())
 
 
 def flux_prior(data: Dataset, given: Any) -> Prior:

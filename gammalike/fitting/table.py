@@ -40,9 +40,10 @@ COLUMNS = {
     "sigma_global": (None, "{:.2f}", "p_global as a one-sided significance"),
     "log_bayes_factor": (None, "{:.1f}", "ln B against no source, with the default priors"),
     "plr": (None, "{:.3f}", "posterior probability of a likelihood ratio below 0.1"),
+    "counterpart": (None, None, "the catalogue source within its error region"),
     "flags": (None, None, "comma-separated warnings"),
 }
-_TEXT = ("name", "flags")
+_TEXT = ("name", "counterpart", "flags")
 
 
 def column(name: str, values: Any) -> Column:
@@ -53,8 +54,8 @@ def column(name: str, values: Any) -> Column:
 
 
 def source_table(rows: Sequence[Mapping[str, Any]]) -> Table:
-    """Every column is present, in an empty table too. What a row lacks is NaN."""
-    return Table([column(name, [row.get(name, math.nan) for row in rows]) for name in COLUMNS])
+    """Every column is present, in an empty table too. What a row lacks is NaN or empty."""
+    return Table([column(name, [row.get(name, "" if name in _TEXT else math.nan) for row in rows]) for name in COLUMNS])
 
 
 def read_source_table(hdu: Any) -> Table:
@@ -86,10 +87,13 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
         "glat": glat,
         "flux": flux,
         "flux_error": math.sqrt(flux_variance) if flux_variance > (1e-9 * flux) ** 2 else math.nan,
-        "index": source.parameters["index"].value,
-        "index_error": math.sqrt(covariance_of(["index"])[0, 0]) or math.nan,
         "npred": _predicted_photons(folder, source),
     }
+    if "index" in source.parameters:
+        row |= {
+            "index": source.spectrum.typical_index,
+            "index_error": math.sqrt(covariance_of(["index"])[0, 0]) or math.nan,
+        }
     to_arc = np.array([max(math.cos(math.radians(row["dec"])), 1e-12), 1])
     position = covariance_of(["ra", "dec"]) * np.outer(to_arc, to_arc)
     if (np.diag(position) > 0).all():

@@ -7,12 +7,20 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
+from gammalike.models.shapes import Template
 from gammalike.models.sources import Source
 
 
 def shares_flux(model: Model, source: Source) -> bool:
     parameters = model.parameters
     return bool(parameters[source.norm_name].link) or any(one.link == source.norm_name for one in parameters.values())
+
+
+def fits_kernels(model: Model, source: Source) -> bool:
+    """Whether the compiled integrals apply: to a round source that shares no parameter with another."""
+    links = ((name, one.link) for name, one in model.parameters.items() if one.link)
+    linked = any(name.rpartition(".")[0] == source.name for pair in links for name in pair)
+    return not (linked or isinstance(source.shape, Template))
 
 
 def is_seen(folder: Folder, source: Source) -> bool:

@@ -1,11 +1,15 @@
-"""Readers for what gtbin, gtmodel, gtexpcube2, gtpsf and gtwtsmap write."""
+"""Readers for what gtbin, gtmodel, gtexpcube2, gtpsf, gtdrm and gtwtsmap write."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from astropy.io import fits
 
 from gammalike.errors import InputError
+from gammalike.likelihood.component import same_edges
+from gammalike.models.shapes import Template
+from gammalike.response.dispersion import Dispersion
 from gammalike.response.exposure import Exposure
 from gammalike.response.psf import TablePSF
 from gammalike.sky.map_hdus import read_column, read_edges, read_map
@@ -34,7 +38,7 @@ def read_exposure(path: PathLike, frame: str | None = None) -> Exposure:
     """A gtexpcube2 file. Its planes are the exposure *at* the listed energies, usually the bin edges."""
     with open_fits(path, "an exposure cube from gtexpcube2") as hdus:
         energies = read_column(hdus["ENERGIES"], 0, "MeV", "MeV")
-        exposure = Exposure(*read_map(_map_hdu(hdus), frame), energies)
+        exposure = Exposure(*read_map(map_in(hdus), frame), energies)
         if 0 < exposure.values.max() < 1:
             raise InputError(f"its values reach only {exposure.values.max():.3g}, so it is not an exposure in cm² s.")
         return exposure
@@ -47,12 +51,46 @@ def read_psf(path: PathLike) -> TablePSF:
         return TablePSF(angles, hdus["PSF"].data["Psf"], energies=read_column(hdus["PSF"], "Energy", "MeV", "MeV"))
 
 
+def read_dispersion(path: PathLike, edges: Array) -> Dispersion:
+    """A gtdrm matrix for counts with these edges.
+
+    Where it has no true bins beyond them, its end rows are shifted out.
+    """
+    with open_fits(path, "a response matrix from gtdrm") as hdus:
+        table = hdus["DRM"]
+        low, high = (read_column(table, name, "MeV", "MeV") for name in ("ENERG_LO", "ENERG_HI"))
+        true, matrix = np.append(low, high[-1]), np.zeros((len(low), len(edges) - 1))
+        first = int(np.abs(true - edges[0]).argmin())
+        if not same_edges(true[first : first + len(edges)], edges):
+            raise InputError(f"its bins from {true[0]:.6g} to {true[-1]:.6g} MeV do not match the counts' bins.")
+        rows = zip(matrix, *(table.data[name] for name in ("F_CHAN", "N_CHAN", "MATRIX")), strict=True)
+        for row, starts, counts, values in rows:
+            groups = zip(np.atleast_1d(starts), np.atleast_1d(counts), strict=True)
+            channels = np.concatenate([np.arange(start - 1, start - 1 + count) for start, count in groups])
+            if channels.max(initial=0) >= len(row):
+                raise InputError(f"it has more measured bins than the counts' {len(row)}.")
+            row[channels] = np.atleast_1d(values)[: len(channels)]
+        while true[0] > edges[0] / 2:
+            true, matrix = np.r_[true[0] ** 2 / true[1], true], np.vstack([np.r_[matrix[0, 1:], 0], matrix])
+        while true[-1] < edges[-1] * 3:
+            true, matrix = np.r_[true, true[-1] ** 2 / true[-2]], np.vstack([matrix, np.r_[0, matrix[-1, :-1]]])
+        return Dispersion(true, matrix)
+
+
+def read_template(path: PathLike) -> Template:
+    with open_fits(path, "an image of an extended source") as hdus:
+        planes, grid = read_map(map_in(hdus))
+        if len(planes) > 1:
+            raise InputError(f"it has {len(planes)} planes, where one image of an extended source was expected.")
+        return Template(SkyMap(planes[0], grid), file=str(Path(path).absolute()))
+
+
 def read_weights(path: PathLike, counts: SkyMap, frame: str | None = None) -> Array:
     """A gtwtsmap file, sampled at the centres of the counts' bins. Outside it the weight is 1."""
     assert counts.energy_edges is not None
     centres = np.log(counts.energy_edges[1:] * counts.energy_edges[:-1]) / 2
     with open_fits(path, "a map of likelihood weights from gtwtsmap") as hdus:
-        planes, grid = read_map(_map_hdu(hdus), frame)
+        planes, grid = read_map(map_in(hdus), frame)
         require_non_negative(planes, "The weights map")
         planes = planes.reshape(len(planes), -1).astype(float)
         if "EBOUNDS" in hdus:
@@ -67,7 +105,7 @@ def read_weights(path: PathLike, counts: SkyMap, frame: str | None = None) -> Ar
         return np.where(pixels >= 0, planes[:, pixels], 1.0).reshape(-1, *counts.grid.shape)
 
 
-def _map_hdu(hdus: fits.HDUList) -> Any:
+def map_in(hdus: fits.HDUList) -> Any:
     for hdu in hdus:
         if (hdu.is_image and hdu.header["NAXIS"]) or "NSIDE" in hdu.header:
             return hdu
@@ -75,6 +113,6 @@ def _map_hdu(hdus: fits.HDUList) -> Any:
 
 
 def _cube(hdus: fits.HDUList, frame: str | None, name: str) -> SkyMap:
-    planes, grid = read_map(_map_hdu(hdus), frame)
+    planes, grid = read_map(map_in(hdus), frame)
     require_non_negative(planes, name)
     return SkyMap(planes, grid, read_edges(hdus["EBOUNDS"]))

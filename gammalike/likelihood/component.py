@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.response.dispersion import Dispersion
 from gammalike.response.exposure import Exposure
 from gammalike.response.psf import PSF
 from gammalike.sky.directions import to_lonlat
@@ -32,6 +33,8 @@ class Component:
         or map at each bin edge or each bin centre. Bins with no exposure are left out.
     psf
         A `GaussianPSF`, `KingPSF` or `TablePSF`.
+    dispersion
+        A `Dispersion`. Without one, measured energies are taken as true.
     background
         Predicted counts per bin, or a dictionary of such cubes. A model's `Background` picks one
         by name; a single cube is called "background".
@@ -46,6 +49,7 @@ class Component:
     counts: SkyMap
     exposure: Exposure
     psf: PSF
+    dispersion: Dispersion | None
     backgrounds: Mapping[str, SkyMap]
     mask: Array | None
     weights: Array | None
@@ -57,6 +61,7 @@ class Component:
         *,
         exposure: Any,
         psf: PSF,
+        dispersion: Dispersion | None = None,
         background: Any = None,
         mask: Any = None,
         weights: Any = None,
@@ -65,7 +70,14 @@ class Component:
         if not isinstance(counts, SkyMap) or counts.energy_edges is None:
             raise InputError("counts must be a SkyMap with energy edges.")
         require_non_negative(counts.data, "The counts")
-        vars(self).update(counts=counts, psf=psf, name=name)
+        vars(self).update(counts=counts, psf=psf, dispersion=dispersion, name=name)
+        if dispersion is not None:
+            if not isinstance(dispersion, Dispersion) or dispersion.matrix.shape[1] != len(counts.data):
+                raise InputError(
+                    f"dispersion must be a Dispersion with a column for each of the {len(counts.data)} bins."
+                )
+            if not (dispersion.matrix.max(axis=0) > 1e-6).all():
+                raise InputError("The dispersion sends no photon to one of the counts' energy bins.")
         if not isinstance(psf, PSF):
             raise InputError(f"psf must be a GaussianPSF, KingPSF or TablePSF, not {type(psf).__name__}.")
         if not isinstance(exposure, Exposure):
@@ -106,9 +118,25 @@ class Component:
     def with_options(self, **changes: Any) -> Self:
         """A copy with other constructor arguments, as in `with_options(mask=...)`."""
         kept: dict[str, Any] = {
-            key: getattr(self, key) for key in ("counts", "exposure", "psf", "mask", "weights", "name")
+            key: getattr(self, key) for key in ("counts", "exposure", "psf", "dispersion", "mask", "weights", "name")
         }
         return type(self)(**{**kept, "background": self.backgrounds, **changes})
+
+    def for_bins(self, first: int, last: int) -> Self:
+        """With only a run of its energy bins."""
+        if (first, last) == (0, len(self.counts.data)):
+            return self
+
+        def cut(cube: Array | None) -> Array | None:
+            return cube if cube is None or len(cube) == 1 else cube[first:last]
+
+        return self.with_options(
+            counts=SkyMap(self.counts.data[first:last], self.grid, self.energy_edges[first : last + 1]),
+            background={name: cube.data[first:last] for name, cube in self.backgrounds.items()},
+            dispersion=self.dispersion and self.dispersion.for_bins(first, last),
+            mask=cut(self.mask),
+            weights=cut(self.weights),
+        )
 
     def describe_bin(self, plane: int, pixel: int) -> str:
         index = (int(plane), *map(int, np.unravel_index(pixel, self.grid.shape)))

@@ -11,7 +11,7 @@ from astropy.io import fits
 from gammalike.errors import InputError
 from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.component import Component
-from gammalike.likelihood.component_hdus import component_from_hdus, component_to_hdus
+from gammalike.likelihood.component_hdus import components_from_hdus, components_to_hdus
 from gammalike.likelihood.instrument import Instrument
 from gammalike.parallel import serial_blas
 from gammalike.storage import Saved
@@ -19,17 +19,21 @@ from gammalike.storage import Saved
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Dataset(Saved, kind="dataset"):
-    """One `Component` or several, each with its own grid, energy bins and response."""
+    """One `Component` or several, each with its own grid, energy bins and response.
+
+    `catalogues` names those in which a search of it looks for counterparts.
+    """
 
     components: tuple[Component, ...]
     instrument: Instrument
+    catalogues: tuple[str, ...]
 
     @serial_blas
-    def __init__(self, components: Component | Iterable[Component]) -> None:
+    def __init__(self, components: Component | Iterable[Component], *, catalogues: Sequence[str] = ()) -> None:
         listed = tuple(components) if isinstance(components, Iterable) else (components,)
         if not listed or not all(isinstance(component, Component) for component in listed):
             raise InputError("A Dataset needs a Component, or a list of them.")
-        vars(self).update(components=listed, instrument=Instrument(listed))
+        vars(self).update(components=listed, instrument=Instrument(listed), catalogues=tuple(catalogues))
         if not any(view.areas.any() for view in self.instrument.views):
             cause = "mask and weights leave" if any(v.live.any() for v in self.instrument.views) else "exposure leaves"
             raise InputError(f"The {cause} no bin to analyse.")
@@ -62,9 +66,9 @@ class Dataset(Saved, kind="dataset"):
         return "\n  ".join(["Dataset", *map(repr, self.components)])
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        parts = [component_to_hdus(component, f"_{i}") for i, component in enumerate(self.components)]
-        return [hdu for hdus, _ in parts for hdu in hdus], {"components": [record for _, record in parts]}
+        hdus, record = components_to_hdus(self.components)
+        return hdus, record | {"catalogues": self.catalogues}
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(component_from_hdus(hdus, entry, f"_{i}") for i, entry in enumerate(record["components"]))
+        return cls(components_from_hdus(hdus, record), catalogues=record.get("catalogues", ()))

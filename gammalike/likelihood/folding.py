@@ -10,7 +10,7 @@ import numpy as np
 from gammalike.errors import unknown
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.pixel_integrals import over_map, over_pixels
-from gammalike.models.shapes import Shape
+from gammalike.models.shapes import Shape, Template
 from gammalike.parallel import kernel, thread_count, thread_map
 from gammalike.sky.directions import axes_at
 from gammalike.sky.values import Array
@@ -69,9 +69,21 @@ class Folder:
 
     def source(self, shape: Shape, size: float | None, vector: Array, *, slopes: bool) -> Footprint:
         """A shape at `vector`; with `slopes`, also its derivatives per radian towards the east and the north."""
+        if isinstance(shape, Template):
+            return self.remembered(shape.image, lambda: self._template(shape))
         key = type(shape), size, vector.round(13).tobytes()
         slopes = slopes or (key, True) in self._kept
         return self.remembered((key, slopes), lambda: self._source(shape, size, axes_at(vector), slopes))
+
+    def _template(self, template: Template) -> Footprint:
+        bins, instrument = self.bins, self.instrument
+        parts = list(zip(instrument.images(template), instrument.views, bins.spans, strict=True))
+        values = np.vstack(
+            [images[bins.plane[span] - view.planes.start, :, bins.pixel[span]] for images, view, span in parts]
+        )
+        totals = np.vstack([np.einsum("kjp,kp->kj", images, view.weights) for images, view, _ in parts])
+        exposure = instrument.exposure_at(template.vector[None]) * instrument.rule.widths
+        return Footprint(np.ascontiguousarray(values.T[None], float), totals[None], exposure)
 
     def _source(self, shape: Shape, size: float | None, axes: Array, slopes: bool) -> Footprint:
         bins, instrument = self.bins, self.instrument

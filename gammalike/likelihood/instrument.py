@@ -10,52 +10,25 @@ from functools import partial
 import numpy as np
 
 from gammalike.likelihood.component import Component
+from gammalike.likelihood.energy_rule import EnergyRule
 from gammalike.likelihood.pixel_integrals import ELONGATION, MEAN_SHIFT, Edges, pixel_geometry
-from gammalike.models.shapes import Extended, Shape
+from gammalike.likelihood.templates import template_images
+from gammalike.models.shapes import Extended, Gaussian, Shape, Template
 from gammalike.response.radial import Profiles, convolve, tabulate
+from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
 
-_WIDEST_SLICE = 0.4
 _KEPT_PROFILES = 32
-
-
-class EnergyRule:
-    """Integrates spectrum × exposure × PSF over each plane.
-
-    A plane is cut into slices of ln E. In each the PSF is taken as linear in ln E through two
-    Gauss nodes, so a source's image is a sum of fixed profiles whatever its spectrum. Their
-    coefficients come from a four-point rule.
-    """
-
-    def __init__(self, low: Array, high: Array) -> None:
-        width = np.log(high / low)
-        slices = math.ceil(width.max() / _WIDEST_SLICE)
-        (coarse, _), (fine, weights) = (np.polynomial.legendre.leggauss(points) for points in (2, 4))
-
-        def energies_at(nodes: Array) -> Array:
-            places = (np.arange(slices)[:, None] + (nodes + 1) / 2).ravel() / slices
-            return np.asarray(low[:, None] * np.exp(width[:, None] * places))
-
-        self.centres = np.sqrt(low * high)
-        self.psf_energies = energies_at(coarse)
-        self.energies = energies_at(fine).ravel()
-        self.widths = self.energies * np.outer(width / slices / 2, np.tile(weights, slices)).ravel()
-        self._lagrange = (1 + np.outer(fine, 1 / coarse)) / 2
-
-    def coefficients(self, counts: Array) -> Array:
-        """(..., planes, profiles) from the counts at each of `energies`, along the last axis."""
-        return (counts.reshape(-1, 4) @ self._lagrange).reshape(*counts.shape[:-1], *self.psf_energies.shape)
 
 
 class View:
     """One component's pixels, weights and exposure, arranged for the kernels."""
 
-    def __init__(self, component: Component, planes: slice, rule: EnergyRule) -> None:
+    def __init__(self, component: Component, planes: slice, rule: EnergyRule, number: int) -> None:
         self.grid = grid = component.grid
         self.planes = planes
         self.plane_count = count = planes.stop - planes.start
-        per_plane = len(rule.energies) // len(rule.centres)
-        self.energies = slice(planes.start * per_plane, planes.stop * per_plane)
+        self.energies, self.shares = rule.spans[number], rule.shares[number]
 
         self.exposure = component.exposure
         self.pixel_exposure = component.exposure.on(grid).astype(np.float32)
@@ -65,7 +38,7 @@ class View:
         exposed = self.pixel_exposure > 0
         self.live = grid.on_sky[None] & exposed.any(axis=0)
         if (exposed != exposed[0]).any():
-            draws_on = self.exposure_to_energies.reshape(count, per_plane, -1).sum(axis=1) > 1e-3
+            draws_on = self.shares.T @ self.exposure_to_energies > 1e-3
             self.live = self.live & (draws_on @ exposed)
 
         weights = self.live.astype(float)
@@ -116,12 +89,12 @@ class Instrument:
 
     def __init__(self, components: Sequence[Component]) -> None:
         edges = [component.energy_edges for component in components]
-        self.rule = EnergyRule(np.concatenate([e[:-1] for e in edges]), np.concatenate([e[1:] for e in edges]))
+        self.rule = EnergyRule(edges, [component.dispersion for component in components])
         starts = np.cumsum([0] + [len(e) - 1 for e in edges]).tolist()
         self.plane_count = starts[-1]
         self.views = [
-            View(component, slice(start, stop), self.rule)
-            for component, start, stop in zip(components, starts, starts[1:], strict=False)
+            View(component, slice(*starts[number : number + 2]), self.rule, number)
+            for number, component in enumerate(components)
         ]
         psfs = [component.psf for component in components for _ in component.energy_edges[1:]]
         self.psf = tabulate(psfs, self.rule.psf_energies)
@@ -130,11 +103,12 @@ class Instrument:
             [np.full(v.plane_count, math.radians(v.grid.pixel_size) ** 2) for v in self.views]
         )
         self._spread: dict[tuple[type, float], Profiles] = {}
+        self._templates: dict[SkyMap, list[Array]] = {}
 
     @property
     def fingerprint(self) -> tuple[float, ...]:
         """For each plane: its energy, the PSF's width, the exposure and the weighted solid angle."""
-        exposure = self.typical_exposure.reshape(self.plane_count, -1).mean(axis=1)
+        exposure = self.rule.per_plane(self.typical_exposure) / self.rule.per_plane(np.ones(len(self.rule.energies)))
         areas = [view.areas for view in self.views]
         return tuple(np.concatenate([self.rule.centres, self.psf.core, exposure, *areas]).tolist())
 
@@ -142,8 +116,26 @@ class Instrument:
         """(directions, energies of the rule), in cm² s."""
         return np.vstack([view.exposure_to_energies @ view.exposure.at(vectors) for view in self.views]).T
 
+    def photons(self, spectrum: Array) -> Array:
+        """In each plane at the typical exposure, from dN/dE at the rule's energies."""
+        return self.rule.per_plane(spectrum * self.typical_exposure * self.rule.widths)
+
+    def images(self, template: Template) -> list[Array]:
+        """`template_images` for each component."""
+        if template.image not in self._templates:
+            made = [template_images(template, view.grid, view.exposure, self.psf, view.planes) for view in self.views]
+            self._templates[template.image] = [
+                images * view.live[:, None] for images, view in zip(made, self.views, strict=True)
+            ]
+        return self._templates[template.image]
+
     def profiles(self, shape: Shape, size: float | None = None) -> Profiles:
-        """The image of a shape in each plane. `size`, in degrees, replaces the shape's own."""
+        """The image of a shape in each plane. `size`, in degrees, replaces the shape's own.
+
+        A template gets that of a Gaussian of its size, which serves for widths and for null distributions.
+        """
+        if isinstance(shape, Template):
+            shape = Gaussian(0, 0, sigma=shape.spread)
         if not isinstance(shape, Extended):
             return self.psf
         key = type(shape), size or list(shape.parameters.values())[-1].value

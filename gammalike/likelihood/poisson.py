@@ -14,6 +14,7 @@ from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term, fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
+from gammalike.models.shapes import Template
 from gammalike.models.sources import Emitter, Source
 from gammalike.sky.directions import axes_at, local_axes, to_lonlat
 from gammalike.sky.values import Array
@@ -122,6 +123,8 @@ class SkyLikelihood:
             return _Varying(emitter, BackgroundTerm(self.folder, emitter), start, rows, sloped)
         first, shape = len(emitter.spectrum.parameters), emitter.shape
         position = [row for place, row in rows if place in (first, first + 1)]
+        if position and isinstance(shape, Template):
+            raise InputError(f"{emitter.name!r} has a template for its shape, so its position cannot vary.")
         unlimited = shape.ra.limits == (-math.inf, math.inf) and shape.dec.limits == (-90, 90)
         chart = None
         if len(position) == 2 and unlimited and not self._shared.intersection(position):
@@ -281,7 +284,6 @@ def image_width(folder: Folder, source: Source) -> float:
     """Roughly the radius of the part of a source's image that locates it, in degrees."""
     instrument = folder.instrument
     profiles = instrument.profiles(source.shape)
-    photons = source.spectrum.unit_form(instrument.rule.energies) * instrument.typical_exposure * instrument.rule.widths
-    photons = photons.reshape(instrument.plane_count, -1).sum(axis=1)
+    photons = instrument.photons(source.spectrum.unit_form(instrument.rule.energies)) + 1e-300
     squares = profiles.core + profiles.rim**2 / 4 + instrument.pixel_areas / 4
     return math.degrees(math.sqrt(photons.sum() / (photons @ (1 / squares))))

@@ -10,6 +10,8 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.instrument import View
 from gammalike.likelihood.pixel_integrals import over_pixels
 from gammalike.models.model import Model
+from gammalike.models.more_spectra import GaussianLine
+from gammalike.models.shapes import Template
 from gammalike.parallel import serial_blas, thread_map
 from gammalike.response.radial import Profiles, mix
 from gammalike.sky.directions import axes_at
@@ -23,6 +25,18 @@ def require_data_and_model(data: Any, model: Any) -> None:
     for background in model.backgrounds:
         if background.name not in data.background_names:
             raise unknown("background", background.name, data.background_names)
+    for source in model.sources:
+        if isinstance(source.spectrum, GaussianLine):
+            _require_resolved(data, source.name, *(one.value for one in list(source.spectrum.parameters.values())[1:]))
+
+
+def _require_resolved(data: Dataset, name: str, mean: float, width: float) -> None:
+    rule = data.instrument.rule
+    least = 0.6 * mean * max(np.diff(np.log(rule.energies[span])).max() for span in rule.spans)
+    if width < least:
+        raise InputError(
+            f"The line of {name!r} is {width:g} MeV wide, but these energy bins resolve only {least:.3g} MeV."
+        )
 
 
 @serial_blas
@@ -34,6 +48,10 @@ def predict(data: Dataset, model: Model) -> list[SkyMap]:
     for source in model.sources:
         axes = axes_at(source.shape.vector)
         counts = source.spectrum(rule.energies) * instrument.exposure_at(axes[:1])[0] * rule.widths
+        if isinstance(source.shape, Template):
+            for view, images, cube in zip(instrument.views, instrument.images(source.shape), cubes, strict=True):
+                cube += np.einsum("kjp,kj->kp", images, rule.coefficients(counts)[view.planes])
+            continue
         image = mix(instrument.profiles(source.shape), rule.coefficients(counts))
         for view, cube in zip(instrument.views, cubes, strict=True):
             _add_image(view, axes, image, cube)

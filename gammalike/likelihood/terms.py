@@ -122,7 +122,7 @@ class SourceTerm(Term):
 
     def yield_and_slopes(self, values: Sequence[float]) -> Array:
         instrument = self.folder.instrument
-        return np.asarray(self._forms(values) @ (instrument.typical_exposure * instrument.rule.widths))
+        return np.asarray(instrument.photons(self._forms(values)).sum(axis=-1))
 
 
 def fixed_counts(folder: Folder, emitter: Emitter) -> tuple[Array, float]:
@@ -137,4 +137,6 @@ def fixed_counts(folder: Folder, emitter: Emitter) -> tuple[Array, float]:
         return counts, term.add_counts(values, counts)
 
     parts = (emitter.shape, emitter.spectrum) if isinstance(emitter, Source) else (emitter,)
-    return folder.remembered((*map(type, parts), *parts[-1].constants.items(), *values), fold)
+    return folder.remembered(
+        (*map(type, parts), *(item for part in parts for item in part.constants.items()), *values), fold
+    )

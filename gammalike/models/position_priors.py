@@ -1,14 +1,15 @@
 """Priors that are uniform over a part of the sky."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.models.sources import SearchRegion
-from gammalike.sky.directions import as_radec, axes_at, frame_name, named_axes, to_vector
+from gammalike.sky.directions import as_radec, axes_at, frame_name, named_axes, to_lonlat, to_vector
 from gammalike.sky.values import Array, positive
 
 
@@ -53,6 +54,8 @@ class DiskPrior(AreaPrior):
 
     centre: Any
     radius: Any
+    within: Callable[[Array], Array] | None = field(default=None, compare=False, kw_only=True)
+    """Directions that fail this test are left out, which makes the prior fit for posteriors only."""
 
     def __post_init__(self) -> None:
         vars(self).update(centre=as_radec(self.centre, "centre"), radius=_angle(self.radius, "radius", 45))
@@ -85,7 +88,8 @@ class DiskPrior(AreaPrior):
 
     def log_density(self, u: Array, v: Array) -> Array:
         stretch = (1 - (u * u + v * v) / 2) / np.sqrt((1 - u * u / 2) * (1 - v * v / 2))
-        return np.asarray(np.log(np.maximum(stretch, 1e-300) / np.pi))
+        inside = self.within(self.vectors(u, v)) if self.within else True
+        return np.where(inside, np.log(np.maximum(stretch, 1e-300) / np.pi), -math.inf)
 
     def variations(self) -> list[Self]:
         return [replace(self, radius=min(factor * self.radius, 45)) for factor in (0.5, 2)]
@@ -137,6 +141,39 @@ class BoxPrior(AreaPrior):
 
     def __repr__(self) -> str:
         return f"box of {self.width:.4g}° × {self.height:.4g}° ({self.frame}) {self._place()}"
+
+
+@dataclass(frozen=True, repr=False)
+class LimitsPrior(AreaPrior):
+    """Between limits on ra and on dec, in degrees. A pair that is equal fixes that coordinate."""
+
+    ra: tuple[float, float]
+    dec: tuple[float, float]
+
+    def __post_init__(self) -> None:
+        vars(self).update(ra=tuple(self.ra), dec=tuple(self.dec), centre=(sum(self.ra) / 2, sum(self.dec) / 2))
+
+    @property
+    def half_widths(self) -> tuple[float, float]:
+        widest = math.cos(math.radians(np.clip(0, *self.dec)))
+        return widest * (self.ra[1] - self.ra[0]) / 2, (self.dec[1] - self.dec[0]) / 2
+
+    def vectors(self, u: Array, v: Array) -> Array:
+        return to_vector(np.interp(u, (-1, 1), self.ra), np.interp(v, (-1, 1), self.dec))
+
+    def coordinates(self, vector: Array) -> Array:
+        offsets = (np.subtract(to_lonlat(vector), self.centre) + 180) % 360 - 180
+        return np.asarray(np.clip(2 * offsets / np.maximum(np.diff([self.ra, self.dec])[:, 0], 1e-9), -0.999, 0.999))
+
+    def log_density(self, u: Array, v: Array) -> Array:
+        mean = math.cos(math.radians(self.centre[1])) * np.sinc(self.half_widths[1] / 180)
+        return np.asarray(np.log(np.cos(np.radians(np.interp(v, (-1, 1), self.dec))) / mean / 4))
+
+    def variations(self) -> list[Self]:
+        return []
+
+    def __repr__(self) -> str:
+        return "uniform over ra {:.4f}° to {:.4f}°, dec {:.4f}° to {:.4f}°".format(*self.ra, *self.dec)
 
 
 @dataclass(frozen=True, repr=False)

@@ -167,14 +167,19 @@ class GaussianPrior(Prior):
         plain = replace(self, mean=mean, sigma=positive(self.sigma, unit, f"The sigma of the prior on {name}"))
         return Prior.resolved(plain, name, unit, limits)
 
+    @property
+    def _side(self) -> int:
+        """A part of the upper tail is measured from above, where its area does not round away."""
+        return -1 if self.low > self.mean else 1
+
     def _log_form(self, x: Array) -> Array:
         return np.asarray(-0.5 * ((x - self.mean) / self.sigma) ** 2 - math.log(self.sigma * math.sqrt(2 * math.pi)))
 
     def _cumulative(self, x: Array) -> Array:
-        return np.asarray(ndtr((x - self.mean) / self.sigma))
+        return np.asarray(self._side * ndtr(self._side * (x - self.mean) / self.sigma))
 
     def _inverse(self, cumulative: Array) -> Array:
-        return np.asarray(self.mean + self.sigma * ndtri(cumulative))
+        return np.asarray(self.mean + self._side * self.sigma * ndtri(self._side * cumulative))
 
     def variations(self) -> list[Self]:
         return [replace(self, sigma=factor * self.sigma) for factor in (0.5, 2, 5)]

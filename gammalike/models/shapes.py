@@ -1,5 +1,7 @@
 """Where a source is, and how its emission is spread round that position."""
 
+import math
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,15 +9,16 @@ from astropy.coordinates import SkyCoord
 
 from gammalike.errors import InputError
 from gammalike.models.parameter import Parameter, Parametrised, Rule
-from gammalike.sky.directions import as_radec, to_vector
-from gammalike.sky.values import Array
+from gammalike.sky.directions import as_radec, to_lonlat, to_vector
+from gammalike.sky.skymap import SkyMap
+from gammalike.sky.values import Array, require_non_negative
 
 _POSITION = {"ra": Rule("deg", free=False), "dec": Rule("deg", free=False, possible=(-90, 90))}
 _SIZE = Rule("deg", free=False, possible=(1e-4, 30))
 
 
 class Shape(Parametrised):
-    """Radially symmetric about a position, given as a SkyCoord or as `ra` and `dec` in degrees."""
+    """At a position, given as a SkyCoord or as `ra` and `dec` in degrees."""
 
     ra: Parameter
     dec: Parameter
@@ -92,3 +95,41 @@ class Gaussian(Extended):
 
         nearest = 2 * np.sin((offset - radius) / 2) / size
         return np.asarray(np.exp(-(nearest**2) / 2) * i0e(np.sin(offset) * np.sin(radius) / size**2))
+
+
+class Template(Shape):
+    """An image of the source's brightness, on any scale. Its position is its centroid, and cannot vary.
+
+    `file` says where the image came from.
+    """
+
+    rules: ClassVar = _POSITION
+    image: SkyMap
+    file: str
+
+    def __init__(self, image: SkyMap, *, file: str = "") -> None:
+        if not isinstance(image, SkyMap) or image.energy_edges is not None:
+            raise InputError("A Template needs a SkyMap with no energy axis.")
+        require_non_negative(image.data, "The template")
+        photons = image.data.ravel() * image.grid.solid_angles
+        if not photons.sum() > 0:
+            raise InputError("The template is empty.")
+        centre = photons @ np.nan_to_num(image.grid.centres) / photons.sum()
+        self._define(dict(zip(("ra", "dec"), map(float, to_lonlat(centre)), strict=True)), image=image, file=file)
+        spread = math.degrees(math.sqrt(max(1 - np.linalg.norm(centre), 0)))
+        vars(self).update(total=float(photons.sum()), spread=min(max(spread, image.grid.pixel_size / 3, 1e-3), 30))
+
+    total: float
+    """The image's integral over the sky."""
+    spread: float
+    """The sigma of a Gaussian of its size, in degrees."""
+
+    def __eq__(self, other: object) -> bool:
+        same_kind = isinstance(other, Template) and self.image.grid == other.image.grid
+        return same_kind and np.array_equal(self.image.data, other.image.data)  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash(self.image.grid.shape)
+
+    def __repr__(self) -> str:
+        return f"Template({Path(self.file).name or self.image.grid}, ra={self.ra.value:.6g}, dec={self.dec.value:.6g})"

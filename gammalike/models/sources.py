@@ -92,12 +92,10 @@ class Source:
 
     def search_indices(self) -> tuple[float, ...]:
         """The test indices that stand for its spectrum in a search: its own, if that is all it can be."""
+        if not isinstance(self.spectrum, PowerLaw):
+            return SEARCH_INDICES
         index = self.spectrum.parameters["index"]
-        return (
-            (index.value,)
-            if isinstance(self.spectrum, PowerLaw) and not (index.free or index.fitted)
-            else SEARCH_INDICES
-        )
+        return SEARCH_INDICES if index.free or index.fitted else (index.value,)
 
     @property
     def rules(self) -> Mapping[str, Rule]:
@@ -111,19 +109,46 @@ class Source:
         return f"{self.name}: {self.shape}, {self.spectrum}"
 
 
+@dataclass(frozen=True)
+class Diffuse:
+    """The emission that a background's cube is predicted from: a map cube's file, or else the whole sky evenly."""
+
+    cube: str | None = None
+    spectrum: Spectrum | None = None
+    """It multiplies the map, or is the even intensity per steradian."""
+    dispersed: bool = True
+    extrapolated: bool = False
+    """Whether the analysed energies go beyond those of its file."""
+
+
 class Background(Parametrised):
     """The dataset's cube of predicted counts called `name`, times norm · (E / reference)^−tilt.
 
     E is each bin's geometric centre. Components that have no cube of this name get nothing.
+    `diffuse` records what the cube was predicted from, if that is known.
     """
 
     rules: ClassVar = {"norm": AMPLITUDE, "tilt": Rule(free=False, usual=(-2, 2), possible=(-20, 20), stride=0.5)}
     name: str
     reference: float
+    diffuse: Diffuse | None
 
-    def __init__(self, name: str = "background", *, norm: Any = 1.0, tilt: Any = 0.0, reference: Any = 1000.0):
+    def __init__(
+        self,
+        name: str = "background",
+        *,
+        norm: Any = 1.0,
+        tilt: Any = 0.0,
+        reference: Any = 1000.0,
+        diffuse: Diffuse | None = None,
+    ):
         _require_name(name)
-        self._define({"norm": norm, "tilt": tilt}, name=name, reference=positive(reference, "MeV", "reference"))
+        self._define(
+            {"norm": norm, "tilt": tilt}, name=name, reference=positive(reference, "MeV", "reference"), diffuse=diffuse
+        )
+
+    def with_diffuse(self, diffuse: Diffuse) -> "Background":
+        return Background(self.name, reference=self.reference, diffuse=diffuse).with_parameters(self.parameters)
 
     def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
         """As `Spectrum.form`."""

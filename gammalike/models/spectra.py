@@ -12,8 +12,8 @@ from gammalike.errors import InputError
 from gammalike.models.parameter import AMPLITUDE, Parametrised, Rule
 from gammalike.sky.values import FLUX_UNIT, Array, in_unit, positive
 
-_DENSITY = AMPLITUDE._replace(unit=f"{FLUX_UNIT} MeV-1")
-_INDEX = Rule(usual=(0, 10), possible=(-20, 20), stride=1)
+DENSITY = AMPLITUDE._replace(unit=f"{FLUX_UNIT} MeV-1")
+INDEX = Rule(usual=(0, 10), possible=(-20, 20), stride=1)
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(128)
 
 
@@ -30,6 +30,11 @@ class Spectrum(Parametrised, ABC):
     @abstractmethod
     def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
         """dN/dE for a normalisation of 1, given the other parameters; and its logarithm's derivatives."""
+
+    @property
+    def typical_index(self) -> float:
+        """Its `index`, or 2 if it has none."""
+        return float(self.parameters["index"].value) if "index" in self.parameters else 2.0
 
     def unit_form(self, energy: Array) -> Array:
         """`form` with its own parameters."""
@@ -59,7 +64,7 @@ class PowerLaw(Spectrum):
     Give either `flux`, the photon flux from `emin` to `emax`, or `density`, dN/dE at `reference`.
     """
 
-    rules: ClassVar = {"flux": AMPLITUDE._replace(unit=FLUX_UNIT), "density": _DENSITY, "index": _INDEX}
+    rules: ClassVar = {"flux": AMPLITUDE._replace(unit=FLUX_UNIT), "density": DENSITY, "index": INDEX}
     emin: float
     emax: float
     reference: float
@@ -103,8 +108,8 @@ class LogParabola(Spectrum):
     """dN/dE = density · y^−(index + curvature · ln y), with y = E / reference."""
 
     rules: ClassVar = {
-        "density": _DENSITY,
-        "index": _INDEX._replace(usual=(-5, 10)),
+        "density": DENSITY,
+        "index": INDEX._replace(usual=(-5, 10)),
         "curvature": Rule(usual=(-1, 3), possible=(-3, 20), stride=0.3),
     }
     reference: float
@@ -123,8 +128,8 @@ class CutoffPowerLaw(Spectrum):
     """dN/dE = density · (E / reference)^−index · exp(−(E / cutoff)^sharpness)."""
 
     rules: ClassVar = {
-        "density": _DENSITY,
-        "index": _INDEX._replace(usual=(-2, 10)),
+        "density": DENSITY,
+        "index": INDEX._replace(usual=(-2, 10)),
         "cutoff": Rule("MeV", usual=(10, 1e8), possible=(1e-6, math.inf)),
         "sharpness": Rule(free=False, usual=(0.1, 3), possible=(0.01, 10), stride=0.3),
     }

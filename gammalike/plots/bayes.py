@@ -66,7 +66,7 @@ def draw_plr(
     span = max(high - low, 0.1)
     # A threshold far from a strong source's curve would squeeze that to a line.
     shown = low - span < threshold < high + span
-    edges = np.linspace(decades[0], high, 41)
+    edges = np.linspace(decades[0], high, 21)
     heights = np.diff(np.interp(edges, decades, cumulative))
     ax.stairs(heights / max(heights.max(), 1e-300), edges, fill=True, color="0.85", label="histogram (scaled)")
     ax.plot(decades, cumulative, color="C0", label="PLR")

@@ -49,6 +49,9 @@ class Exposure:
         low, high = _continued(planes, centres, edges[0]), _continued(planes[::-1], centres[::-1], edges[-1])
         return cls(np.vstack([low, planes, high]).reshape(-1, *grid.shape), grid, [edges[0], *centres, edges[-1]])
 
+    def scaled(self, factor: float) -> Self:
+        return type(self)(factor * self.values, self.grid, self.energies)
+
     def at(self, vectors: Array) -> Array:
         """(energies, directions), interpolated bilinearly; beyond the map, its edge's value."""
         pixels, weights = self.grid.interpolation(vectors)
@@ -84,16 +87,17 @@ class Exposure:
         """The matrix that takes values at `self.energies` to `energies`.
 
         It is exact for a power law between neighbouring values of `typical`, and linear in
-        departures from it, so that it serves a whole map at once and copes with zeros.
+        departures from it, so that it serves a whole map at once and copes with zeros. Beyond the ends,
+        which only dispersion reaches, the last power law goes on.
         """
         known, wanted = np.log(self.energies), np.log(energies)
         below = np.clip(np.searchsorted(known, wanted) - 1, 0, len(known) - 2)
-        along = np.clip((wanted - known[below]) / np.diff(known)[below], 0, 1)
+        along = (wanted - known[below]) / np.diff(known)[below]
         low, high = typical[below], typical[below + 1]
         rise = np.divide(high, low, out=np.ones_like(low), where=(low > 0) & (high > 0))
         weights = np.zeros((len(wanted), len(known)))
-        weights[np.arange(len(wanted)), below] = (1 - along) * rise**along
-        weights[np.arange(len(wanted)), below + 1] = along * rise ** (along - 1)
+        weights[np.arange(len(wanted)), below] = np.clip(1 - along, 0, 1) * rise**along
+        weights[np.arange(len(wanted)), below + 1] = np.clip(along, 0, 1) * rise ** (along - 1)
         return weights
 
 

@@ -26,6 +26,7 @@ from gammalike.models.model import Model
 from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
+from gammalike.search.association import open_catalogues, with_counterparts
 from gammalike.search.finder import Finder, designation
 from gammalike.significance.calibration import Calibration, calibrate_map, require_calibration
 from gammalike.significance.peaks import search_ts
@@ -49,6 +50,7 @@ SUMMARY_COLUMNS = (
     "sigma_global",
     "log_bayes_factor",
     "plr",
+    "counterpart",
     "flags",
 )
 
@@ -156,6 +158,7 @@ def find_sources(
     zeta: float = ZETA,
     calibration: Calibration | None = None,
     significance: bool = True,
+    counterparts: Any = None,
     seed: int | None = None,
 ) -> Search:
     """Find the point sources that `model` lacks, each with the chance that noise alone would give it.
@@ -178,6 +181,8 @@ def find_sources(
         One made for the same data and settings, to use in place of new simulations.
     significance
         False saves their time, and leaves `ts_search`, the global p-values, `log_bayes_factor` and `plr` empty.
+    counterparts
+        Catalogues to `associate` the sources with, by name or file. By default those of the configuration.
     seed
         For those simulations.
     """
@@ -187,6 +192,7 @@ def find_sources(
     if not significance and (false_alarm is not None or calibration is not None):
         raise InputError("false_alarm and calibration need the significances, so do not switch those off.")
     require_calibration(calibration)
+    catalogues = open_catalogues(data.catalogues if counterparts is None else counterparts)
     usual = (calibration and calibration.settings) or SearchRegion()
     indices, refit = check_indices(usual.indices if index is None else index), check_refit(refit or usual.refit)
     chosen = Statistic.of(data, statistic or (calibration and calibration.statistic) or "ts", flux, zeta, refit)
@@ -228,6 +234,7 @@ def find_sources(
             row |= {"p_global": chance.p, "sigma_global": chance.sigma}
             row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))
     table, final, flags = _name(final, rows, result.flags, "ts" if chosen.name == "ts" else "ts_search")
+    table = with_counterparts(table, catalogues)
     flags += [] if finished else ["search_unfinished"]
     tsmap = TSMap.from_layers(first, mapper, refit)
     other = None if chosen.name == "ts" else StatisticMap.from_layers(first, mapper, refit)
@@ -265,7 +272,7 @@ def _measure(finder: Finder, *, on_map: bool, with_peaks: bool) -> tuple[Fit, di
         rows[name] = (
             row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peaks[name]}
         )
-        rows[name] |= bayes.of(name, nulls[name]) if with_peaks else {}
+        rows[name] = bayes.fill(rows[name], nulls[name]) if with_peaks else rows[name]
     return result, rows
 
 

@@ -32,7 +32,7 @@ def search_ts(
     """
     indices = search.indices
     # The map may peak at another index than the source's, and so elsewhere by a part of that image's width.
-    nearest = min(indices, key=lambda index: abs(index - source.parameters["index"].value))
+    nearest = min(indices, key=lambda index: abs(index - source.spectrum.typical_index))
     width = max(
         image_width(folder, one) for one in (source, Source(source.name, shape, probe_spectrum(folder.data, nearest)))
     )

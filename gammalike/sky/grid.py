@@ -24,6 +24,8 @@ class Grid(ABC):
     """Pixels on the sphere, numbered from 0 in the order of the flattened map."""
 
     shape: tuple[int, ...]
+    frame: str
+    """Either "galactic", or "icrs" for any other."""
 
     @property
     def size(self) -> int:

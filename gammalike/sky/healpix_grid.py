@@ -101,9 +101,15 @@ class HealpixGrid(Grid):
         healpix, weights = _healpy().get_interp_weights(self.nside, lon, lat, nest=self.nested, lonlat=True)
         pixels = self._index_of(healpix.T)
         weights = np.where(pixels >= 0, weights.T, 0.0)
-        for beyond in np.flatnonzero(weights.sum(axis=1) == 0):
-            pixels[beyond], weights[beyond] = np.argmax(self.centres @ vectors[beyond]), 1.0
+        if (beyond := weights.sum(axis=1) == 0).any():
+            pixels[beyond], weights[beyond] = self._tree.query(vectors[beyond])[1][:, None], 1.0
         return np.maximum(pixels, 0), weights / weights.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        return KDTree(self.centres, compact_nodes=False)
 
     def covering(self, vectors: Array) -> Self:
         from scipy.spatial import KDTree

@@ -41,13 +41,17 @@ def map_hdu(data: Array, grid: Grid, name: str, unit: str = "") -> Any:
     return hdu
 
 
+def image_grid(hdu: Any) -> WcsGrid:
+    return WcsGrid(WCS(hdu.header, naxis=2), hdu.shape[-2:])
+
+
 def read_map(hdu: Any, frame: str | None = None) -> tuple[Array, Grid]:
     """The planes, always along a first axis, and their grid. `frame` serves a HEALPix table that names none."""
     header = hdu.header
     if hdu.is_image:
         if header["NAXIS"] not in (2, 3):
             raise InputError(f"its image has {header['NAXIS']} axes, where 2 or 3 were expected.")
-        grid = WcsGrid(WCS(header, naxis=2), hdu.shape[-2:])
+        grid = image_grid(hdu)
         return hdu.data.reshape(-1, *grid.shape), grid
     frame = header.get("COORDSYS") or frame
     if not frame:

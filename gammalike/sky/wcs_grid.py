@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from astropy.wcs import WCS
-from astropy.wcs.utils import wcs_to_celestial_frame
+from astropy.wcs.utils import proj_plane_pixel_scales, wcs_to_celestial_frame
 
 from gammalike.errors import InputError
 from gammalike.sky.directions import as_radec, frame_axes, frame_name, named_axes, to_lonlat, to_vector
@@ -24,6 +24,7 @@ class WcsGrid(Grid):
         self.shape = (int(shape[0]), int(shape[1]))
         require_manageable(self.shape[0] * self.shape[1])
         self._axes = frame_axes(wcs_to_celestial_frame(self.wcs))
+        self.frame = "galactic" if self.wcs.wcs.lngtyp == "GLON" else "icrs"
         self._lon_lat = [self.wcs.wcs.lng, self.wcs.wcs.lat]
 
     @classmethod
@@ -59,6 +60,11 @@ class WcsGrid(Grid):
     def __repr__(self) -> str:
         axes = "/".join(self.wcs.wcs.ctype)
         return f"{self.shape[0]} × {self.shape[1]} pixels of {self.pixel_size:.3g}° ({axes})"
+
+    @property
+    def steps(self) -> Array:
+        """Of the columns and the rows at the reference point, in degrees."""
+        return np.asarray(proj_plane_pixel_scales(self.wcs))
 
     def _to_sky(self, columns: Array, rows: Array) -> Array:
         world = self.wcs.all_pix2world(columns, rows, 0)

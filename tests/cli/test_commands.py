@@ -155,3 +155,22 @@ def test_a_calibration_serves_the_search_and_the_significance(run, products):
 def test_simulate_never_replaces_its_own_configuration(run, products):
     assert run("simulate", "config.yaml", "-o", ".", "--overwrite")[0] == 2
     assert (products / "config.yaml").read_text() == CONFIG
+
+
+def test_the_evidence_and_the_plr_on_the_command_line(run, products):
+    code, out, _ = run(
+        "significance", "config.yaml", "known", "--flux", "1e-12", "1e-8", "--radius", "0.2", "-o", "out"
+    )
+    direct = gl.evidence(*gl.load("config.yaml"), "known", flux=(1e-12, 1e-8), radius=0.2)
+    header = next(line for line in out.splitlines() if "PLR" in line)
+    assert code == 0 and header.split() == ["TS", "ln", "B", "PLR(0.1)"] and f"{direct.log_bayes_factor:.2f}" in out
+    assert gl.read(products / "out/evidence.fits").priors == direct.priors
+
+    region = "--index", "2", "--statistic", "plr"
+    assert run("calibrate", "config.yaml", *region, "--simulations", "600", "-o", "null")[0] == 0
+    assert run("tsmap", "config.yaml", *region, "-o", "map")[0] == 0
+    assert gl.read("null/calibration.fits").p_value(gl.read("map/tsmap.fits")).p < 1e-6
+    code, out, _ = run(
+        "find", "config.yaml", "--calibration", "null/calibration.fits", "--false-alarm", "0.01", "-o", "found"
+    )
+    assert code == 0 and "1 new source" in out and "1 − PLR" in out

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +81,7 @@ class AreaIntegral:
 
     def _round_peak(self, edges: list[Array]) -> cubature.Nodes | None:
         summit, shape = self.trials.summit, self.trials.priors.shape
-        if not (self._precision.at_peak and self.area and summit.gain > _LEAST_PEAK):
+        if not (self._precision.at_peak and self.area and min(self.area.half_widths) and summit.gain > _LEAST_PEAK):
             return None
         fitted = [prior.coordinate(summit.source.parameters[key].value) for key, prior in shape.items()]
         quartiles = [prior.coordinate(prior.quantile([0.25, 0.5, 0.75])) for prior in shape.values()]
@@ -97,8 +98,8 @@ class AreaIntegral:
 
     def _split_area(self) -> None:
         sides = 2 * np.array(self.area.half_widths if self.area else ()) / self.trials.width
-        self._patches = np.ceil(sides / _PATCH).astype(int)
-        self._cells = self._patches * np.ceil(sides / self._patches / _CELL).astype(int)
+        self._patches = np.maximum(np.ceil(sides / _PATCH), 1).astype(int)
+        self._cells = self._patches * np.maximum(np.ceil(sides / self._patches / _CELL), 1).astype(int)
         if self._cells.prod() > _MOST_CELLS:
             raise InputError(f"The position's prior ({self.area}) is too large beside the PSF. Use a FieldPrior.")
 
@@ -143,10 +144,11 @@ class AreaIntegral:
     def log_below(self) -> float:
         return self.nodes.log_integral(BELOW)
 
-    @property
+    @cached_property
     def error(self) -> float:
         """Of `log_whole`."""
-        return math.hypot(self.nodes.errors[WHOLE], 0.01, 0.1 * self._miss)
+        overlap, tangled = self.trials.overlap(self.summit)
+        return math.hypot(self.nodes.errors[WHOLE], 0.01, 0.1 * self._miss, 1.0 if tangled else 0.2 * overlap)
 
     def cloud(self) -> Cloud:
         masses = self.nodes.log_masses(WHOLE)

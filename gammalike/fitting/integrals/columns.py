@@ -1,6 +1,7 @@
 """The `log_bayes_factor` and `plr` columns of a source table, with the default priors."""
 
 import math
+from typing import Any
 
 from gammalike.fitting.integrals.area import MOST_DIMENSIONS, Precision
 from gammalike.fitting.integrals.plateau import Plateau
@@ -8,7 +9,7 @@ from gammalike.fitting.integrals.source import SourceIntegral, coupled_emitters
 from gammalike.fitting.integrals.source_priors import SourcePriors
 from gammalike.fitting.refit import Outcome
 from gammalike.fitting.statistic import ZETA, flux_prior, flux_rule
-from gammalike.fitting.testable import is_seen, shares_flux
+from gammalike.fitting.testable import fits_kernels, is_seen
 from gammalike.likelihood.folding import Folder
 from gammalike.models.model import Model
 from gammalike.models.position_priors import FieldPrior
@@ -25,20 +26,20 @@ class BayesColumns:
         self._rule = flux_rule(folder.data, flux_prior(folder.data, None))
         self._plateaus: dict[tuple, Plateau] = {}
 
-    def of(self, name: str, null: Outcome) -> dict[str, float]:
-        """`null` is the refit without that source. Where the columns do not apply, they are left out."""
-        folder, source = self.folder, self.model.source(name)
+    def fill(self, row: dict[str, Any], null: Outcome) -> dict[str, Any]:
+        """A source's row with the columns added, where they apply. `null` is the refit without that source."""
+        folder, source = self.folder, self.model.source(row["name"])
         priors = SourcePriors.of(folder, source, {})
-        if shares_flux(self.model, source) or not is_seen(folder, source) or priors.dimensions > MOST_DIMENSIONS:
-            return {}
+        if not fits_kernels(self.model, source) or not is_seen(folder, source) or priors.dimensions > MOST_DIMENSIONS:
+            return row
         if null.log_likelihood == -math.inf:
-            return {"log_bayes_factor": math.inf, "plr": 1.0}
+            return row | {"log_bayes_factor": math.inf, "plr": 1.0}
         levelled, plateau, rest = self._rule._replace(level=-math.log(ZETA)), None, null.model
         if isinstance(priors.position, FieldPrior):
             sizes = [one.value for one in list(source.shape.parameters.values())[2:]]
             key = (
                 priors.position,
-                priors.shape.get("index") or source.parameters["index"].value,
+                priors.shape.get("index") or source.spectrum.typical_index,
                 type(source.shape),
                 *sizes,
             )
@@ -46,10 +47,10 @@ class BayesColumns:
                 self._plateaus[key] = Plateau.of(folder, self.model, priors, levelled, marginal=True)
             plateau = self._plateaus[key]
         coupled = coupled_emitters(folder, rest, priors, null.responding)
-        log_bayes_factor = SourceIntegral(folder, rest, priors, coupled, self._rule, _PRECISION, plateau).log_whole
-        fixed = (
-            SourceIntegral(folder, rest, priors, [], levelled, _PRECISION, plateau)
-            if log_bayes_factor < _CERTAIN or len(coupled) > len(rest.backgrounds)
-            else None
-        )
-        return {"log_bayes_factor": log_bayes_factor, "plr": -math.expm1(fixed.log_complement) + 0.0 if fixed else 1.0}
+        marginal, plr = SourceIntegral(folder, rest, priors, coupled, self._rule, _PRECISION, plateau), 1.0
+        if marginal.log_whole < _CERTAIN or len(coupled) > len(rest.backgrounds):
+            plr = 0.0 - math.expm1(
+                SourceIntegral(folder, rest, priors, [], levelled, _PRECISION, plateau).log_complement
+            )
+        flags = ",".join(filter(None, [row["flags"], "evidence_rough" * marginal.tangled]))
+        return row | {"log_bayes_factor": marginal.log_whole, "plr": plr, "flags": flags}

@@ -31,7 +31,7 @@ class Plateau(NamedTuple):
         grid, search, source = search_grid(folder.data), priors.position.search, priors.source
         targets = targets_in(folder.data, search and search.region(grid.shape), grid)
         prior = priors.shape.get("index")
-        indices = prior.quantile(_INDEX_SHARES).tolist() if prior else [source.parameters["index"].value]
+        indices = prior.quantile(_INDEX_SHARES).tolist() if prior else [source.spectrum.typical_index]
         mapper = Mapper(folder, targets, source.shape, Statistic(integrals=Integrals(rule, marginal)))
         return cls(targets, indices, mapper.sketch(null, indices, "norms" if marginal else "none", rough=True).results)
 

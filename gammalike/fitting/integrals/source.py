@@ -114,6 +114,22 @@ class SourceIntegral:
     def error(self) -> float:
         return float(np.linalg.norm(self.shares * [*(part.error for part, _ in self.parts), _MAP_ERROR]))
 
+    @property
+    def main(self) -> int:
+        """The part that holds most."""
+        return int(np.argmax(self.shares[:-1]))
+
+    @property
+    def tangled(self) -> bool:
+        """See `Trials.overlap`."""
+        return self.trials.overlap(self.parts[self.main][0].summit)[1]
+
+    def with_main(self, log_whole: float, error: float) -> tuple[float, float]:
+        """`log_whole` and `error`, given a better integral over the main part."""
+        logs, errors = self._log_parts, np.array([*(part.error for part, _ in self.parts), _MAP_ERROR])
+        logs[self.main], errors[self.main] = log_whole + self.parts[self.main][1], error
+        return float(logsumexp(logs)), float(np.linalg.norm(np.exp(logs - logsumexp(logs)) * errors))
+
     def log_ratios(self, random: np.random.Generator) -> tuple[Array, Array, float]:
         """The posterior of ln(L / L₀) as values and log weights, and the sample size that would be as precise."""
         clouds = [(part.cloud(), share) for part, share in self.parts]

@@ -13,12 +13,15 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import image_width
 from gammalike.models.parameter import Parameter
-from gammalike.models.position_priors import AreaPrior, DiskPrior, FieldPrior
+from gammalike.models.position_priors import AreaPrior, DiskPrior, FieldPrior, LimitsPrior
 from gammalike.models.priors import GaussianPrior, LogUniformPrior, Prior, UniformPrior, as_prior
 from gammalike.models.sources import SearchRegion, Source
+from gammalike.sky.directions import to_lonlat
+from gammalike.sky.grid import Grid
+from gammalike.sky.values import Array
 
-_USUAL = {"index": GaussianPrior(2.3, 1.0), "curvature": GaussianPrior(0.1, 0.3)}
-SCALES = ("cutoff", "radius", "sigma")
+_USUAL = {"index": GaussianPrior(2.3, 1.0), "index2": GaussianPrior(2.3, 1.0), "curvature": GaussianPrior(0.1, 0.3)}
+SCALES = ("cutoff", "knee", "mean", "radius", "sigma")
 """The parameters whose logarithm is the natural measure."""
 # In widths of the source's image. A larger searched circle is integrated as a map.
 _LARGEST_DISK = 8.0
@@ -48,7 +51,7 @@ class SourcePriors(NamedTuple):
         values, shape = {key: parameter.value for key, parameter in source.parameters.items()}, {}
         for key in keys:
             parameter, name, unit = source.parameters[key], f"{source.name}.{key}", source.rules[key].unit
-            prior = given[key] if key in given else _default(folder.data, key, parameter)
+            prior = given[key] if key in given else shape_prior(folder.data, key, parameter)
             if is_number(prior):
                 values[key] = source.rules[key].apply(prior, name).value
             elif prior is not None:
@@ -88,7 +91,7 @@ def is_number(given: Any) -> bool:
 def useful_range(data: Dataset, key: str) -> tuple[float, float]:
     """Beyond this range a parameter no longer changes what the data see."""
     emin, emax = data.energy_range
-    if key == "cutoff":
+    if key in ("cutoff", "knee", "mean"):
         return emin / 10, emax * 10
     if key in ("radius", "sigma"):
         grid = search_grid(data)
@@ -96,7 +99,7 @@ def useful_range(data: Dataset, key: str) -> tuple[float, float]:
     return -20, 20
 
 
-def _default(data: Dataset, key: str, parameter: Parameter) -> Prior | None:
+def shape_prior(data: Dataset, key: str, parameter: Parameter) -> Prior | None:
     if parameter.link or not (parameter.free or parameter.fitted):
         return None
     if key not in SCALES:
@@ -106,8 +109,38 @@ def _default(data: Dataset, key: str, parameter: Parameter) -> Prior | None:
 
 
 def nearby_disk(folder: Folder, source: Source) -> DiskPrior:
+    """Round a source on the map it stops at the map's edge.
+
+    Beyond, a flat prior on the flux would outweigh the data.
+    """
+
+    def on_map(vectors: Array) -> Array:
+        pixels = ((view, view.grid.locate(vectors.reshape(-1, 3))) for view in folder.instrument.views)
+        return np.any([(own >= 0) & view.used[own] for view, own in pixels], axis=0).reshape(vectors.shape[:-1])
+
     radius = min(max(0.5, round(3 * image_width(folder, source), 1)), 45)
-    return DiskPrior((source.shape.ra.value, source.shape.dec.value), radius)
+    return DiskPrior(
+        (source.shape.ra.value, source.shape.dec.value), radius, within=on_map if on_map(source.shape.vector) else None
+    )
+
+
+def _within_limits(grid: Grid, source: Source, width: float) -> LimitsPrior | FieldPrior:
+    """A coordinate that varies without limits ranges over the field."""
+    region, ranges = limited_region(grid, source), []
+    if region.all() or not region.any():
+        return FieldPrior()
+    for parameter, angles in zip(
+        (source.shape.ra, source.shape.dec), to_lonlat(grid.outlines[region.ravel() & grid.on_sky]), strict=True
+    ):
+        angles = (angles - parameter.value + 180) % 360 - 180 + parameter.value
+        limits = (
+            np.clip([angles.min(), angles.max()], *parameter.limits)
+            if parameter.free or parameter.fitted
+            else [parameter.value] * 2
+        )
+        ranges.append((float(limits[0]), float(limits[1])))
+    prior = LimitsPrior(*ranges)
+    return prior if min(prior.half_widths) < _LARGEST_DISK * width else FieldPrior(SearchRegion.of(region, (), ""))
 
 
 def _default_position(folder: Folder, source: Source, estimating: bool) -> AreaPrior | FieldPrior | None:
@@ -117,8 +150,7 @@ def _default_position(folder: Folder, source: Source, estimating: bool) -> AreaP
     if estimating:
         return nearby_disk(folder, source)
     if search is None:
-        region = limited_region(search_grid(folder.data), source)
-        return FieldPrior(None if region.all() else SearchRegion.of(region, (), ""))
+        return _within_limits(search_grid(folder.data), source, width)
     if search.radius is not None and search.radius < min(_LARGEST_DISK * width, 45):
         return DiskPrior((search.ra, search.dec), search.radius)
     return FieldPrior(search)

@@ -25,6 +25,7 @@ from gammalike.sky.values import Array
 # Below this ln(L / L₀), the rest of the model is linear enough about its null fit.
 _SLIGHT_GAIN = 12.0
 _MOST_MARGINALISED = 16
+_TANGLED = 0.04
 _ROWS_AT_ONCE = 256
 
 
@@ -43,6 +44,7 @@ class Trials:
         self, folder: Folder, null: Model, priors: SourcePriors, coupled: Sequence[str], rule: FluxRule
     ) -> None:
         self.folder, self.null, self.priors, self.rule = folder, null, priors, rule
+        self.coupled = coupled
         self._free = [name for owner in coupled for name in null.free_parameters if name.rpartition(".")[0] == owner]
         likelihood = SkyLikelihood(folder, null, self._free)
         state = likelihood.at(likelihood.start)
@@ -100,6 +102,29 @@ class Trials:
         gain = summit.log_likelihood - self._at_null.log_likelihood
         return Summit(model.source(source.name), model.without(source.name), gain)
 
+    def overlap(self, summit: Summit) -> tuple[float, bool]:
+        """The most that a free neighbour's image resembles the source's, from 0 to 1; and whether they are tangled.
+
+        They are if the source could take much of the flux of a neighbour whose shape is free, since that shape then
+        comes loose and Laplace's method fails.
+        """
+        neighbours = [one for one in summit.rest.sources if one.norm_name in self._free]
+        if not neighbours:
+            return 0.0, False
+        norms = [summit.source.norm_name, *(one.norm_name for one in neighbours)]
+        likelihood = SkyLikelihood(self.folder, summit.rest.with_sources(summit.source), norms)
+        information, most, tangled = likelihood.at(likelihood.start).information, 0.0, False
+        for row, neighbour in enumerate(neighbours, start=1):
+            if not (product := information[0, 0] * information[row, row]) > 0:
+                continue
+            shared, flux = min(information[0, row] ** 2 / product, 1 - 1e-9), likelihood.start[row]
+            doubt = max(
+                (information[row, row] * (1 - shared)) ** -0.5, abs(flux - self.null.parameters[norms[row]].value) / 2
+            )
+            loose = sum(name.rpartition(".")[0] == neighbour.name for name in self._free) > 1
+            most, tangled = max(most, shared), tangled or bool(loose and shared > _TANGLED and doubt > 0.15 * flux)
+        return most, tangled
+
     def _flux_per_norm(self, source: Source) -> float:
         return float(source.spectrum.integral_gradient(*self.folder.data.energy_range)[0])
 
@@ -108,9 +133,7 @@ class Trials:
         self.summit, self.about_null = summit, not self._free or (summit.gain < _SLIGHT_GAIN and not closely)
         self._rest = self._at_null if self.about_null else self._linearised(summit.rest)
         self._offset = self._rest.log_likelihood - self._at_null.log_likelihood
-        rule = self.folder.instrument.rule
-        photons = summit.source.spectrum(rule.energies) * rule.widths * self.folder.instrument.typical_exposure
-        self._photons = photons.reshape(len(rule.centres), -1).sum(axis=1)
+        self._photons = self.folder.instrument.photons(summit.source.spectrum(self.folder.instrument.rule.energies))
         # The moments' error in the flux, over its statistical error, goes as load² · √TS.
         self._load = 0.15 * min(25 / max(summit.gain, 1), 1) ** 0.25
         self.width = image_width(self.folder, summit.source)

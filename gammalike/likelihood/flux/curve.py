@@ -13,10 +13,13 @@ _LEADING = 0.5
 
 
 class Response(NamedTuple):
-    """What moving the rest of the model by t adds in unlisted bins: t·(pull − cross·a) − ½ stiffness·t²."""
+    """What moving the rest of the model by t adds in unlisted bins: t·pull − ½ stiffness·t².
+
+    It also acts in the `far_term` as a further amplitude of `likeness`·t.
+    """
 
     pull: float
-    cross: float
+    likeness: float
     stiffness: float
     lower: float
     upper: float
@@ -83,9 +86,9 @@ def log_share_inside(gradient: float, curvature: float, lower: float, upper: flo
 def knot_at(curve: Curve, amplitude: float, shift: float, power: float) -> Knot:
     """For the likelihood raised to `power`. `shift` is a guess at the best t."""
     counts, ratios, response = curve.counts, curve.ratios, curve.response
-    far, far_slope, far_curvature = far_term(amplitude, curve.second, curve.typical)
     value, slope, curvature = 0.0, 0.0, 0.0
     if response.lower == response.upper:
+        far, far_slope, far_curvature = far_term(amplitude, curve.second, curve.typical)
         for i in range(len(counts)):
             scale = 1 + amplitude * ratios[i]
             share = ratios[i] / scale
@@ -112,10 +115,12 @@ def knot_at(curve: Curve, amplitude: float, shift: float, power: float) -> Knot:
         if impossible and attempt < 30:
             shift = (shift + safe) / 2
             continue
-        push = response.pull - response.cross * amplitude
-        value += amplitude * curve.linear - far + shift * (push - response.stiffness * shift / 2)
-        pull, cross = pull + push - response.stiffness * shift, cross + response.cross
-        stiffness = max(stiffness + response.stiffness, 1e-12)
+        seen = max(amplitude + response.likeness * shift, -0.9 / curve.typical)
+        far, far_slope, far_curvature = far_term(seen, curve.second, curve.typical)
+        value += amplitude * curve.linear - far + shift * (response.pull - response.stiffness * shift / 2)
+        pull += response.pull - response.stiffness * shift - response.likeness * far_slope
+        cross += response.likeness * far_curvature
+        stiffness = max(stiffness + response.stiffness + response.likeness**2 * far_curvature, 1e-12)
         step = min(max(pull / stiffness, response.lower - shift), response.upper - shift)
         gain = step * (pull - stiffness * step / 2)
         safe, shift = shift, shift + step
@@ -128,7 +133,7 @@ def knot_at(curve: Curve, amplitude: float, shift: float, power: float) -> Knot:
     return Knot(
         amplitude,
         power * (value + gain),
-        power * (slope + curve.linear - far_slope - response.cross * safe - cross * step),
+        power * (slope + curve.linear - far_slope - cross * step),
         power * max(curvature + far_curvature + cross * drift, 0.0),
         inside - math.log(stiffness) / 2,
         shift,

@@ -16,6 +16,7 @@ GAUSS_WEIGHTS = (5 / 18, 8 / 18, 5 / 18)
 LOG_FLUX, LOG_RATIO, LOG_MASS, WIDTH = range(4)
 # The running sums. Each is kept as its largest term and the total relative to that.
 _WHOLE, _BELOW, _NODES = 0, 2, 4
+_MOST_PANELS = 3000
 _WIDEST_PANEL, _PANEL_DROP, _KNOT_DROP = 1.3, 3.0, 4.0
 
 
@@ -44,14 +45,14 @@ class FluxRule(NamedTuple):
         ends = prior.quantile([1e-6, 0.25, 0.75, 1 - 1e-12]) if prior.proper else np.full(4, photon)
         low = prior.low or min(1e-4 * photon, float(ends[0]))
         high = prior.high if prior.high < math.inf else max(1e12 * photon, 10 * low)
-        points, widest = 2, _WIDEST_PANEL
+        points, widest = 2, min(_WIDEST_PANEL, 4 / max(abs(getattr(prior, "slope", 1) - 1), 1))
         if not isinstance(prior, UniformPrior | PowerLawPrior):
-            widest = min(widest, math.log(ends[2] / ends[1]))
+            widest = min(widest, math.log(ends[2] / ends[1]) / 2)
             # Past a few times its own range, only a prior with a long tail has anything left.
             trials = np.geomspace(ends[3], max(high, ends[3]), 200)
             high = trials[prior.log_density(trials) > prior.log_density(ends[1:2]) - 700].max(initial=ends[3])
             low = max(low, float(ends[1] - 30 * (ends[2] - ends[1])))
-            points = int(min(40 * math.log(high / low) / widest, 1e5)) + 2
+            points = 100_000
         fluxes = np.geomspace(low, high, points)
         # The ends of a prior may be singular.
         fluxes[[0, -1]] *= 1 + 1e-12, 1 - 1e-12
@@ -143,16 +144,34 @@ def _add_segment(
             continue
         here, last = 2 * math.log(root + start * span), 2 * math.log(root + stop * span)
         height, floor, width = _value(shape, start), _value(shape, stop), rule.widest / rule.fineness
-        while here != last and not _is_spent(max(height, floor), rule, sums, below):
-            while True:
+        for _ in range(_MOST_PANELS):
+            if here == last or _is_spent(max(height, floor), rule, sums, below):
+                break
+            prior = _log_prior(rule, here + log_unit)
+            for _ in range(60):
                 there = last if abs(last - here) <= width else here + math.copysign(width, last - here)
-                reached = _value(shape, (math.exp(there / 2) - root) / span)
-                change = abs(reached - height) * rule.fineness / _PANEL_DROP
+                reached, next_prior = (
+                    _value(shape, (math.exp(there / 2) - root) / span),
+                    _log_prior(rule, there + log_unit),
+                )
+                change = abs(reached - height)
+                matters = max(height + prior, reached + next_prior) + rule.depth > sums[_BELOW if below else _WHOLE]
+                if matters and abs(there - here) > (rule.high - rule.low) / len(rule.table):
+                    change = max(change, abs(next_prior - prior))
+                change *= rule.fineness / _PANEL_DROP
                 if not change > 1:
                     break
                 width = abs(there - here) * max(0.8 / change, 0.3)
             _add_panel(shape, root, span, here, there, below, rule, log_unit, sums, nodes)
             here, height, width = there, reached, min(width * (2 if change < 0.4 else 1), rule.widest / rule.fineness)
+
+
+@inner
+def _log_prior(rule: FluxRule, log_flux: float) -> float:
+    steps = len(rule.table) - 1
+    along = min(max((log_flux - rule.low) / (rule.high - rule.low) * steps, 0.0), steps)
+    entry = min(int(along), steps - 1) if along >= 0 else 0
+    return rule.table[entry] + (along - entry) * (rule.table[entry + 1] - rule.table[entry])
 
 
 @inner
@@ -169,13 +188,10 @@ def _add_panel(
     nodes: Array,
 ) -> None:
     """Three Gauss points between two values of ln amplitude."""
-    steps = len(rule.table) - 1
     for k in range(3):
         place, width = start + GAUSS_NODES[k] * (stop - start), GAUSS_WEIGHTS[k] * abs(stop - start)
         height = _value(shape, (math.exp(place / 2) - root) / span)
-        along = max((place + log_unit - rule.low) / (rule.high - rule.low) * steps, 0.0)
-        entry = min(int(along), steps - 1)
-        term = height + rule.table[entry] + (along - entry) * (rule.table[entry + 1] - rule.table[entry])
+        term = height + _log_prior(rule, place + log_unit)
         for total in range(_WHOLE, _NODES if below else _BELOW, 2):
             if term > sums[total]:
                 sums[total], sums[total + 1] = term, sums[total + 1] * math.exp(sums[total] - term) + width

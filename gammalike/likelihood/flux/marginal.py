@@ -33,7 +33,8 @@ def marginal_integral(
     """`integrate` for a model whose first parameter is the amplitude; with the maximum of its objective third.
 
     `point` starts with the others at a good guess, and ends at the maximum. ln(L / L₀) is the marginal likelihood
-    less `origin`. Unless `marginal`, the others are held where they start. `work` is (2, bins).
+    less `origin`.
+    The amplitude has no stiffness. Unless `marginal`, the others are held where they start. `work` is (2, bins).
     """
     size, counts, ratios, base, shifts = len(point), model.counts, model.matrix[0], work[0], work[1]
     value = start_amplitude(model, point, work)
@@ -52,21 +53,19 @@ def marginal_integral(
     # As the amplitude changes, the others follow it along this direction.
     length = math.sqrt(max(sum_of_products(direction, hessian[0, 1:]), 1e-300))
     shifts[:] = 0.0
-    linear, pull, cross, stiffness = -model.totals[0], 0.0, 0.0, 0.0
+    linear, pull, stiffness = -model.totals[0], 0.0, 0.0
     for j in range(size - 1):
         direction[j] /= length
     for j in range(size - 1):
         row = model.stiffness[j + 1]
-        linear -= row[0] * others[j]
         pull -= direction[j] * (model.totals[j + 1] + sum_of_products(row[1:], others))
-        cross += direction[j] * row[0]
         stiffness += direction[j] * sum_of_products(row[1:], direction)
         for i in range(len(counts)):
             shifts[i] += direction[j] * model.matrix[j + 1, i]
     for i in range(len(counts)):
         base[i] -= point[0] * ratios[i]
     back, forth = reach(direction, room[0], room[1])
-    curve = Curve(counts, ratios, base, shifts, linear, 1e-100, 1e-55, Response(pull, cross, stiffness, back, forth))
+    curve = Curve(counts, ratios, base, shifts, linear, 1e-100, 1e-55, Response(pull, 0.0, stiffness, back, forth))
     anchor = point[0], rule.power * value + volume - origin
     whole, below, count = integrate(curve, rule, unit, point[0], anchor, np.empty(5), nodes)
     return whole, below, value, count

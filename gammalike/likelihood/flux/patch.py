@@ -78,7 +78,7 @@ class Patch:
         over_pixels(self._axes, image, bins.geometry, bins.corners, bins.plane, 0, bins.size, ratios)
         ratios = ratios[0].mean(axis=0) * rest.inverse
         information = np.bincount(bins.plane, bins.counts * ratios**2, len(photons))
-        likely = 1.3 * photons + 2 + np.minimum(np.maximum(information, 1e-30) ** -0.5, np.sqrt(np.diff(bins.starts)))
+        likely = 1.3 * photons + 2 + np.where(information > 0, np.maximum(information, 1e-200) ** -0.5, 0)
         self._limits = load / likely * (bins.size > _FEW_BINS)
         near = (ratios >= self._limits[bins.plane] / 2) | self._is_rough(bins.geometry[:3].T, image.core[bins.plane])
         chosen = np.flatnonzero(near)
@@ -229,6 +229,9 @@ def _integrate(
             counts[i] *= not stands_out
         _add_moments(shares, counts, bins, far[position])
         model = _linear_model(exact[:size], counts, bins, others)
+        summed = Linear(
+            counts, bins.slopes, model.totals[1:].copy(), model.stiffness[1:, 1:].copy(), others.lower, others.upper
+        )
         point, work = np.zeros(len(model.totals)), np.empty((2, size + 1))
         for row in range(starts[position], starts[position + 1]):
             for k in range(size):
@@ -236,7 +239,7 @@ def _integrate(
                 for j in range(len(shares)):
                     ratio += coefficients[row, bins.listed.plane[i], j] * shares[j, i]
                 model.matrix[0, k] = max(ratio, 0.0) * bins.inverse[i]
-            _set_far_bin(coefficients[row], far[position], model)
+            _set_far_bin(coefficients[row], far[position], summed, model)
             model.lower[0], model.upper[0] = math.exp(rule.low) / units[row], math.exp(rule.high) / units[row]
             point[:] = 0.0
             results[row, WHOLE], results[row, BELOW], results[row, HEIGHT], used[row] = marginal_integral(
@@ -275,9 +278,12 @@ def _linear_model(exact: Array, summed: Array, bins: _Bins, others: Linear) -> L
 
 
 @inner
-def _set_far_bin(coefficients: Array, moments: Array, model: Linear) -> None:
-    """The last bin is given the second and third moments of all that are not exact, as in `far_term`."""
-    parameters, cross = len(model.totals) - 1, model.stiffness[0]
+def _set_far_bin(coefficients: Array, moments: Array, others: Linear, model: Linear) -> None:
+    """The last bin is given the second and third moments of all that are not exact, as in `far_term`.
+
+    It also takes the part of the `others` that resembles the source, which keeps the model concave.
+    """
+    parameters, cross = len(others.totals), model.matrix[1:, -1]
     linear, second, third = 0.0, 0.0, 0.0
     cross[:] = 0.0
     for plane in range(len(moments)):
@@ -289,10 +295,17 @@ def _set_far_bin(coefficients: Array, moments: Array, model: Linear) -> None:
             linear += coefficient * row[0]
             second += coefficient * sum_of_products(coefficients[plane], row[1 + parameters :])
             third += coefficient * photons**2 * row[-1]
-            for k in range(1, parameters + 1):
-                cross[k] += coefficient * row[k]
-    second = max(second, 1e-30)
+            for k in range(parameters):
+                cross[k] += coefficient * row[1 + k]
+    second = max(second, 1e-100)
     typical = min(max(third / second, 1e-4 * math.sqrt(second)), 10 * math.sqrt(second))
-    model.counts[-1], model.matrix[0, -1], model.totals[0] = second / typical**2, typical, second / typical - linear
-    for k in range(1, parameters + 1):
-        model.stiffness[k, 0] = cross[k]
+    count = second / typical**2
+    model.counts[-1], model.matrix[0, -1], model.totals[0] = count, typical, second / typical - linear
+    for j in range(parameters):
+        most = math.sqrt(second * others.stiffness[j, j])
+        cross[j] = min(max(cross[j], -most), most) / (count * typical)
+        model.totals[j + 1] = others.totals[j] + count * cross[j]
+        for k in range(j + 1):
+            model.stiffness[j + 1, k + 1] = model.stiffness[k + 1, j + 1] = (
+                others.stiffness[j, k] - count * cross[j] * cross[k]
+            )

@@ -15,7 +15,7 @@ def far_term(amplitude: float, second: float, typical: float) -> tuple[float, fl
     That matches the series of the logarithm to third order, and stays concave at any amplitude.
     """
     x = amplitude * typical
-    shape = 0.5 - x / 3 + x * x / 4 if x < 1e-3 else (x - log(1 + x)) / (x * x)
+    shape = 0.5 - x / 3 + x * x / 4 if abs(x) < 1e-3 else (x - log(1 + x)) / (x * x)
     return second * amplitude**2 * shape, second * amplitude / (1 + x), second / (1 + x) ** 2
 
 

@@ -272,7 +272,7 @@ def far_doubt(counts: Array, local: Local, null: Null, far: Far, skewness: float
 
 
 @inner
-def response_along(direction: Array, counts: Array, local: Local, null: Null, far: Far) -> Response:
+def response_along(direction: Array, counts: Array, local: Local, null: Null, cross: Array, second: float) -> Response:
     """The model's change along one direction of θ, which is scaled in place. Its y is left in local.per_bin[0]."""
     length, shift = 0.0, local.per_bin[0]
     for j in range(len(direction)):
@@ -287,4 +287,6 @@ def response_along(direction: Array, counts: Array, local: Local, null: Null, fa
         pull -= counts[i] * shift[i]
         stiffness -= counts[i] * shift[i] ** 2
     back, forth = reach(direction, null.lower, null.upper)
-    return Response(pull, sum_of_products(far.cross, direction) / (1 + far.load), stiffness, back, forth)
+    most = math.sqrt(max(stiffness, 0.0) / second)
+    likeness = min(max(sum_of_products(cross, direction) / second, -most), most)
+    return Response(pull, likeness, max(stiffness - likeness**2 * second, 0.0), back, forth)

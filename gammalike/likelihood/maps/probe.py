@@ -32,7 +32,7 @@ class Probe(NamedTuple):
         photons = np.empty((len(targets.pixels), instrument.plane_count), np.float32)
         for view, exposure in zip(instrument.views, targets.exposures, strict=True):
             per_energy = norm * form[view.energies, None] * view.exposure_to_energies
-            per_plane = per_energy.reshape(view.plane_count, -1, len(exposure)).sum(axis=1)
+            per_plane = view.shares.T @ per_energy
             photons[:, view.planes] = exposure.T @ per_plane.T.astype(np.float32)
         return cls(mix(profiles, shares), photons, norm)
 

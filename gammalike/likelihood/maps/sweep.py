@@ -130,7 +130,9 @@ def _solve_block(
             for j, theta in enumerate(local.per_parameter[0, 1:]):
                 bend += theta**2 * (null.bends[0, j] + null.bends[1, j] * abs(theta))
             if integrating and marginal and gain + shared > _WORTH_MARGINALISING:
-                response = response_along(local.per_parameter[0 if gain > 0.1 else 2, 1:], counts, local, null, far)
+                response = response_along(
+                    local.per_parameter[0 if gain > 0.1 else 2, 1:], counts, local, null, cross, second
+                )
 
         # The lattice gets each moment slightly wrong, the more so the steeper its kernel.
         tested = max(tested, amplitude) if integrating else amplitude

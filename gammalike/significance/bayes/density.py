@@ -1,16 +1,17 @@
 """A likelihood times its priors, in the coordinates that suit those priors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gammalike.errors import InputError, unknown
-from gammalike.fitting.integrals.source_priors import SCALES, nearby_disk
+from gammalike.fitting.integrals.source_priors import SCALES, nearby_disk, shape_prior
 from gammalike.fitting.minuit import descend, maximise
 from gammalike.fitting.problem import Hypothesis, Problem
+from gammalike.fitting.statistic import flux_prior
 from gammalike.likelihood.custom import CustomLikelihood
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.protocol import Likelihood, Values
@@ -19,6 +20,7 @@ from gammalike.models.parameter import Parameter
 from gammalike.models.position_priors import AreaPrior
 from gammalike.models.priors import LARGEST_LOGARITHM, LogUniformPrior, Prior, UniformPrior, as_prior
 from gammalike.models.sources import Source
+from gammalike.progress import track
 from gammalike.sky.directions import to_lonlat
 from gammalike.sky.values import FLUX_UNIT, Array
 
@@ -54,10 +56,35 @@ def require_known(priors: Mapping[str, Any], *models: Hypothesis) -> None:
         raise unknown("free parameter", name, known)
 
 
+def with_source_defaults(
+    problem: Problem, null: Hypothesis, alternative: Hypothesis, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What is free in a source of only one sky model gets the prior that it would have in a named source."""
+    defaults = {}
+    for model, other in ((null, alternative), (alternative, null)) if isinstance(null, Model) else ():
+        for name in set(prior_names(model)) - set(prior_names(other)) - given.keys():
+            owner, _, key = name.rpartition(".")
+            if isinstance(model[owner], Source) and key not in ("position", "ra", "dec"):
+                defaults[name] = (
+                    flux_prior(problem.data, None)
+                    if key == "flux"
+                    else shape_prior(problem.data, key, model.parameters[name])
+                )
+    return defaults | dict(given)
+
+
 class Density:
     """L^power · prior. A parameter with no prior gets a flat one between its limits."""
 
-    def __init__(self, problem: Problem, model: Hypothesis, given: Mapping[str, Any], power: float = 1.0) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        model: Hypothesis,
+        given: Mapping[str, Any],
+        power: float = 1.0,
+        held: Sequence[Source] = (),
+    ) -> None:
+        """The `held` sources keep the photon flux that they have, whatever their spectrum's shape."""
         self.problem, self.model, self.power = problem, model, power
         self.priors: dict[str, Any] = {}
         self.axes: list[Prior] = []
@@ -69,6 +96,8 @@ class Density:
         self._parameters: list[str] = []
         for name in prior_names(model):
             self._add(name, given.get(name))
+        self._held = {model[one.name]: one.spectrum.integral(*problem.data.energy_range) for one in held}
+        self._parameters += [source.norm_name for source in self._held]
         if isinstance(model, Model):
             # With a limit on ra, the likelihood takes a position as its ra and dec.
             for row in self._areas:
@@ -117,8 +146,8 @@ class Density:
 
     def parameters(self, values: Array) -> dict[str, float]:
         """The model's own parameters for one row of `values`."""
-        named = dict(zip(self._parameters, values.tolist(), strict=True))
-        for source in self._fluxes.values():
+        named = dict(zip(self._parameters, [*values.tolist(), *self._held.values()], strict=True))
+        for source in (*self._fluxes.values(), *self._held):
             named[source.norm_name] /= self._flux_per_norm(source, named)
         return named
 
@@ -134,7 +163,8 @@ class Density:
 
     def log_likelihood(self, points: Array) -> Array:
         """Without the power."""
-        return np.array([self.log_likelihood_at(self.parameters(row)) for row in self.values(points)])
+        rows = track(self.values(points), "Integrating", len(points)) if len(points) > 200 else self.values(points)
+        return np.array([self.log_likelihood_at(self.parameters(row)) for row in rows])
 
     def log_likelihood_at(self, parameters: Mapping[str, float]) -> float:
         return float(self._objective.log_likelihood(np.array([parameters[name] for name in self._parameters])))

@@ -14,11 +14,20 @@ from gammalike.errors import InputError, unknown
 from gammalike.fitting.problem import Hypothesis, Problem
 from gammalike.fitting.statistic import ZETA
 from gammalike.likelihood.prediction import generator
+from gammalike.models.model import Model
+from gammalike.models.position_priors import FieldPrior
 from gammalike.models.priors import Prior
 from gammalike.parallel import serial_blas
-from gammalike.significance.bayes.density import Density, require_known
+from gammalike.significance.bayes.density import Density, require_known, with_source_defaults
 from gammalike.significance.bayes.records import describe, priors_from_record, priors_to_record
-from gammalike.significance.bayes.samplers import MAX_STEPS, USUAL_STEPS, choose_method, draw, log_evidence
+from gammalike.significance.bayes.samplers import (
+    MAX_STEPS,
+    USUAL_STEPS,
+    choose_method,
+    draw,
+    log_evidence,
+    log_part_below,
+)
 from gammalike.significance.bayes.subject import EVIDENCE, POSTERIOR, Subject, collect_priors, hypotheses
 from gammalike.sky.values import Array, count, in_unit, number, positive, probability, read_only
 from gammalike.storage import Saved, hdu_table, table_hdu
@@ -36,9 +45,10 @@ class PLR(Saved, kind="plr"):
     log_ratios, cumulative
         The curve: the posterior probability that ln LR is at most each value.
     log_glr
-        ln of the generalised likelihood ratio, which is the least LR: −TS/2.
+        ln of the generalised likelihood ratio, −TS/2. With fixed nuisance parameters no LR is lower.
     zeta, log_complement
-        ln(1 − PLR(zeta)). By quadrature it stays finite long after the PLR has rounded to 1.
+        ln(1 − PLR(zeta)). By quadrature it stays finite long after the PLR has rounded to 1. From a chain it
+        goes no lower than one independent sample.
     log_mean, log_std
         The posterior mean and standard deviation of ln LR.
     effective_size
@@ -119,7 +129,7 @@ class PLR(Saved, kind="plr"):
         verdict = "rejected" if self.rejects() else "not rejected"
         lines = [
             f"PLR({self.zeta:g}) = {self.probability_text}, by {self.method}. At p = 0.8 the null is {verdict}.",
-            f"ln LR = {self.log_mean:.2f} ± {self.log_std:.2f}, and at least {self.log_glr:.2f}. "
+            f"ln LR = {self.log_mean:.2f} ± {self.log_std:.2f}, and ln GLR = {self.log_glr:.2f}. "
             f"Nuisance parameters are {self.nuisance}.",
         ]
         return "\n".join(lines + describe(self.priors, self.flags))
@@ -195,8 +205,10 @@ def plr(
         ends = np.array([-math.inf, -math.inf]), np.array([0.0, 1.0])
         return PLR(*ends, -math.inf, zeta, -math.inf, -math.inf, 0.0, math.inf, "quadrature", nuisance, recorded)
     drawn = nuisance == "free" and bool(null.free_parameters)
-    if subject.method("emcee" if drawn and method == "auto" else method, "emcee") == "emcee" or drawn:
-        arguments = zeta, nuisance, "emcee" if method == "auto" else method, steps, random
+    if subject.method(method, "emcee") != "kernels" or drawn:
+        if isinstance(subject.priors.position, FieldPrior):
+            raise InputError('nuisance="free" cannot search a whole field. Give the position a radius or a prior.')
+        arguments = zeta, nuisance, method, steps, random
         found = _of_hypotheses(problem, null, subject.alternative(null), subject.all_priors, *arguments)
         return replace(found, priors=recorded | dict(found.priors), flags=subject.flags())
 
@@ -243,7 +255,10 @@ def _of_hypotheses(
         alternative = alternative.fixed_at({name: fitted.model.parameters[name].value for name in shared})
     else:
         require_known(given, alternative)
-    density = Density(problem, alternative, given)
+    given, held = with_source_defaults(problem, null, alternative, given), []
+    if nuisance == "fixed" and isinstance(null, Model):
+        held = [source for source in fitted.model.sources if source.norm_name in shared]
+    density = Density(problem, alternative, given, held=held)
     method = choose_method(method, len(density.axes), "emcee")
     draws, simple = draw(density, method, steps, random), nuisance == "fixed" or not shared
     kept = draws.log_weights > draws.log_weights.max() - 700
@@ -262,11 +277,16 @@ def _of_hypotheses(
         way = choose_method("auto", len(density.axes), "nested")
         if order == 1 and not all(prior.proper for prior in density.priors.values() if isinstance(prior, Prior)):
             return math.inf
-        part = log_evidence(Density(problem, alternative, given, 1 - order), way, random)[0] if order < 1 else 0.0
+        part = log_evidence(Density(problem, alternative, given, 1 - order, held), way, random)[0] if order < 1 else 0.0
         return order * fitted.log_likelihood + part - log_evidence(density, way, random)[0]
 
     summary = _summarise(log_ratios, draws.log_weights[kept], least if simple else log_ratios.min(), zeta)
     summary["log_glr"] = least
+    if summary["log_complement"] < -7 and method == "quadrature" and simple:
+        below = log_part_below(density, fitted.log_likelihood - math.log(zeta))
+        summary["log_complement"] = below - float(logsumexp(draws.log_weights))
+    elif method == "emcee":
+        summary["log_complement"] = max(summary["log_complement"], -math.log(draws.effective_size))
     return PLR(
         **summary,
         effective_size=draws.effective_size,

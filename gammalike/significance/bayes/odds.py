@@ -14,15 +14,18 @@ from gammalike.fitting.problem import Hypothesis, Problem
 from gammalike.fitting.statistic import require_proper
 from gammalike.likelihood.prediction import generator
 from gammalike.models.model import Model
+from gammalike.models.position_priors import FieldPrior
 from gammalike.models.priors import Prior
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
-from gammalike.significance.bayes.density import Density, require_known
+from gammalike.significance.bayes.density import Density, require_known, with_source_defaults
 from gammalike.significance.bayes.records import describe, priors_from_record, priors_to_record
 from gammalike.significance.bayes.samplers import choose_method, log_evidence
 from gammalike.significance.bayes.subject import EVIDENCE, Subject, collect_priors, hypotheses
 from gammalike.sky.values import positive, probability
 from gammalike.storage import Saved, table_hdu
+
+_WORST_ERROR = 5.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,7 +151,10 @@ def evidence(
 
     @serial_blas
     def redo(changes: Mapping[str, Any]) -> Evidence:
-        merged = given | collect_priors(model, name, changes)
+        short = {key: changes[key] for key in ("flux", "radius", "index") if key in changes and isinstance(name, str)}
+        merged = given | collect_priors(
+            model, name, {key: one for key, one in changes.items() if key not in short}, **short
+        )
         found = _of_source if isinstance(name, str) else _of_hypotheses
         return Evidence(*found(problem, model, name, merged, fraction, method, generator(seed)), _redo=redo)
 
@@ -167,28 +173,37 @@ def _of_source(
     subject = Subject(problem, model, name, given, estimating=False)
     if fraction is None:
         require_proper(subject.priors.flux, "the flux")
-    method, priors = subject.method(method, "nested"), subject.priors.named
+    chosen, priors = subject.method(method, "nested"), subject.priors.named
     if subject.null.log_likelihood == -math.inf:
-        return math.inf, 0.0, method, priors, fraction, subject.flags()
-    if method == "nested":
-        null = subject.null.model
-        value, error, _, used, *_ = _of_hypotheses(
-            problem, null, subject.alternative(null), subject.all_priors, fraction, method, random
-        )
+        return math.inf, 0.0, "quadrature", priors, fraction, subject.flags()
+
+    def in_general(null: Model, changes: Mapping[str, Any]) -> tuple[float, float, str, dict[str, Any]]:
+        return _of_hypotheses(
+            problem, null, subject.alternative(null), subject.all_priors | dict(changes), fraction, method, random
+        )[:4]
+
+    if chosen != "kernels":
+        value, error, chosen, used = in_general(subject.null.model, {})
         return (
             value,
             error,
-            method,
+            chosen,
             priors | {key: used[key] for key in subject.other_priors},
             fraction,
             subject.flags(),
         )
     whole = subject.integral(EVIDENCE)
-    value, error = whole.log_whole, whole.error
+    value, error, flags = whole.log_whole, whole.error, subject.flags(whole)
+    if whole.tangled and method == "auto" and not (fraction and isinstance(subject.priors.position, FieldPrior)):
+        area = whole.parts[whole.main][0].area
+        value, error, chosen, _ = in_general(subject.local_null(whole), {f"{name}.position": area} if area else {})
+        return *((value, error) if fraction else whole.with_main(value, error)), chosen, priors, fraction, flags
     if fraction is not None:
         part = subject.integral(EVIDENCE, power=fraction)
         value, error = value - part.log_whole, math.hypot(error, part.error)
-    return value, error, method, priors, fraction, subject.flags(whole)
+    if not error < _WORST_ERROR:
+        raise InputError(f'The quadrature for {name!r} did not converge. Narrow the priors, or use method="nested".')
+    return value, error, "quadrature", priors, fraction, flags + ("blended",) * whole.tangled
 
 
 def _of_hypotheses(
@@ -201,6 +216,7 @@ def _of_hypotheses(
     random: np.random.Generator,
 ) -> tuple[float, float, str, dict[str, Any], float | None, tuple[str, ...]]:
     require_known(given, null, alternative)
+    given = with_source_defaults(problem, null, alternative, given)
     densities = [Density(problem, model, given) for model in (alternative, null)]
     own, other = (density.priors for density in densities)
     for name, prior in (own | other).items() if fraction is None else ():

@@ -48,6 +48,9 @@ class PositionMap(Saved, kind="position_map"):
         image = np.bincount(pixels[pixels >= 0], minlength=grid.size).reshape(grid.shape) / len(vectors)
         # Smoothing decides the regions' shapes, and the samples themselves their sizes.
         smooth = gaussian_filter(image, 0.8 * effective_size ** (-1 / 6) * core / grid.pixel_size, mode="constant")
+        # Where samples are sparse it is wider, or an outer contour would break into islands.
+        broad = gaussian_filter(image, 0.6 * core / grid.pixel_size, mode="constant")
+        smooth += (broad - smooth) / (1 + (broad * len(vectors) / 3) ** 2)
         order, level = np.argsort(-smooth.ravel(), kind="stable"), np.empty(grid.size)
         level[order] = image.ravel()[order].cumsum()
         return cls(name, SkyMap(smooth, grid), SkyMap(level.reshape(grid.shape), grid))

@@ -10,6 +10,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
+from gammalike.fitting.integrals.source import SourceIntegral
 from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
 from gammalike.fitting.table import summary
 from gammalike.likelihood.prediction import generator
@@ -47,9 +48,12 @@ class Posterior(Saved, kind="posterior"):
     effective_size: float
     priors: Mapping[str, Any]
     flags: tuple[str, ...] = ()
+    source: str | None = None
+    """The one that was named, whose parameters go first among those with a short name."""
 
     def __getitem__(self, name: str) -> Array:
         """One parameter's samples."""
+        name = f"{self.source}.{name}" if f"{self.source}.{name}" in self.names else name
         matches = [name] if name in self.names else [full for full in self.names if full.rpartition(".")[2] == name]
         if len(matches) != 1:
             raise unknown("parameter", name, self.names)
@@ -69,6 +73,7 @@ class Posterior(Saved, kind="posterior"):
     def position_map(self, name: str | None = None) -> PositionMap:
         """The posterior of a source's position, with its credible regions. A lone one need not be named."""
         moving = [full[:-3] for full in self.names if full.endswith(".ra") and f"{full[:-3]}.dec" in self.names]
+        name = name or (self.source if self.source in moving else None)
         if name is None and len(moving) != 1:
             raise InputError(
                 f"This posterior has {len(moving)} sources whose position varies, so name one or give it a prior."
@@ -106,7 +111,7 @@ class Posterior(Saved, kind="posterior"):
         return "\n".join([headline, shown, *describe(self.priors, self.flags)])
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {key: getattr(self, key) for key in ("names", "method", "effective_size", "flags")}
+        record = {key: getattr(self, key) for key in ("names", "method", "effective_size", "flags", "source")}
         hdus = [table_hdu(self.table, "PARAMETERS"), fits.ImageHDU(self.samples, name="SAMPLES")]
         return hdus, record | {"priors": priors_to_record(self.priors)}
 
@@ -153,20 +158,25 @@ def posterior(
         subject = Subject(problem, *hypotheses(data, model, str(name)), given, estimating=True)
         if isinstance(subject.priors.position, FieldPrior):
             raise InputError("A posterior needs a DiskPrior or a BoxPrior. For a whole field, make an evidence_map.")
-        if (method := subject.method(method, "emcee")) == "quadrature":
-            return _of_source(subject, random)
-        model, given, recorded = subject.alternative(subject.null.model), subject.all_priors, subject.priors.named
+        null = subject.null.model
+        if subject.method(method, "emcee") == "kernels":
+            integral = subject.integral(POSTERIOR)
+            if method != "auto" or not integral.tangled:
+                return _of_source(subject, integral, random)
+            null = subject.local_null(integral)
+        model, given, recorded = subject.alternative(null), subject.all_priors, subject.priors.named
     density = Density(problem, model, given)
     method = choose_method(method, len(density.axes), "emcee")
     draws = draw(density, method, steps, random)
     points = spread(*draws.boxes, draws.log_weights, random) if draws.boxes else draws.points
     size = min(draws.effective_size, len(points))
-    return Posterior(tuple(density.names), read_only(density.values(points)), method, size, recorded | density.priors)
+    return Posterior(
+        tuple(density.names), read_only(density.values(points)), method, size, recorded | density.priors, source=name
+    )
 
 
-def _of_source(subject: Subject, random: np.random.Generator) -> Posterior:
-    integral, priors = subject.integral(POSTERIOR), subject.priors
-    part = integral.parts[0][0]
+def _of_source(subject: Subject, integral: SourceIntegral, random: np.random.Generator) -> Posterior:
+    priors, part = subject.priors, integral.parts[0][0]
     cloud = part.cloud()
     points = spread(cloud.corners, cloud.widths, cloud.log_masses, random)
     vectors, values = part.places(points[:, :-1])
@@ -175,7 +185,10 @@ def _of_source(subject: Subject, random: np.random.Generator) -> Posterior:
     if part.area:
         columns, keys = [*columns, position_columns(part.area, vectors)], [*keys, "ra", "dec"]
     names = tuple(f"{priors.source.name}.{key}" for key in keys)
-    flags = tuple(flag for flag in subject.flags(integral) if flag != "prior_centred_on_fit")
+    flags = (
+        tuple(flag for flag in subject.flags(integral) if flag != "prior_centred_on_fit")
+        + ("blended",) * integral.tangled
+    )
     return Posterior(
-        names, read_only(np.column_stack(columns)), "quadrature", min(part.error**-2, len(points)), priors.named, flags
+        names, read_only(np.column_stack(columns)), "quadrature", min(part.error**-2, len(points)), priors.named, flags, priors.source.name
     )

@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from gammalike.models.position_priors import BoxPrior, DiskPrior
+from gammalike.models.position_priors import BoxPrior, DiskPrior, LimitsPrior
 from gammalike.models.priors import GaussianPrior, LogUniformPrior, PowerLawPrior, UniformPrior
 
 FLAG_MEANINGS = {
     "prior_centred_on_fit": "the position is from the data but its prior ignores the search, which overstates this",
     "dominated_elsewhere": "most of the evidence comes from another place in the field, where the model lacks a source",
+    "blended": "a neighbour with a free shape overlaps the source, and is marginalised only roughly",
     "beyond_prior": "the best flux or spectrum lies outside its prior",
 }
 _TYPES: dict[str, Any] = {
-    cls.__name__: cls for cls in (UniformPrior, LogUniformPrior, PowerLawPrior, GaussianPrior, DiskPrior, BoxPrior)
+    cls.__name__: cls
+    for cls in (UniformPrior, LogUniformPrior, PowerLawPrior, GaussianPrior, DiskPrior, BoxPrior, LimitsPrior)
 }
 
 
@@ -24,7 +26,7 @@ def priors_to_record(priors: Mapping[str, Any]) -> dict[str, Any]:
         if type(prior).__name__ not in _TYPES:
             return prior if isinstance(prior, float | str | None) else repr(prior)
         return {"type": type(prior).__name__} | {
-            one.name: getattr(prior, one.name) for one in fields(prior) if one.init
+            one.name: getattr(prior, one.name) for one in fields(prior) if one.init and one.compare
         }
 
     return {name: entry(prior) for name, prior in priors.items()}

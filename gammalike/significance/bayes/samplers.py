@@ -8,6 +8,7 @@ import numpy as np
 
 from gammalike.errors import InputError, unknown
 from gammalike.fitting.integrals import cubature
+from gammalike.models.model import Model
 from gammalike.progress import track
 from gammalike.significance.bayes.density import Density
 from gammalike.sky.values import Array
@@ -23,6 +24,7 @@ _MOST_POINTS, _LEFT_OUT = 300_000, 1e-3
 _LEAST_TIMES, _WANTED_SAMPLES, _STEPS_AT_ONCE = 50, 4000, 500
 _AGREEMENT = 1.1
 _LIVE_POINTS = 500
+_FOLD = 5.0
 
 
 class Draws(NamedTuple):
@@ -47,22 +49,48 @@ def choose_method(method: str, dimensions: int, sampler: str, most: int = MOST_F
 
 def quadrature(density: Density, *, fine: bool = False) -> cubature.Nodes:
     """`fine` resolves the posterior, and not only its integral."""
+    dimensions, costly = len(density.axes), isinstance(density.model, Model)
+    largest = max(_LARGEST.get(dimensions, 1.0), 0.02 * costly) if fine else 1.0
+    return cubature.integrate(
+        density, _edges(density), [max(_TOLERANCES[dimensions], 0.01 * costly)], _MOST_POINTS, largest
+    )
+
+
+def log_part_below(density: Density, level: float) -> float:
+    """ln ∫ L · prior where ln L is below a level far under its peak."""
+    mode, reach = density.mode, math.sqrt(2 * max(density.highest_likelihood - level, 1))
+    farther = mode.point[:, None] + np.outer(mode.errors, reach * np.array([-9, -3, -1.5, -1, 1, 1.5, 3, 9]))
+    edges = [
+        np.union1d(own, more.clip(*bounds))
+        for own, more, bounds in zip(_edges(density), farther, density.bounds.T, strict=True)
+    ]
+
+    def folded(points: Array) -> Array:
+        # A steep fall in place of a cliff shows the cells where the level is. It adds a known share.
+        both = density(points)
+        return np.asarray(both[:, :1] - _FOLD * np.maximum(both[:, 1:] - level, 0))
+
+    return cubature.integrate(folded, edges, [0.03], _MOST_POINTS // 5).log_integral() - math.log(_FOLD / (_FOLD - 1))
+
+
+def _edges(density: Density) -> list[Array]:
     edges, dimensions = [], len(density.axes)
     for row, axis in enumerate(density.axes):
         places = np.concatenate([*density.extent(row), density.mode.point[row : row + 1]])
         if axis.proper:
-            parts = np.linspace(0, 1, _PRIOR_PARTS[dimensions] + 1).clip(1e-9, 1 - 1e-9)
+            parts = np.linspace(
+                0, 1, min(_PRIOR_PARTS[dimensions], 6 if isinstance(density.model, Model) else 99) + 1
+            ).clip(1e-9, 1 - 1e-9)
             places = np.append(
                 places,
                 axis.coordinate(axis.quantile(parts[1:-1] if np.isfinite(density.bounds[:, row]).all() else parts)),
             )
         places = np.unique(places)
         edges.append(places[np.diff(places, append=np.inf) > 1e-6 * density.mode.errors[row]])
-    largest = _LARGEST.get(dimensions, 1.0) if fine else 1.0
     # A tail that widens as it goes holds more than any line through the mode shows.
     while np.isinf(density.bounds).any() and (wider := _widened(density, edges)):
         edges = wider
-    return cubature.integrate(density, edges, [_TOLERANCES[dimensions]], _MOST_POINTS, largest)
+    return edges
 
 
 def _widened(density: Density, edges: list[Array]) -> list[Array] | None:

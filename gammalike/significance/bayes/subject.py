@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from gammalike.errors import InputError
 from gammalike.fitting.integrals.area import MOST_DIMENSIONS, Precision
 from gammalike.fitting.integrals.source import SourceIntegral, coupled_emitters
@@ -16,7 +14,7 @@ from gammalike.fitting.integrals.trials import Trials
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import flux_rule
-from gammalike.fitting.testable import added_source, require_testable
+from gammalike.fitting.testable import added_source, fits_kernels, require_testable
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
@@ -35,14 +33,15 @@ class Subject:
     def __init__(
         self, problem: Problem, model: Model, name: str, given: Mapping[str, Any], *, estimating: bool
     ) -> None:
-        """`given` has priors by their full names; the source's own may leave out its name."""
+        """`given` has priors by their full names."""
         require_data_and_model(problem.data, model)
         self.problem, self.model, self.source = problem, model, model.source(name)
         require_testable(problem.folder, model, self.source)
-        own = {key: prior for key, prior in given.items() if key.rpartition(".")[0] in ("", name)}
+        own = {key: prior for key, prior in given.items() if key.rpartition(".")[0] == name}
         self.other_priors = {key: prior for key, prior in given.items() if key not in own}
         require_known(self.other_priors, model.without(name))
         by_key = {key.rpartition(".")[2]: prior for key, prior in own.items()}
+        self.on_kernels = fits_kernels(model, self.source)
         self.priors = SourcePriors.of(problem.folder, self.source, by_key, estimating=estimating)
 
     @cached_property
@@ -51,16 +50,28 @@ class Subject:
         return self.problem.peak(self.model.without(self.source.name))
 
     def method(self, asked: str, sampler: str) -> str:
-        """The kernels marginalise over other parameters only with flat priors."""
-        if self.other_priors and asked == "quadrature":
-            raise InputError(f'Priors on other parameters than those of {self.source.name!r} need method="{sampler}".')
+        """Either "kernels", or else what to ask of the general methods.
+
+        The kernels give other parameters flat priors only.
+        """
         dimensions = self.priors.dimensions + 1
-        method = choose_method(
-            sampler if self.other_priors and asked == "auto" else asked, dimensions, sampler, MOST_DIMENSIONS + 1
-        )
-        if method == sampler and isinstance(self.priors.position, FieldPrior):
-            raise InputError(f'method="{sampler}" cannot search a whole field. Give the position a radius or a prior.')
-        return method
+        if (
+            choose_method(asked, dimensions, sampler, MOST_DIMENSIONS + 1) == "quadrature"
+            and self.on_kernels
+            and not self.other_priors
+        ):
+            return "kernels"
+        if isinstance(self.priors.position, FieldPrior):
+            raise InputError(
+                "Only the compiled quadrature can search a whole field. Give the position a radius or a prior."
+            )
+        return asked
+
+    def local_null(self, integral: SourceIntegral) -> Model:
+        """The fitted null, with only what responds to the source left free."""
+        null = self.null.model
+        others = [name for name in null.free_parameters if name.rpartition(".")[0] not in integral.trials.coupled]
+        return null.frozen(*others) if others else null
 
     def integral(
         self, precision: Precision, *, marginal: bool = True, power: float = 1.0, level: float = -math.inf
@@ -88,7 +99,11 @@ class Subject:
         free |= {key: Parameter(source.parameters[key].value, min=p.low, max=p.high) for key, p in priors.shape.items()}
         if priors.position is not None:
             free |= {"ra": Parameter(source.shape.ra.value), "dec": Parameter(source.shape.dec.value, min=-90, max=90)}
-        return null.with_sources(replace(source.with_parameters(free), searched=None))
+        joined = null.with_sources(replace(source.with_parameters(free), searched=None))
+        links = {name: one.link for name, one in self.model.parameters.items() if one.link and not self.on_kernels}
+        return joined.with_parameters(
+            {name: replace(joined.parameters[name], link=link) for name, link in links.items()}
+        )
 
     @property
     def all_priors(self) -> dict[str, Any]:
@@ -101,7 +116,7 @@ class Subject:
     def flags(self, integral: SourceIntegral | None = None) -> tuple[str, ...]:
         checks = {"prior_centred_on_fit": self._ignores_search()}
         if integral is not None:
-            main = int(np.argmax(integral.shares[:-1]))
+            main = integral.main
             best, trials = integral.parts[main][0].summit, integral.trials
             away = bool(separation(best.source.shape.vector, self.source.shape.vector) > 2 * trials.width)
             checks["dominated_elsewhere"] = len(integral.parts) > 1 and integral.shares[main] > 0.5 and away
@@ -128,14 +143,19 @@ def collect_priors(model: Any, name: Any, priors: Mapping[str, Any] | None, **sh
     """`priors`, with those that `flux`, `radius` and `index` stand for."""
     if not isinstance(priors or {}, Mapping) or not all(isinstance(key, str) for key in priors or {}):
         raise InputError(f"priors must map the names of parameters to their priors, not be {priors!r:.60}.")
-    given, shortcuts = dict(priors or {}), {key: one for key, one in shortcuts.items() if one is not None}
+    given = {
+        f"{name}.{key}" if isinstance(name, str) and "." not in key else key: one for key, one in (priors or {}).items()
+    }
+    if len(given) < len(priors or {}):
+        raise InputError(f"A prior of {name!r} is given twice, with and without that name.")
+    shortcuts = {key: one for key, one in shortcuts.items() if one is not None}
     if shortcuts and not (isinstance(name, str) and isinstance(model, Model)):
         raise InputError(f"{' and '.join(shortcuts)} can describe only one named source. Use priors={{...}} instead.")
     if "radius" in shortcuts:
         shape = model.source(name).shape
         shortcuts["position"] = DiskPrior((shape.ra.value, shape.dec.value), shortcuts.pop("radius"))
     for key, prior in shortcuts.items():
-        if key in given or f"{name}.{key}" in given:
+        if f"{name}.{key}" in given:
             raise InputError(f"The prior on the {key} is given twice: by its own argument, and in priors.")
         given[f"{name}.{key}"] = prior
     return given

@@ -294,3 +294,19 @@ def test_a_plr_is_saved_and_drawn(tmp_path):
 def test_bad_input(call, message):
     with pytest.raises(gl.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("mean", [97, 94])
+def test_the_complement_of_a_plr_that_has_rounded_to_one(mean):
+    expected = stats.chi2.logsf(5 * (100 - mean) ** 2 - 2 * np.log(10), 1)
+    assert gl.plr(LOAVES - LOAVES.mean() + mean, FAIR, Normal()).log_complement == pytest.approx(expected, abs=0.05)
+
+
+def test_a_prior_from_the_far_tail_of_a_gaussian():
+    plain = stats.truncnorm(9, np.inf, 90)
+    expected = plain.expect(
+        lambda mean: np.exp(2.5 * ((100 - LOAVES.mean()) ** 2 - (mean - LOAVES.mean()) ** 2)), ub=105
+    )
+    assert gl.evidence(
+        LOAVES, FAIR, Normal(), priors={"mean": gl.GaussianPrior(90, 1, low=99)}
+    ).bayes_factor == pytest.approx(expected, rel=1e-3)

@@ -297,3 +297,95 @@ def test_a_position_map_is_saved_and_drawn(tmp_path):
 def test_bad_input(function, options, message):
     with pytest.raises(gl.InputError, match=message):
         function(*observe(small(), 10), "new", **options)
+
+
+def with_neighbour(east, photons, own=20):
+    field = small()
+    return field, *field.observe(field.source("new", 0, 0, own), field.source("old", east, 0, photons), seed=1)
+
+
+def in_general(data, model, **options):
+    """A prior on another parameter, however flat, takes the integral off the kernels."""
+    return gl.evidence(data, model, "new", priors={"background.norm": gl.UniformPrior(0)}, **options)
+
+
+@pytest.mark.parametrize("east", [1.2, 2.0])
+def test_a_source_off_the_map_is_not_detected_in_place_of_the_background(east):
+    field, data, model = with_neighbour(0.3, 100)
+    model = model.replaced(field.source("new", east, 0, 20))
+    table = gl.fit(data, model).table
+    assert (table["log_bayes_factor"] < table["ts"] / 2 + 0.1).all()
+    model = model.frozen("old", "new.index")
+    assert gl.evidence(data, model, "new").log_bayes_factor == pytest.approx(
+        in_general(data, model).log_bayes_factor, abs=0.1
+    )
+
+
+def test_a_faint_neighbour_with_a_free_index_is_marginalised_exactly():
+    field, data, model = with_neighbour(0.1, 8, own=25)
+    model, indices = model.frozen("background", "new.index"), np.linspace(0.05, 9.95, 34)
+    counts, own = data.components[0].counts.data, field.unit_source(model["new"].position, 2.0)
+    fluxes, theirs, logs = np.r_[0, np.geomspace(1e-11, 1e-7, 90)], np.linspace(2e-12, 8e-10, 200), []
+    for unit in (field.unit_source(model["old"].position, index) for index in indices):
+        means = (
+            field.background[counts > 0] + fluxes[:, None, None] * own[counts > 0] + theirs[:, None] * unit[counts > 0]
+        )
+        logs.append(np.log(means) @ counts[counts > 0] - fluxes[:, None] * own.sum() - theirs * unit.sum())
+    marginal = logsumexp(logs, axis=(0, 2))
+    expected = logsumexp(marginal[1:]) - np.log(89) - marginal[0]
+    assert gl.evidence(data, model, "new", flux=(1e-11, 1e-7)).log_bayes_factor == pytest.approx(expected, abs=0.1)
+    quick = gl.evidence(data, model, "new", flux=(1e-11, 1e-7), method="quadrature")
+    assert quick.flags == ("blended",) and abs(quick.log_bayes_factor - expected) < 3 * quick.error
+    assert "evidence_rough" in gl.fit(data, model).table["flags"][0]
+
+
+def test_limits_on_a_position_are_its_prior():
+    field, data, model = with_neighbour(0.3, 100)
+    model, (ra, dec) = model.frozen(), (field.centre.ra.deg, field.centre.dec.deg)
+    boxed = model.freed("new.position").bounded("new.ra", ra - 0.1, ra + 0.1).bounded("new.dec", dec - 0.02, dec + 0.02)
+    for limited, height in ((boxed, 0.04), (boxed.frozen("new.dec"), 1e-5)):
+        box = gl.BoxPrior(field.centre, 0.2 * np.cos(np.radians(dec)), height)
+        expected = gl.evidence(data, model, "new", priors={"position": box}).log_bayes_factor
+        assert gl.evidence(data, limited, "new").log_bayes_factor == pytest.approx(expected, abs=0.03)
+
+
+def test_the_posterior_of_a_source_near_the_edge_stays_on_the_map():
+    field = small()
+    data, model = field.observe(field.source("new", 0.55, 0, 10), seed=2)
+    best = gl.fit(data, model.freed("new.position"))
+    assert (
+        gl.posterior(data, best.model, "new").interval("flux")[1]
+        < best.values["new.flux"] + 3 * best.errors["new.flux"]
+    )
+
+
+def test_a_linked_index_is_shared_and_not_frozen():
+    _, data, model = with_neighbour(0.3, 100)
+    model = model.frozen("background", "old.flux").with_values({"old.index": 3.5})
+    one_way, other = model.linked("new.index", to="old.index"), model.linked("old.index", to="new.index")
+    settled = gl.evidence(data, gl.fit(data, one_way).model.frozen(), "new").log_bayes_factor
+    assert gl.evidence(data, one_way, "new").log_bayes_factor == pytest.approx(settled, abs=0.5)
+    assert gl.posterior(data, other, "new", index=(0, 10))["index"].mean() == pytest.approx(
+        gl.fit(data, other).values["new.index"], abs=0.05
+    )
+
+
+def test_the_plr_of_a_change_of_index_does_not_depend_on_the_reference_energy():
+    data, model = observe(small(), 100, index=2.8, seed=2)
+    found = []
+    for reference in (1e3, 1e4):
+        free = model.replaced(replace(model["new"], spectrum=gl.PowerLaw(density=1e-13, reference=reference)))
+        found.append(gl.plr(data, free.frozen("new.index"), free, priors={"new.index": (1, 4)}).log_complement)
+    assert found[0] == pytest.approx(found[1], abs=0.1) and found[0] < -10
+
+
+def test_a_flux_prior_with_a_gap():
+    field = small()
+    data, model = observe(field, 2000)
+    prior = stats.rv_histogram(([1, 0, 1], 2e-8 * np.array([0.5, 0.9, 1.3, 2])), density=True)
+    fluxes = np.linspace(1e-8, 4e-8, 30001)
+    logs = plain_log_ratios(field, data, field.unit_source(model["new"].position, 2.0), np.r_[0, fluxes], np.ones(1))[
+        :, 0
+    ]
+    expected = logsumexp(logs[1:] - logs[0], b=prior.pdf(fluxes) * 1e-12)
+    assert gl.evidence(data, model.frozen(), "new", flux=prior).log_bayes_factor == pytest.approx(expected, abs=0.3)
