@@ -6,8 +6,11 @@ import pytest
 from hypothesis import settings
 from matplotlib import pyplot
 
+from gammalike.lat.resources import data_folder
+from tests import raw_files
 from tests.products import write_products
 
+_REAL_DATA = data_folder()
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -16,11 +19,40 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public LAT data. Continuous integration must have it."""
-    folder = os.environ.get("GAMMALIKE_DATA")
-    if folder and Path(folder, "galactic-centre").is_dir():
-        return Path(folder).resolve()
-    reason = "needs real LAT data: set GAMMALIKE_DATA to the folder that holds galactic-centre/"
+    if Path(_REAL_DATA, "galactic-centre").is_dir():
+        return Path(_REAL_DATA).resolve()
+    reason = "needs real LAT data: run `gammalike fetch examples`, or set GAMMALIKE_DATA to its folder"
     return pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GAMMALIKE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in ("CALDB", "FERMI_DIFFUSE_DIR", "GAMMALIKE_MIRROR"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def observation(tmp_path_factory):
+    """Two days of pointings and their photons, with a data folder that holds the response."""
+    folder, rows = tmp_path_factory.mktemp("observation"), raw_files.pointings(0, 6000)
+    raw_files.write_response(folder / "data")
+    return folder, rows, raw_files.draw_photons(rows, 2e-8)
+
+
+@pytest.fixture
+def raw(observation, tmp_path, monkeypatch):
+    """The working folder, with generated raw files and a config.yaml."""
+    folder, rows, photons = observation
+    monkeypatch.setenv("GAMMALIKE_DATA", str(folder / "data"))
+    monkeypatch.chdir(tmp_path)
+    raw_files.write_spacecraft("spacecraft.fits", rows)
+    raw_files.write_photons("photons.fits", photons, [(rows["START"][0], rows["STOP"][-1])])
+    raw_files.write_cube("cube.fits")
+    Path("config.yaml").write_text(raw_files.CONFIG)
+    return tmp_path
 
 
 @pytest.fixture

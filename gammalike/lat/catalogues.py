@@ -31,7 +31,7 @@ class Release(NamedTuple):
     """The archives that hold its templates, best first."""
 
 
-_OLD = ("Extended_archive_v18", "Extended_8years")
+_OLD = ("Extended_archive_v18", "Extended_8years", "Extended_12years")
 RELEASES = {
     "3FGL": Release("gll_psc_v16.fit", _OLD),
     "4FGL-DR1": Release("gll_psc_v20.fit", ("Extended_8years",)),

@@ -120,7 +120,9 @@ def _assess(logs: Array, dimensions: int) -> Array:
     filled, integral = np.exp(relative) @ weights, (np.exp(relative) * present) @ weights
     fine = relative @ stencil.to_fine.T
     fall, highest = np.ptp(fine, axis=1), fine.max(axis=1)
-    difference = np.abs(np.exp(fine - highest[:, None]) @ stencil.fine_weights - filled * np.exp(-highest))
+    difference = np.abs(
+        np.exp(fine - highest[:, None]) @ stencil.fine_weights - filled * np.exp(np.minimum(-highest, 700))
+    )
     cube, roughness, bends = (-1, *[3] * dimensions), [], np.zeros(len(logs))
     for axis in range(1, dimensions + 1):
         (first, middle, last), inside = (np.moveaxis(a.reshape(cube), axis, 0) for a in (relative, present))

@@ -190,5 +190,11 @@ def _of_source(subject: Subject, integral: SourceIntegral, random: np.random.Gen
         + ("blended",) * integral.tangled
     )
     return Posterior(
-        names, read_only(np.column_stack(columns)), "quadrature", min(part.error**-2, len(points)), priors.named, flags, priors.source.name
+        names,
+        read_only(np.column_stack(columns)),
+        "quadrature",
+        min(part.error**-2, len(points)),
+        priors.named,
+        flags,
+        priors.source.name,
     )
