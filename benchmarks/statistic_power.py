@@ -72,33 +72,20 @@ if __name__ == "__main__":
             list(pool.map(partial(peaks, trials), cases)), (2, len(INDICES), len(STRENGTHS), trials, 3)
         )
     fluxes = np.reshape([flux for *_, flux in cases], heights.shape[:3])
-    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    figure = Figure(figsize=(10, 5.6), layout="constrained")
     print("| Field | Index | Detected by TS | Evidence − TS | PLR − TS |\n|---|---|---|---|---|")
-    for ax, name, field_heights, field_fluxes in zip(
-        figure.subplots(1, 2, sharey=True), FIELDS, heights, fluxes, strict=True
-    ):
+    panels = figure.subplots(2, len(INDICES), sharey=True)
+    for axes, name, field_heights, field_fluxes in zip(panels, FIELDS, heights, fluxes, strict=True):
         options = {"index": SEARCH_INDICES, "precision": 0.05, "sigma": 2.33, "seed": 1}
         thresholds = [gl.calibrate(*field(name), statistic=key, **options).threshold(false_alarm=RATE) for key in MAPS]
-        for index, detected, x in zip(INDICES, field_heights >= thresholds, field_fluxes, strict=True):
+        for ax, index, detected, x in zip(axes, INDICES, field_heights >= thresholds, field_fluxes, strict=True):
+            unit = int(np.log10(x[-1])) - 1
             for column, (label, style) in enumerate({"TS": "o-", "evidence": "s--", "PLR": "^:"}.items()):
-                ax.plot(
-                    x,
-                    detected[..., column].mean(axis=1),
-                    style,
-                    color=f"C{column}",
-                    markersize=4,
-                    label=label if index == INDICES[0] else None,
-                )
-            ax.annotate(f"index {index}", (x[-1], 1.02), ha="center", fontsize=9)
+                ax.plot(x / 10.0**unit, detected[..., column].mean(axis=1), style, markersize=4, label=label)
+            ax.set(xlabel=f"Flux ($10^{{{unit}}}$ cm⁻² s⁻¹)", title=f"{name}; index {index}", ylim=(0, 1.03))
             gains = (detected[..., 1:].astype(int) - detected[..., :1]).reshape(-1, 2)
             cells = (f"{gain.mean():+.1%} ± {gain.std() / len(gain) ** 0.5:.1%} |" for gain in gains.T)
             print(f"| {name} | {index} | {detected[..., 0].mean():.1%} |", *cells, flush=True)
-        ax.set(
-            xscale="log",
-            xlabel="Flux (cm⁻² s⁻¹)",
-            title=name.capitalize().replace("gev", "GeV").replace("mev", "MeV"),
-            ylim=(0, 1.09),
-        )
-    figure.axes[0].set_ylabel(f"Detected, at {RATE:.0%} false alarms per field")
+    figure.supylabel(f"Detected, at {RATE:.0%} false alarms per field")
     figure.axes[0].legend(loc="lower right")
     figure.savefig(Path(__file__).parent.parent / "docs/power.png", dpi=90)

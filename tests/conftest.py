@@ -11,6 +11,9 @@ from tests import raw_files
 from tests.products import write_products
 
 _REAL_DATA = data_folder()
+# Each worker has a core to itself.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("GAMMALIKE_THREADS", "1")
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

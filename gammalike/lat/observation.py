@@ -201,7 +201,7 @@ class Observation:
             recipe.counts or bin_photons(own.photons, recipe.grid, recipe.edges)
             for recipe, own in zip(self.recipes, chosen, strict=True)
         ]
-        if None not in chosen and not any(cube.data.any() for cube in counts):
+        if chosen and None not in chosen and not any(cube.data.any() for cube in counts):
             raise InputError(f"No photon is left after {chosen[0].emptied_by or 'binning into the map'}.")
         return counts
 

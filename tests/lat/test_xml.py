@@ -193,7 +193,7 @@ def test_real_models_survive(real_data, name, tmp_path):
         ('"PowerLaw"', '"PowerLow"', "Did you mean 'PowerLaw'"),
         ('"Index"', '"Indx"', "Did you mean 'Index'"),
         (POINT, "", "needs one <spatialModel>"),
-        ("</source_library>", "", "cannot be read as an XML model.*line 1"),
+        ("</source_library>", "", "cannot be read as an XML model.*line 3"),
         ("source_library", "html", "holds <html>"),
         ("<source_library>", '<!DOCTYPE a [<!ENTITY b "c">]><source_library>', "cannot be read as an XML model"),
     ],

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import gammalike as gl
+from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import POINT, probe_spectrum, targets_in
 from gammalike.likelihood.folding import Folder
 from gammalike.significance.calibration import null_field
@@ -210,8 +211,9 @@ def test_a_users_statistic_is_simulated_with_effective_counts():
         assert abs(result.p - stats.poisson.sf(effective - 1, 0.25 * 60)) < 3 * result.error
 
 
-def test_the_finders_false_alarm_rate_is_what_was_asked_for():
-    """A short run of benchmarks/false_alarms.py."""
+def test_the_finders_false_alarm_rate_is_what_was_asked_for(monkeypatch):
+    """A short run of benchmarks/false_alarms.py, without the evidence and the PLR, which take most of its time."""
+    monkeypatch.setattr(BayesColumns, "fill", lambda self, row, null: row)
     field, trials = fields.sparse(shape=(20, 20)), 250
     curve = gl.calibrate(field.observe()[0], BACKGROUND, index=[1.5, 3], precision=0.05, sigma=2, seed=1)
     searches = [

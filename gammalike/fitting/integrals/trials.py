@@ -47,10 +47,15 @@ class Trials:
         self.coupled = coupled
         self._free = [name for owner in coupled for name in null.free_parameters if name.rpartition(".")[0] == owner]
         likelihood = SkyLikelihood(folder, null, self._free)
-        state = likelihood.at(likelihood.start)
-        errors = np.maximum(np.diag(state.information), 1e-300) ** -0.5
+        self._null_height, errors = (
+            Rest.of(likelihood, np.ones(len(self._free))).log_likelihood,
+            _linear_errors(likelihood),
+        )
+        summit = self.fit(priors.source, priors.shape)
         # A shape that the data hardly fix is far from linear, and its volume is the same with and without the source.
-        measured = np.flatnonzero(errors < np.minimum(0.7 * likelihood.strides(likelihood.start), 1e140))
+        # A neighbour that only stood in for the source loses its flux, and with that its shape, once the source is in.
+        beside = SkyLikelihood(folder, summit.rest.with_sources(summit.source), self._free)
+        measured = np.flatnonzero(np.isfinite(errors + _linear_errors(beside)))
         for owner in coupled:
             pair = [row for row in measured if self._free[row] in (f"{owner}.ra", f"{owner}.dec")]
             measured = measured if len(pair) != 1 else np.setdiff1d(measured, pair)
@@ -58,10 +63,9 @@ class Trials:
         self._marginalised, self._scales = [self._free[row] for row in kept], errors[kept]
         self._at_null = self._linearised(null)
         self._null_volume = self._at_null.log_volume(folder.bins.counts)
-        self.impossible = state.log_likelihood == -math.inf
+        self.impossible = likelihood.log_likelihood(likelihood.start) == -math.inf
         """Whether the null forbids the data, so that ratios to it are only relative."""
-        self.width = image_width(folder, priors.source)
-        self.expand_about(self.fit(priors.source, priors.shape))
+        self.expand_about(summit)
 
     def _linearised(self, model: Model) -> Rest:
         return Rest.of(SkyLikelihood(self.folder, model, self._marginalised), self._scales)
@@ -99,7 +103,7 @@ class Trials:
         likelihood = SkyLikelihood(self.folder, self.null.with_sources(source), self._free + own)
         summit = climb(likelihood, tolerance=2e-3)
         model = likelihood.model_at(summit.values)
-        gain = summit.log_likelihood - self._at_null.log_likelihood
+        gain = summit.log_likelihood - self._null_height
         return Summit(model.source(source.name), model.without(source.name), gain)
 
     def overlap(self, summit: Summit) -> tuple[float, bool]:
@@ -209,3 +213,9 @@ class Trials:
         results[order] = found
         results[:, HEIGHT] += self._offset
         return results, nodes, owners
+
+
+def _linear_errors(likelihood: SkyLikelihood) -> Array:
+    """Of each parameter with the others held; infinite where that is beyond its linear range."""
+    errors = np.maximum(np.diag(likelihood.at(likelihood.start).information), 1e-300) ** -0.5
+    return np.where(errors < np.minimum(0.7 * likelihood.strides(likelihood.start), 1e140), errors, math.inf)
