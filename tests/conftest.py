@@ -1,7 +1,9 @@
+import itertools
 import os
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
 from hypothesis import settings
 from matplotlib import pyplot
@@ -63,6 +65,13 @@ def products(tmp_path):
     """A folder of generated Fermitools products with a config.yaml."""
     write_products(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(autouse=True)
+def repeatable(monkeypatch):
+    """A call that is given no seed gets the next of a fixed series."""
+    seeds, make = itertools.count(1000), np.random.default_rng
+    monkeypatch.setattr(np.random, "default_rng", lambda seed=None: make(next(seeds) if seed is None else seed))
 
 
 @pytest.fixture(autouse=True)

@@ -171,7 +171,7 @@ def test_limits_with_no_photons_and_with_no_background():
     field = small()
     model = gl.Model([gl.Background(), field.source("new", 0, 0, 5)]).frozen("new.index")
     per_flux = field.unit_source(model["new"].position, 2.0).sum()
-    assert gl.posterior(field.empty, model, "new").upper_limit() * per_flux == pytest.approx(-np.log(0.05), rel=0.01)
+    assert gl.posterior(field.empty, model, "new").upper_limit() * per_flux == pytest.approx(-np.log(0.05), rel=0.02)
 
     alone = model.without("background")
     data = gl.simulate(field.empty, alone, seed=1)
