@@ -43,7 +43,7 @@ def livetime(folder):
     def reference():
         directions, edges = SkyCoord(*raw_files.angles(grid.centres), unit="deg"), 1 - np.linspace(1, 0, 41) ** 2
         good = Table([span[:1], span[1:]], names=["START", "STOP"])
-        made["fermipy"] = fill_livetime_hist(directions, Table(rows), good, 100, edges)[0][:, ::-1]
+        made["fermipy"] = fill_livetime_hist(directions, Table(rows), good, 100, edges)[0][::-1].T
 
     ours, theirs = seconds(own, repeats=3), seconds(reference)
     seen = made["own"].cosines > LEAST_COSINE
