@@ -4,7 +4,7 @@ import astropy.units as u
 import numpy as np
 from astropy.coordinates import SkyCoord
 from gammapy.datasets import Datasets, MapDataset
-from gammapy.estimators import TSMapEstimator
+from gammapy.estimators import FluxPointsEstimator, TSMapEstimator
 from gammapy.irf import EDispKernelMap, PSFMap
 from gammapy.maps import Map, MapAxis, RegionGeom, WcsGeom
 from gammapy.modeling import Fit, Sampler, models
@@ -59,6 +59,8 @@ def sky_model(source, frame):
         spatial = models.PointSpatialModel(**place)
     spatial.freeze()
     spatial.lon_0.frozen = spatial.lat_0.frozen = not shape.ra.free
+    if isinstance(shape, gl.Disk) and shape.radius.free:
+        spatial.r_0.frozen, spatial.r_0.min, spatial.r_0.max, spatial.r_0.error = False, 0.01, 2, 0.05 * u.deg
     # A reference near the pivot energy decorrelates the parameters, which helps Minuit most.
     pivot = 2 * spectrum.emin
     amplitude = float(spectrum(pivot)) * u.Unit("cm-2 s-1 MeV-1")
@@ -86,6 +88,13 @@ def nested_evidence(data, centre, width, fluxes):
     # The sampler leaves the priors out of the likelihood, as the null does.
     found = Sampler(backend="ultranest", run_opts={"show_status": False, "viz_callback": None}).run(Datasets([field]))
     return found.sampler_results["logz"] - null, found.sampler_results["logzerr"]
+
+
+def flux_points(field, source, edges):
+    """With limits and asymmetric errors, and the rest of the model in the field's background."""
+    field.models = [sky_model(source, field.counts.geom.frame)]
+    options = {"selection_optional": ["ul", "errn-errp"], "n_sigma_ul": 1.645}
+    return FluxPointsEstimator(energy_edges=edges * u.MeV, source=source.name, **options).run([field])
 
 
 def fit(field, model):

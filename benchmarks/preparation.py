@@ -75,6 +75,12 @@ def missions(folder):
         write_mission(folder, years, photons)
         (first, peak), (again, _) = (command("fit", config) for _ in range(2))
         print(f"| {years} | {photons:,} | {first:.3g} s | {peak:.0f} MB | {again:.2g} s |", flush=True)
+    config.write_text(CONFIG.replace("cube.fits}", "cube.fits, sources: {name: target, ra: 83.6, dec: 22.0}}"))
+    command("fit", config)
+    print("\n| `lightcurve` of those 16 years | Time | Memory |\n|---|---|---|")
+    for bins in (100, 1000):
+        elapsed, peak = command("lightcurve", config, "target", "--bins", bins)
+        print(f"| {bins:,} bins | {elapsed:.3g} s | {peak:.0f} MB |", flush=True)
 
 
 def nova(folder):

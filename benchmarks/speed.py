@@ -98,6 +98,24 @@ def evidence(data):
     print(*(f"{side}: ln B = {value:.2f} ± {error:.2f}" for side, (value, error) in found.items()), file=sys.stderr)
 
 
+def measurements(data, catalogue):
+    name = "3FHL J1748.0-2446"
+    single = gl.fit(data, gl.Model([gl.Background(), catalogue[name]]).frozen("background")).model
+    edges = data.components[0].energy_edges[[0, 3, 6, 9, 11]]
+    reference = seconds(gammapy_side.flux_points, lambda: [gammapy_side.dataset(data), single[name], edges], 3)
+    row("Four flux points with limits", reference, ours(lambda data: gl.sed(data, single, name), data))
+
+    remnant = catalogue["3FHL J1804.7-2144e"]
+    point, disk = (
+        gl.Model([gl.Background(), gl.Source("new", shape, remnant.spectrum)]).frozen().freed("new", "new.position")
+        for shape in (gl.Point(remnant.position), gl.Disk(remnant.position, radius=0.25))
+    )
+    reference = gammapy_fit(data, disk := disk.freed("new.radius"), 3)
+    row("Position, radius, flux and index of a disk: `fit`", reference, ours(lambda data: gl.fit(data, disk), data))
+    label = "The same by `extension`, with the point's fit and a scan of sizes"
+    row(label, reference, ours(lambda data: gl.extension(data, point, "new"), data))
+
+
 def statistic_maps(cases):
     print("\n| Field | `refit` | TS map | Evidence map | PLR map |\n|---|---|---|---|---|")
     for (label, (data, model)), refit in product(cases.items(), ("none", "norms")):
@@ -159,6 +177,7 @@ def main():
         ours(lambda data: gl.localize(data, single, name), centre),
     )
 
+    measurements(centre, catalogue)
     evidence(centre)
     print('\n| Map | `"none"` | `"norms"` | Cost |\n|---|---|---|---|')
     for label, (data, model) in {

@@ -21,10 +21,11 @@ __all__ = [
     "Exposure", "FieldPrior", "Gaussian", "GaussianLine", "GaussianPSF", "GaussianPrior", "HealpixGrid", "InputError",
     "Joint", "KingPSF", "Likelihood", "LogParabola", "LogUniformPrior", "Model", "Parameter", "Point", "PowerLaw",
     "PowerLawPrior", "SkyMap", "SmoothBrokenPowerLaw", "Source", "TablePSF", "TableSpectrum", "Template",
-    "UniformPrior", "WcsGrid", "__version__", "associate", "calibrate", "compare", "demo_field",
-    "detection_probability", "evidence", "evidence_map", "fetch", "find_sources", "fit", "load", "localize", "plr",
-    "plr_map", "posterior", "predict", "read", "read_xml", "simulate", "simulate_fits", "source_significance",
-    "ts_map", "write_xml",
+    "UniformPrior", "WcsGrid", "__version__", "associate", "calibrate", "compare", "curvature", "demo_field",
+    "detection_probability", "evidence", "evidence_map", "extension", "fetch", "find_sources", "fit",
+    "goodness_of_fit", "light_curve", "likelihood_weights", "limit_map", "load", "localize", "photon_probabilities",
+    "plr", "plr_map", "posterior", "predict", "read", "read_xml", "sed", "sensitivity_map", "simulate",
+    "simulate_fits", "source_significance", "ts_map", "upper_limit", "write_xml",
 ]  # fmt: skip
 
 

@@ -18,6 +18,16 @@ from gammalike.likelihood.prediction import predict as predict
 from gammalike.likelihood.prediction import simulate as simulate
 from gammalike.likelihood.protocol import Joint as Joint
 from gammalike.likelihood.protocol import Likelihood as Likelihood
+from gammalike.measure.curvature import curvature as curvature
+from gammalike.measure.flux_points import sed as sed
+from gammalike.measure.goodness import goodness_of_fit as goodness_of_fit
+from gammalike.measure.limit_maps import limit_map as limit_map
+from gammalike.measure.limit_maps import sensitivity_map as sensitivity_map
+from gammalike.measure.limits import upper_limit as upper_limit
+from gammalike.measure.photon_list import photon_probabilities as photon_probabilities
+from gammalike.measure.size import extension as extension
+from gammalike.measure.variability import light_curve as light_curve
+from gammalike.measure.weights import likelihood_weights as likelihood_weights
 from gammalike.models.model import Model as Model
 from gammalike.models.more_spectra import BrokenPowerLaw as BrokenPowerLaw
 from gammalike.models.more_spectra import ConstantSpectrum as ConstantSpectrum

@@ -10,46 +10,33 @@ from typing import Annotated, Any
 import typer
 
 import gammalike as gl
+from gammalike.cli import measuring
+from gammalike.cli.options import (
+    REFIT_HELP,
+    CalibrationFile,
+    Config,
+    DiskRadius,
+    Flux,
+    GaussianSigma,
+    Indices,
+    ModelFile,
+    Name,
+    Output,
+    Overwrite,
+    Refit,
+    Region,
+    SearchIndices,
+    Seed,
+    StatisticName,
+    circle,
+)
 from gammalike.cli.outputs import Outputs
 from gammalike.cli.terminal import show, show_side_by_side, show_sources, show_table, working
 from gammalike.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Config = Annotated[Path, typer.Argument(help="The configuration file.", show_default=False)]
-Name = Annotated[str, typer.Argument(help="The source's name.", show_default=False)]
-Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the results.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in that folder.")]
-ModelFile = Annotated[
-    Path | None,
-    typer.Option("--model", metavar="FILE", help="Start from an XML model, or the model in an earlier result."),
-]
-_REFIT_HELP = "What is refitted at each position of a map."
-Refit = Annotated[str, typer.Option(metavar="none|norms|all", help=_REFIT_HELP)]
-Indices = Annotated[
-    list[float], typer.Option("--index", help="The test source's index. Repeat it for the best of several.")
-]
-SearchIndices = Annotated[
-    list[float] | None,
-    typer.Option("--index", help="A test index; repeat it for several.  [default: 1.5, 2.3 and 3.5]"),
-]
-CalibrationFile = Annotated[
-    Path | None, typer.Option("--calibration", metavar="FILE", help="Reuse the calibration in an earlier result.")
-]
-Region = Annotated[
-    tuple[float, float, float] | None,
-    typer.Option(metavar="RA DEC RADIUS", help="Search only this circle, in degrees."),
-]
-StatisticName = Annotated[
-    str | None, typer.Option(metavar="ts|evidence|plr", help="What the map shows.  [default: ts]")
-]
-Flux = Annotated[
-    tuple[float, float] | None,
-    typer.Option(
-        metavar="LOW HIGH", help="The ends of the log-uniform prior on the flux.  [default: 1 to 1e7 photons]"
-    ),
-]
-Seed = Annotated[int, typer.Option(min=0, help="Seeds the random numbers.")]
+app.add_typer(measuring.app)
 
 
 def _show_version(wanted: bool) -> None:
@@ -90,9 +77,7 @@ def find(
         float | None, typer.Option(help="In place of --min-ts: the chance of any source in a field that has none.")
     ] = None,
     indices: SearchIndices = None,
-    refit: Annotated[
-        str | None, typer.Option(metavar="none|norms|all", help=f"{_REFIT_HELP}  [default: norms]")
-    ] = None,
+    refit: Annotated[str | None, typer.Option(metavar="none|norms|all", help=f"{REFIT_HELP}  [default: norms]")] = None,
     region: Region = None,
     statistic: StatisticName = None,
     flux: Flux = None,
@@ -110,12 +95,12 @@ def find(
     outputs = Outputs(output, _SEARCH_FILES, overwrite)
     with working("Searching"):
         found = gl.find_sources(
-            *_load(config, model_file),
+            *gl.load(config, model=model_file),
             min_ts=min_ts,
             false_alarm=false_alarm,
             index=indices or None,
             refit=refit,
-            region=_circle(region),
+            region=circle(region),
             statistic=statistic,
             flux=flux,
             calibration=_calibration(calibration_file),
@@ -149,7 +134,7 @@ def significance(
     """Give a source's TS with a p-value that is valid for it, its evidence and its PLR."""
     outputs = Outputs(output, ["significance.fits", "evidence.fits", "plr.fits", "plr.png"], overwrite)
     with working("Testing"):
-        calibration, (data, model) = _calibration(calibration_file), _load(config, model_file)
+        calibration, (data, model) = _calibration(calibration_file), gl.load(config, model=model_file)
         evidence = gl.evidence(data, model, name, flux=flux, radius=radius, seed=seed)
         result = gl.source_significance(
             data, model, name, method=method, precision=precision, calibration=calibration, seed=seed
@@ -167,6 +152,8 @@ def calibrate(
     indices: SearchIndices = None,
     refit: Refit = "norms",
     region: Region = None,
+    disk: DiskRadius = None,
+    gaussian: GaussianSigma = None,
     statistic: StatisticName = None,
     flux: Flux = None,
     method: Annotated[str, typer.Option(metavar="importance|plain", help="How to simulate.")] = "importance",
@@ -182,10 +169,12 @@ def calibrate(
         from gammalike.models.sources import SEARCH_INDICES
 
         result = gl.calibrate(
-            *_load(config, model_file),
+            *gl.load(config, model=model_file),
             index=indices or SEARCH_INDICES,
             refit=refit,
-            region=_circle(region),
+            region=circle(region),
+            disk=disk,
+            gaussian=gaussian,
             statistic=statistic or "ts",
             flux=flux,
             method=method,
@@ -204,7 +193,7 @@ def fit(
     """Fit the model's free parameters."""
     outputs = Outputs(output, ["fit.fits"], overwrite)
     with working("Fitting"):
-        result = gl.fit(*_load(config, model_file))
+        result = gl.fit(*gl.load(config, model=model_file))
         outputs.save(result)
     show_sources(result.table, result.status)
     show(*result.model.backgrounds, *(f"Flag: {flag}" for flag in result.flags), outputs)
@@ -217,20 +206,28 @@ def tsmap(
     indices: Indices = [2.0],  # noqa: B006
     refit: Refit = "norms",
     region: Region = None,
+    disk: DiskRadius = None,
+    gaussian: GaussianSigma = None,
     statistic: StatisticName = None,
     flux: Flux = None,
     model_file: ModelFile = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Map the TS, the evidence or the PLR of one more point source."""
+    """Map the TS, the evidence or the PLR of one more source."""
     outputs = Outputs(output, ["tsmap.fits", "tsmap.png"], overwrite)
     with working("Mapping"):
         from gammalike.fitting.statistic import Statistic
 
-        data, model = _load(config, model_file)
+        data, model = gl.load(config, model=model_file)
         name = Statistic.of(data, statistic or "ts", flux).name
-        mapper: Any = gl.ts_map if name == "ts" else partial(getattr(gl, f"{name}_map"), flux=flux)
-        result = mapper(data, model, index=indices, refit=refit, region=_circle(region))
+        if name != "ts" and (disk, gaussian) != (None, None):
+            raise InputError("--disk and --gaussian are for TS maps only.")
+        mapper: Any = (
+            partial(gl.ts_map, disk=disk, gaussian=gaussian)
+            if name == "ts"
+            else partial(getattr(gl, f"{name}_map"), flux=flux)
+        )
+        result = mapper(data, model, index=indices, refit=refit, region=circle(region))
         outputs.save(result, result.plot)
     show(result)
     show_table(result.peaks()[:10], "The highest peaks")
@@ -250,7 +247,7 @@ def localize(
     """Find a source's best position and its error ellipses."""
     outputs = Outputs(output, ["localization.fits", "localization.png"], overwrite)
     with working("Localising"):
-        result = gl.localize(*_load(config, model_file), name, radius=radius, systematic=systematic)
+        result = gl.localize(*gl.load(config, model=model_file), name, radius=radius, systematic=systematic)
         outputs.save(result, result.plot)
     show_sources(result.table, "")
     show(result, outputs)
@@ -269,7 +266,7 @@ def simulate(
     if (output / "config.yaml").resolve() == config.resolve():
         raise InputError(f"The results would replace {config} itself. Choose another folder with -o.")
     with working("Simulating"):
-        data, model = _load(config, model_file)
+        data, model = gl.load(config, model=model_file)
         simulated = gl.simulate(data, model, seed=seed)
         text = f"# Simulated with seed {seed}.\ndata:\n  dataset: dataset.fits\nmodel:\n  saved: model.fits\n"
         outputs.save(simulated, model, text)
@@ -294,10 +291,6 @@ def fetch(
 _SEARCH_FILES = ["sources.fits", "tsmap.fits", "tsmap.png"]
 
 
-def _load(config: Path, model_file: Path | None) -> "tuple[gl.Dataset, gl.Model]":
-    return gl.load(config, model=model_file)
-
-
 def _calibration(file: Path | None) -> Any:
     if file is None:
         return None
@@ -305,10 +298,6 @@ def _calibration(file: Path | None) -> Any:
     if getattr(calibration := getattr(saved, "calibration", saved), "kind", None) != "calibration":
         raise InputError(f"{file} holds a {saved.kind} with no calibration.")
     return calibration
-
-
-def _circle(region: tuple[float, float, float] | None) -> tuple[tuple[float, float], float] | None:
-    return region and (region[:2], region[2])
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from gammalike.config.recipes import recipe_for, selected_bins
 from gammalike.config.schema import Settings, read_settings
@@ -16,6 +17,7 @@ from gammalike.lat.observation import Observation, Recipe, reaching_circle, requ
 from gammalike.lat.products import read_model_cube, read_weights
 from gammalike.likelihood.component import ENERGY_TOLERANCE, Component, same_edges
 from gammalike.likelihood.dataset import Dataset
+from gammalike.measure.weights import Weights, likelihood_weights
 from gammalike.models.model import Model
 from gammalike.models.records import emitter_to_record
 from gammalike.models.sources import Background
@@ -48,7 +50,8 @@ class Configuration:
             str(one.path.absolute()) if Path(one.name).suffix else one.name for one in self.sky.catalogues
         ]
         if xml:
-            replaced = {"catalogs": [str(xml)], "diffuse_xml": [], "sources": [], "saved": None}
+            replaced: dict[str, Any] = {"catalogs": [str(xml)], "diffuse_xml": [], "sources": []}
+            replaced |= dict.fromkeys(("saved", "src_radius", "src_roiwidth"))
             self.every = [one.model_copy(update={"model": one.model.model_copy(update=replaced)}) for one in every]
             self.sky = SkyModel(self.every, folder)
         self.backgrounds = [self.sky.backgrounds(*pair) for pair in zip(self.every, self.recipes, strict=True)]
@@ -62,12 +65,25 @@ class Configuration:
             for component in ([next(made)] if recipe else _saved_components(settings, backgrounds))
         ]
         _require_distinct_counts(loaded)
-        data = Dataset((component for _, component in loaded), catalogues=self._catalogues)
+        data = Dataset(
+            (component for _, component in loaded),
+            catalogues=self._catalogues,
+            recipes=recipes if all(self.recipes) else (),
+        )
+        if systematic := self._systematic():
+            data = likelihood_weights(data, systematic).data
         circle = max((reaching_circle(one.grid, one.energy_edges) for one in data.components), key=lambda one: one[2])
         sources, defaulted = self.sky.sources(recipes, circle)
         kept, described = Model(self.sky.saved), self._described(data)
         backgrounds = [described.get(name) or Background(name) for name in data.background_names if name not in kept]
         return data, free_detectable(data, Model([*backgrounds, *kept, *sources]), defaulted)
+
+    def _systematic(self) -> float | None:
+        if len(levels := {one.gtlike.systematic for one in self.every}) > 1:
+            raise InputError("gtlike.systematic must be the same for all components.")
+        if None not in levels and any(one.data.weights or one.gtlike.wmap for one in self.every):
+            raise InputError("Give gtlike.systematic or a file of weights, not both.")
+        return levels.pop()
 
     def _prepared(self, recipes: list[Recipe]) -> list[Component]:
         require_distinct([recipe for recipe in recipes if recipe.photon_files])
@@ -101,6 +117,7 @@ class Configuration:
 
 def _saved_components(settings: Settings, backgrounds: list[Background]) -> list[Component]:
     saved = read_saved(settings.data.dataset or "")
+    saved = saved.data if isinstance(saved, Weights) else saved
     if not isinstance(saved, Dataset):
         raise InputError(f"{settings.data.dataset} holds a {saved.kind}, where a dataset was expected.")
     return with_diffuse(saved.components, [backgrounds] * len(saved.components))
@@ -116,6 +133,8 @@ def finished(settings: Settings, component: Component) -> Component:
         if cube.grid != counts.grid or not same_edges(cube.energy_edges, component.energy_edges):
             raise InputError(f"{file} has other pixels or energy bins ({cube}) than the counts ({counts}).")
         backgrounds["background" if len(settings.model.background) == 1 else f"background_{number}"] = cube
+    if "galdiff" in backgrounds and (total := backgrounds["galdiff"].data.sum()) > 1e6 * (counts.data.sum() + 1e3):
+        raise InputError(f"model.galdiff predicts {total:.2g} photons, so its file is not a cube of intensities.")
     if weights_file := settings.data.weights or settings.gtlike.wmap:
         weights = read_weights(weights_file, counts, frame)
     return component.with_options(background=backgrounds, weights=weights).for_bins(

@@ -17,7 +17,7 @@ from gammalike.lat.filters import Filter
 from gammalike.lat.observation import Recipe
 from gammalike.lat.photons import recorded_cuts
 from gammalike.lat.products import read_counts
-from gammalike.lat.selection import Selection
+from gammalike.lat.selection import PARTITIONS, Selection
 from gammalike.lat.tables import listed_files
 from gammalike.lat.times import to_met
 from gammalike.sky.directions import as_radec, frame_name, named_axes, separation, to_lonlat, to_vector
@@ -34,6 +34,7 @@ _SAME_EDGE = 1e-3
 _ENERGY_RANGE = (10.0, 3.2e6)
 _MOST_ENERGY_BINS, MOST_BINS = 1000, 1e9
 _LIMB = 105.0
+_COUNTS = "a counts cube from gtbin"
 
 
 def recipe_for(settings: Settings, find_target: Callable[[str], Array]) -> Recipe:
@@ -56,15 +57,30 @@ def recipe_for(settings: Settings, find_target: Callable[[str], Array]) -> Recip
         "frame": settings.binning.coordsys and frame_name(settings.binning.coordsys),
     }
     recipe = _from_counts(settings, common) if files.counts else _from_photons(settings, find_target, common)
+    _require_fitting_exposure(recipe)
     filtered = recipe.selection.filter or recipe.selection.roicut
     if filtered and not files.scfile:
         log.warning(
             "With no data.scfile, selection.filter and roicut are not applied. The good times are "
             "those of the exposure."
         )
-    if filtered or (recipe.needs_response and not files.ltcube):
-        return replace(recipe, spacecraft_files=tuple(listed_files(map(Path, files.scfile))))
-    return recipe
+    return replace(recipe, spacecraft_files=tuple(listed_files(map(Path, files.scfile))))
+
+
+def _require_fitting_exposure(recipe: Recipe) -> None:
+    """As far as the headers record the event class and types."""
+    if not recipe.exposure_file:
+        return
+    own = recorded_cuts(recipe.counts_file, _COUNTS) if recipe.counts_file else [recipe.selection]
+    made_for = recorded_cuts(recipe.exposure_file, "an exposure cube from gtexpcube2")
+    for key in ("evclass", "evtype"):
+        first, second = ({getattr(cut, key) for cut in cuts} - {None} for cuts in (own, made_for))
+        whole = key == "evtype" and first | second <= PARTITIONS.keys()
+        if first and second and not first & second and not whole:
+            raise InputError(
+                f"{recipe.exposure_file} is the exposure of {key} {min(second)}, but the photons have "
+                f"{key} {min(first)}."
+            )
 
 
 def _from_counts(settings: Settings, common: dict[str, Any]) -> Recipe:
@@ -76,7 +92,7 @@ def _from_counts(settings: Settings, common: dict[str, Any]) -> Recipe:
     )
     if not recipe.needs_response:
         return recipe
-    cuts = recorded_cuts(path, counts=True)
+    cuts = recorded_cuts(path, _COUNTS)
     cones = [cut.cone for cut in cuts if cut.cone]
     given = Selection(
         evclass=settings.selection.evclass,

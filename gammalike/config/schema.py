@@ -45,6 +45,10 @@ def _folder(text: str, info: ValidationInfo) -> Path:
     return Path(text)
 
 
+def _file_of(given: Any) -> Any:
+    return _as_entry(given).get("file")
+
+
 def _as_entry(given: Any) -> Any:
     return given if isinstance(given, dict) else {"file": given}
 
@@ -53,6 +57,7 @@ Folder = Annotated[str, AfterValidator(_folder)]
 File = Annotated[str, AfterValidator(_expand)]
 Files = Annotated[list[File], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+DiffuseFiles = Annotated[list[Annotated[str, BeforeValidator(_file_of)]], BeforeValidator(_listed)]
 Positive = Annotated[float, Field(gt=0)]
 Phase = Annotated[float, Field(ge=0, le=1)]
 Time = Annotated[str | None, BeforeValidator(lambda given: str(given) if isinstance(given, date) else given)]
@@ -147,6 +152,7 @@ class Gtlike(Section):
     edisp_bins: int = -1
     edisp_disable: Names | None = None
     expscale: Positive | None = None
+    systematic: Annotated[float, Field(gt=0, lt=1)] | None = None
     wmap: File | None = None
     bexpmap: File | None = None
     bexpmap_roi: File | None = None
@@ -204,9 +210,9 @@ class ModelSection(Section):
     src_radius: Positive | None = None
     src_roiwidth: Positive | None = None
     merge_sources: bool = True
-    galdiff: Names | None = None
-    isodiff: Names | None = None
-    limbdiff: Names | None = None
+    galdiff: DiffuseFiles | None = None
+    isodiff: DiffuseFiles | None = None
+    limbdiff: DiffuseFiles | None = None
     diffuse: Annotated[list[Annotated[DiffuseEntry, BeforeValidator(_as_entry)]], BeforeValidator(_listed)] = []
     diffuse_xml: Names = []
     diffuse_dir: Annotated[list[Folder], BeforeValidator(_listed)] = []
@@ -270,7 +276,8 @@ def read_settings(path: Path) -> list[Settings]:
         f"{section}.{key}"
         for one in settings
         for section in ("selection", "binning")
-        for key in getattr(one, section).model_fields_set - {*_ENERGY_KEYS, "coordsys"}
+        for key in getattr(one, section).model_fields_set
+        - {*_ENERGY_KEYS, "coordsys", *(() if one.exposure or one.data.dataset else ("evclass", "evtype"))}
         if (one.data.counts or one.data.dataset) and getattr(getattr(one, section), key) is not False
     }
     if cuts:

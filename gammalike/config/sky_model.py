@@ -1,5 +1,7 @@
 """The model section of a configuration, turned into sources and diffuse emission."""
 
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +17,7 @@ from gammalike.lat.defaults import GALACTIC_MODEL, isotropic_spectrum
 from gammalike.lat.model_types import read_spectrum_table
 from gammalike.lat.observation import Recipe
 from gammalike.lat.resources import locate
+from gammalike.lat.selection import PARTITIONS
 from gammalike.lat.xml_reader import read_xml
 from gammalike.models.model import Model
 from gammalike.models.more_spectra import TableSpectrum
@@ -24,6 +27,11 @@ from gammalike.sky.directions import named_axes, separation, to_lonlat, to_vecto
 from gammalike.sky.values import Array
 from gammalike.sky.wcs_grid import WcsGrid
 from gammalike.storage import PathLike, read_saved
+
+log = logging.getLogger("gammalike")
+
+# In degrees; closer than the LAT can separate two sources.
+_COINCIDENT = 0.05
 
 
 def read_model(path: PathLike) -> Model:
@@ -93,9 +101,13 @@ class SkyModel:
         """All but the saved ones; and the names of those whose freedom is left to the defaults."""
         chosen: dict[str, tuple[Source, set[str]]] = {}
         defaulted, merge = set[str](), all(section.merge_sources for section in self._sections)
-        for collection in self._collections.values():
+        for text, collection in self._collections.items():
             if isinstance(collection, Model):
-                found = [(source, {plain_name(source.name)}) for source in collection.sources]
+                whole = not any(text in one.catalogs and (one.src_radius or one.src_roiwidth) for one in self._sections)
+                near = (
+                    s for s in collection.sources if whole or self._in_region(s.shape.vector[None], recipes, circle)[0]
+                )
+                found = [(source, {plain_name(source.name)}) for source in near]
                 defaulted -= set(collection.names)
             else:
                 rows = np.flatnonzero(self._in_region(collection.vectors, recipes, circle)).tolist()
@@ -104,8 +116,20 @@ class SkyModel:
             names = {name for source, aliases in found for name in (aliases if merge else [plain_name(source.name)])}
             chosen = {name: pair for name, pair in chosen.items() if not pair[1] & names}
             chosen |= {source.name: (source, aliases) for source, aliases in found}
-        own = {plain_name(emitter.name) for emitter in (*self.listed.values(), *self.saved)}
-        sources = {name: source for name, (source, _) in chosen.items() if plain_name(name) not in own}
+        sources = {name: source for name, (source, _) in chosen.items()}
+        for own in (one for one in (*self.listed.values(), *self.saved) if isinstance(one, Source)):
+            distances = {name: separation(one.shape.vector, own.shape.vector) for name, one in sources.items()}
+            nearest, wanted = sorted(sources, key=distances.__getitem__), plain_name(own.name)
+            same = [n for n in nearest if plain_name(n) == wanted] or [
+                n for n in nearest if merge and wanted in chosen[n][1]
+            ]
+            if same:
+                del sources[same[0]]
+            elif nearest and distances[nearest[0]] < _COINCIDENT:
+                log.warning(
+                    "%s is %.3f° from %s, and the two will share their photons. To replace it, use its name.",
+                    *(own.name, distances[nearest[0]], nearest[0]),
+                )
         for entry in (entry for section in self._sections for entry in section.sources if only_frees(entry)):
             wanted = plain_name(entry.name)
             matches = [n for n in sources if plain_name(n) == wanted] or [n for n in sources if wanted in chosen[n][1]]
@@ -139,12 +163,36 @@ class SkyModel:
         found = {
             one.name: one for one in given if isinstance(one, Background) and one.diffuse and not settings.data.dataset
         }
-        defaults = recipe is not None and bool(recipe.photon_files) and not section.background
-        for key, of_cube in (("galdiff", True), ("isodiff", False), ("limbdiff", None)):
-            stated = [name for name, one in found.items() if one.diffuse and bool(one.diffuse.cube) is of_cube]
+        extra = {
+            name
+            for text in section.diffuse_xml
+            if isinstance(one := self._collections[text], Model)
+            for name in one.names
+        }
+        # A whole model has all the emission that its author wanted, under whatever names.
+        covered = {
+            "galdiff" if one.diffuse and one.diffuse.cube else "isodiff"
+            for one in found.values()
+            if one.name not in extra
+        }
+        for number, entry in enumerate(section.diffuse):
+            name = entry.name or (f"diffuse{number:02d}" if len(section.diffuse) > 1 else "diffuse")
+            found[name] = Background(name, diffuse=self._emission(entry.file))
+        raw = recipe if recipe and recipe.photon_files and not section.background else None
+        for key in ("galdiff", "isodiff", "limbdiff"):
+            stated = [name for name, one in found.items() if _role(one) == key]
             emission = [self._emission(text) for text in getattr(section, key) or ()]
-            if getattr(section, key) is None and defaults and of_cube is not None and not stated:
-                emission = [self._emission(GALACTIC_MODEL) if of_cube else self._isotropic(recipe)]
+            if raw and getattr(section, key) is None and (stated or key not in covered):
+                # A saved or XML model holds one isotropic spectrum, but each event type has its own.
+                shared = len(stated) == 1 < len(self._sections) and stated[0] not in [
+                    one.name for one in section.diffuse
+                ]
+                if key == "isodiff" and (not stated or (shared and _is_published(found[stated[0]]))):
+                    emission = [self._isotropic(raw)]
+                elif key == "galdiff" and not stated:
+                    emission = [self._emission(GALACTIC_MODEL)]
+            elif raw and key == "isodiff":
+                _warn_of_other_photons(section.isodiff or (), raw)
             if len(stated) == len(emission) == 1:
                 found[stated[0]] = _with_file_of(found[stated[0]], emission[0])
                 continue
@@ -154,11 +202,11 @@ class SkyModel:
                 found[name] = Background(
                     name, tilt=tilt, diffuse=replace(diffuse, dispersed=bool(diffuse.cube) or disabled is not None)
                 )
-        for number, entry in enumerate(section.diffuse):
-            name = entry.name or (f"diffuse{number:02d}" if len(section.diffuse) > 1 else "diffuse")
-            found[name] = Background(name, diffuse=self._emission(entry.file))
-        for name in set(disabled or ()) & {*self.listed}:
-            raise InputError(f"gtlike.edisp_disable names {name!r}, but only diffuse emission can be left undispersed.")
+        if others := sorted(set(disabled or ()) - {*found, "galdiff", "isodiff", "limbdiff"}):
+            raise InputError(
+                f"gtlike.edisp_disable names {others[0]!r}, but only diffuse emission can be left undispersed. "
+                f"The model has {', '.join(found) or 'none'}."
+            )
         return [self._located(one, one.name in (disabled or ())) for one in found.values()]
 
     def _emission(self, text: str) -> Diffuse:
@@ -176,6 +224,39 @@ class SkyModel:
         assert diffuse
         cube = diffuse.cube and str(locate(diffuse.cube, self._folder, self._folders).absolute())
         return background.with_diffuse(replace(diffuse, cube=cube, dispersed=diffuse.dispersed and not undispersed))
+
+
+def _file_name(background: Background) -> str:
+    assert background.diffuse
+    return Path(background.diffuse.cube or getattr(background.diffuse.spectrum, "file", "")).name
+
+
+def _role(background: Background) -> str | None:
+    """Which of the two standard kinds of emission its name or its file's shows it to be, if any."""
+    assert background.diffuse
+    names = f"{background.name} {_file_name(background)}".lower()
+    if background.diffuse.cube:
+        return "galdiff" if re.search(r"(?<![a-z])gal|iem", names) else None
+    return "isodiff" if re.search(r"iso|extragal|\begb?\b|\beg_", names) else None
+
+
+def _is_published(isotropic: Background) -> bool:
+    """Whether it is a standard spectrum, or the default's mean of several."""
+    name = _file_name(isotropic)
+    return name.startswith("iso_P8") or (not name and isotropic.name == "isodiff")
+
+
+def _warn_of_other_photons(files: Sequence[str], recipe: Recipe) -> None:
+    own = recipe.selection
+    release, kind, _ = own.irfs(recipe.irfs).split("_")
+    for file in files:
+        if parts := re.match(r"iso_(P8R\d)_([A-Z0-9]+)_V\d+_(?:([A-Z]+\d?)_)?v", Path(file).name):
+            fitting = [parts[3]] == own.types if parts[3] else own.evtype in PARTITIONS
+            if parts.groups()[:2] != (release, kind) or not fitting:
+                log.warning(
+                    "%s is not for these photons (%s %s %s). Leave model.isodiff out to get the one that is.",
+                    *(parts.string, release, kind, "+".join(own.types)),
+                )
 
 
 def _with_file_of(background: Background, other: Diffuse) -> Background:

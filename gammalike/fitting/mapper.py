@@ -24,7 +24,7 @@ from gammalike.likelihood.quadratic import bounded_step
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import Point, Shape
+from gammalike.models.shapes import Disk, Gaussian, Point, Shape
 from gammalike.models.sources import Source
 from gammalike.models.spectra import PowerLaw
 from gammalike.progress import track
@@ -50,6 +50,20 @@ def check_indices(index: Any) -> tuple[float, ...]:
     if indices.ndim > 1 or not indices.size or not (np.abs(indices) <= 20).all():
         raise InputError(f"index must be a number between -20 and 20, or a list of them, not {index}.")
     return tuple(dict.fromkeys(indices.tolist()))
+
+
+def probe_shape(disk: Any, gaussian: Any) -> Shape:
+    """A point, unless a disk's radius or a Gaussian's sigma is given."""
+    if disk is not None and gaussian is not None:
+        raise InputError("Give disk or gaussian, not both.")
+    if disk is not None:
+        return Disk(0, 0, radius=positive(disk, "deg", "disk"))
+    return POINT if gaussian is None else Gaussian(0, 0, sigma=positive(gaussian, "deg", "gaussian"))
+
+
+def shape_text(shape: Shape) -> str:
+    """Empty for a point."""
+    return "".join(f"{type(shape).__name__} of {key} {one.value:g}°" for key, one in list(shape.parameters.items())[2:])
 
 
 def search_grid(data: Dataset) -> Grid:

@@ -9,7 +9,16 @@ from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import Table
 
-from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, peaks, targets_in
+from gammalike.fitting.mapper import (
+    Layers,
+    Mapper,
+    check_indices,
+    check_refit,
+    peaks,
+    probe_shape,
+    shape_text,
+    targets_in,
+)
 from gammalike.fitting.table import column
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
@@ -40,6 +49,8 @@ class TSMap(Saved, kind="tsmap"):
         Which of `indices` gave the highest TS.
     model
         The null model, after any refit.
+    shape
+        That of an extended test source, in words.
     response, photons
         A fingerprint of the data's response, and its weighted count, by which a calibration recognises it.
     """
@@ -53,6 +64,7 @@ class TSMap(Saved, kind="tsmap"):
     model: Model
     response: tuple[float, ...]
     photons: float
+    shape: str = ""
 
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
@@ -67,6 +79,7 @@ class TSMap(Saved, kind="tsmap"):
             model=layers.model,
             response=mapper.folder.instrument.fingerprint,
             photons=float(mapper.folder.bins.counts.sum()),
+            shape=shape_text(mapper.shape),
         )
 
     @property
@@ -91,7 +104,10 @@ class TSMap(Saved, kind="tsmap"):
 
     def _settings(self) -> str:
         indices = ", ".join(f"{index:g}" for index in self.indices)
-        return f"{'best of indices' if len(self.indices) > 1 else 'index'} {indices}; {_NULLS[self.refit]}"
+        return (
+            f"{'best of indices' if len(self.indices) > 1 else 'index'} {indices}; {_NULLS[self.refit]}"
+            + f"; {self.shape}" * bool(self.shape)
+        )
 
     def __repr__(self) -> str:
         peak = self.peak
@@ -108,6 +124,7 @@ class TSMap(Saved, kind="tsmap"):
             "model": self.model.to_record(),
             "response": self.response,
             "photons": self.photons,
+            "shape": self.shape,
         }
 
     @classmethod
@@ -121,6 +138,7 @@ class TSMap(Saved, kind="tsmap"):
             model=Model.from_record(record["model"]),
             response=tuple(record["response"]),
             photons=record["photons"],
+            shape=record.get("shape", ""),
         )
 
 
@@ -133,6 +151,8 @@ def ts_map(
     refit: str = "norms",
     region: Any = None,
     grid: Grid | None = None,
+    disk: Any = None,
+    gaussian: Any = None,
 ) -> TSMap:
     """The TS of one more point source at each pixel centre, within 0.05 or 0.5%, whichever is larger.
 
@@ -147,8 +167,10 @@ def ts_map(
         A part of the field: (centre, radius), or a boolean map.
     grid
         Where to put the test source. By default the finest component's grid, grown to cover the others.
+    disk, gaussian
+        A radius or a sigma, for a test source that is extended.
     """
     require_data_and_model(data, model)
     indices, refit = check_indices(index), check_refit(refit)
-    mapper = Mapper(Folder(data), targets_in(data, region, grid))
+    mapper = Mapper(Folder(data), targets_in(data, region, grid), probe_shape(disk, gaussian))
     return TSMap.from_layers(mapper.finish(mapper.sketch(model, indices, refit)), mapper, refit)

@@ -12,6 +12,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.prediction import predict
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
+from gammalike.models.shapes import Extended
 from gammalike.models.sources import Source
 from gammalike.sky.directions import named_axes, to_lonlat
 from gammalike.sky.values import FLUX_UNIT, Array
@@ -29,6 +30,7 @@ COLUMNS = {
     "semi_major_95": ("deg", "{:.4f}", "of the 95% position ellipse"),
     "semi_minor_95": ("deg", "{:.4f}", "of the 95% position ellipse"),
     "position_angle": ("deg", "{:.1f}", "of the major axis, east of celestial north"),
+    "radius": ("deg", "{:.3f}", "of a disk, or a Gaussian's sigma"),
     "flux": (FLUX_UNIT, "{:.3e}", "photon flux over the analysed energies"),
     "flux_error": (FLUX_UNIT, "{:.2e}", "from the Hessian"),
     "index": (None, "{:.2f}", "positive for a falling spectrum"),
@@ -60,7 +62,7 @@ def source_table(rows: Sequence[Mapping[str, Any]]) -> Table:
 
 def read_source_table(hdu: Any) -> Table:
     stored = hdu_table(hdu)
-    return Table([column(name, stored[name]) for name in stored.colnames])
+    return source_table([dict(row) for row in stored])
 
 
 def describe(folder: Folder, model: Model, name: str, names: Sequence[str], covariance: Array) -> dict[str, Any]:
@@ -89,6 +91,8 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
         "flux_error": math.sqrt(flux_variance) if flux_variance > (1e-9 * flux) ** 2 else math.nan,
         "npred": _predicted_photons(folder, source),
     }
+    if isinstance(source.shape, Extended):
+        row["radius"] = list(source.shape.parameters.values())[-1].value
     if "index" in source.parameters:
         row |= {
             "index": source.spectrum.typical_index,

@@ -16,6 +16,7 @@ from gammalike.models.sources import Background, Diffuse
 from gammalike.parallel import thread_map
 from gammalike.progress import track
 from gammalike.response.convolution import Lattice, regions
+from gammalike.response.exposure import interpolator
 from gammalike.response.radial import tabulate
 from gammalike.sky.directions import named_axes, to_lonlat
 from gammalike.sky.grid import Grid
@@ -143,17 +144,10 @@ def _predict(components: Sequence[Component], emission: Sequence[Diffuse], cube:
         for fold, out in track(zip(folds, counts, strict=True), "Folding diffuse emission", len(folds)):
             exposure = fold.component.exposure
             if id(exposure.grid) not in lookups:
-                lookups[id(exposure.grid)] = [_interpolator(exposure.grid, lattice.vectors) for lattice in lattices]
+                lookups[id(exposure.grid)] = [interpolator(exposure.grid, lattice.vectors) for lattice in lattices]
             spread = partial(fold.spread, list(zip(lattices, skies, lookups[id(exposure.grid)], strict=True)), logs)
             out[:, pixels] = fold.integrate(np.array(list(thread_map(spread, range(len(fold.coarse))))))
     return [(one * grid.solid_angles).reshape(-1, *grid.shape) for one in counts]
-
-
-def _interpolator(grid: Grid, vectors: Array) -> Any:
-    from scipy.sparse import csr_array
-
-    pixels, weights = grid.interpolation(vectors)
-    return csr_array((weights.ravel(), pixels.ravel(), np.arange(0, pixels.size + 1, 4)), (len(vectors), grid.size))
 
 
 class _Fold:
@@ -186,10 +180,10 @@ class _Fold:
         """The logarithm of intensity × relative exposure in each pixel, after the PSF at one coarse energy."""
         below, along = (one[0] for one in _between(logs, np.log(self.coarse[number : number + 1])))
         total, scale = np.zeros(1), None
-        for lattice, (sky, blur), interpolator in lattices:
+        for lattice, (sky, blur), reading in lattices:
             intensity = (1 - along) * sky[below] + along * sky[below + 1]
             scale = intensity.max() if scale is None else scale
-            values = np.exp(np.minimum(intensity - scale, 50)) * (interpolator @ self._relative[number])
+            values = np.exp(np.minimum(intensity - scale, 50)) * (reading @ self._relative[number])
             total = total + lattice.spread(lattice.transform(values, blur), self._psf[:, number])
         # Single precision leaves noise where nothing is emitted, and a photon there must still be possible.
         return np.asarray(np.log(np.maximum(total, 1e-7 * np.max(total) + 1e-300), dtype=float) + scale)

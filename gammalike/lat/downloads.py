@@ -41,7 +41,12 @@ def groups() -> dict[str, list[str]]:
     named |= {
         name: [f"catalogs/{one.file}", *(f"catalogs/{t}" for t in one.templates[:1])] for name, one in RELEASES.items()
     }
-    return named | {"irfs": ["caldb"], "examples": [*_EXAMPLES, *_FOR_EXAMPLES], COARSE_MODEL: [_ARCHIVE]}
+    return named | {
+        "4FGL": ["4FGL-DR1"],
+        "irfs": ["caldb"],
+        "examples": [*_EXAMPLES, *_FOR_EXAMPLES],
+        COARSE_MODEL: [_ARCHIVE],
+    }
 
 
 def _files(name: str) -> list[str]:

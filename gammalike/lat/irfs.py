@@ -146,6 +146,10 @@ class Response:
                 values += np.tensordot(factors[..., None] * areas, livetime.by_azimuth, ([0, 2, 3], [0, 2, 3]))
         return Exposure(values.clip(0), livetime.grid, self.energies)
 
+    def areas(self, energies: Array, cosines: Array) -> Array:
+        """`_EventType.areas` of all the types together."""
+        return np.asarray(sum(kind.areas(energies, cosines) for kind in self._types))
+
     def acceptances(self, energies: Array) -> Array:
         """(types, energies): the area averaged over the hemisphere."""
         return np.array(

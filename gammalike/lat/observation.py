@@ -1,9 +1,10 @@
 """From the LAT's files to components. A ready product replaces the step that would make it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from gammalike.lat.products import read_dispersion, read_exposure, read_psf
 from gammalike.lat.selection import Selection
 from gammalike.lat.spacecraft import Watch, follow
 from gammalike.lat.tables import read_good_times
+from gammalike.lat.time_bins import follow_in_bins
 from gammalike.lat.times import Intervals
 from gammalike.likelihood.component import Component
 from gammalike.sky.directions import separation, to_lonlat, to_vector
@@ -59,6 +61,12 @@ class Recipe:
         return not (self.exposure_file and self.psf_file) or (self.dispersed and not self.dispersion_file)
 
     @property
+    def follows_spacecraft(self) -> bool:
+        """Whether making the component takes a pass over the spacecraft's rows."""
+        needed = self.selection.filter or self.selection.roicut or (self.needs_response and not self.livetime_cube)
+        return bool(needed and self.spacecraft_files)
+
+    @property
     def files(self) -> list[Path]:
         """All that it reads."""
         single = self.counts_file, self.livetime_cube, self.exposure_file, self.psf_file, self.dispersion_file
@@ -82,10 +90,14 @@ class Recipe:
     def response(self) -> Response:
         return Response(self.selection.irfs(self.irfs), self.selection.types, self.edges)
 
-    def component(self, counts: SkyMap, livetime: Livetime | None, response: Response | None = None) -> Component:
+    def areas(self, energies: Array, livetime: Livetime) -> Array:
+        """(energies, inclination bins, 2): what turns a livetime's seconds into this component's exposure."""
+        return (self.exposure_scale or self.selection.phase_share) * self.response().areas(energies, livetime.cosines)
+
+    def component(self, counts: SkyMap, livetime: Livetime | None) -> Component:
         parts: dict[str, Any] = {}
         if livetime is not None:
-            response, centre = response or self.response(), to_vector(*self.circle[:2])
+            response, centre = self.response(), to_vector(*self.circle[:2])
             parts["exposure"] = self.exposure_file or response.exposure(livetime)
             parts["psf"] = self.psf_file or response.psf(livetime, centre)
             parts["dispersion"] = response.dispersion(livetime, centre) if self.dispersed else None
@@ -137,8 +149,13 @@ class Observation:
             raise InputError(f"selection.tmin and tmax leave no good time: the photons cover {recorded}.")
         return times
 
-    def follow_spacecraft(self, *, with_livetime: bool = True) -> tuple[list[Any], list[Livetime | None]]:
-        """Each recipe's good times, and its livetime if it needs one."""
+    def span(self) -> tuple[float, float]:
+        """The first and the last moment of `recorded_times`."""
+        times = Intervals.union([self.recorded_times(recipe) for recipe in self.recipes])
+        return float(times.starts[0]), float(times.stops[-1])
+
+    def _groups(self) -> list[list[Recipe]]:
+        """The recipes that need good times, together if they have the same ones and the same livetime."""
         groups: dict[tuple, list[Recipe]] = {}
         for recipe in self.recipes:
             if recipe.photon_files or recipe.needs_response:
@@ -159,25 +176,50 @@ class Observation:
                 groups.setdefault(
                     (*key, *cuts, recipe.needs_response, recipe.livetime_pixel, recipe.inclination_bins), []
                 ).append(recipe)
-        watches = [self._watch(group, with_livetime) for group in groups.values()]
-        firsts = [group[0] for group in groups.values()]
-        for paths in dict.fromkeys(first.spacecraft_files for first in firsts if first.spacecraft_files):
-            follow(
-                paths, [watch for first, watch in zip(firsts, watches, strict=True) if first.spacecraft_files == paths]
-            )
+        return list(groups.values())
+
+    def follow_spacecraft(self, *, with_livetime: bool = True) -> tuple[list[Any], list[Livetime | None]]:
+        """Each recipe's good times, and its livetime if it needs one."""
+        groups = self._groups()
+        watches = [
+            self._watch(one, with_livetime and one[0].needs_response and not one[0].livetime_cube) for one in groups
+        ]
+        followed = [
+            (group[0].spacecraft_files, watch)
+            for group, watch in zip(groups, watches, strict=True)
+            if group[0].follows_spacecraft
+        ]
+        for paths in dict(followed):
+            follow(paths, [watch for own, watch in followed if own == paths])
         results: dict[Recipe, tuple[Any, Livetime | None]] = {}
-        for group, watch in zip(groups.values(), watches, strict=True):
+        for group, watch in zip(groups, watches, strict=True):
             first, livetime = group[0], watch.livetime
-            times = watch.good_times(first.spacecraft_files) if first.spacecraft_files else watch.times
+            times = watch.good_times(first.spacecraft_files) if first.follows_spacecraft else watch.times
             if first.livetime_cube and first.needs_response:
                 livetime = _livetime_from_file(first, max(recipe.circle[2] for recipe in group))
             results |= dict.fromkeys(group, (_within_ready_exposure(first, times), livetime))
         pairs = [results.get(recipe, (None, None)) for recipe in self.recipes]
         return [times for times, _ in pairs], [livetime for _, livetime in pairs]
 
+    def in_time_bins(
+        self, starts: Array, stops: Array
+    ) -> tuple[list[Watch], Iterator[list[tuple[Livetime, Intervals]]]]:
+        """Each recipe's watch; and bin after bin, its livetime and good times."""
+        watches: dict[Recipe, Watch] = {}
+        by_files: dict[tuple[Path, ...], list[Watch]] = {}
+        for group in self._groups():
+            watch = self._watch(group, True)
+            watch.times = _within_ready_exposure(group[0], watch.times)
+            watches |= dict.fromkeys(group, watch)
+            by_files.setdefault(group[0].spacecraft_files, []).append(watch)
+        passes = [follow_in_bins(paths, own, starts, stops) for paths, own in by_files.items()]
+        order, wanted = list(chain(*by_files.values())), [watches[recipe] for recipe in self.recipes]
+        seen = (dict(zip(order, chain(*step), strict=True)) for step in zip(*passes, strict=True))
+        return wanted, ([one[watch] for watch in wanted] for one in seen)
+
     def _watch(self, group: list[Recipe], with_livetime: bool) -> Watch:
         first, livetime = group[0], None
-        if with_livetime and first.needs_response and not first.livetime_cube:
+        if with_livetime:
             grid = livetime_grid(*first.circle[:2], max(recipe.circle[2] for recipe in group), first.livetime_pixel)
             livetime = Livetime.empty(grid, first.inclination_bins)
         return Watch(first.selection, self.recorded_times(first), livetime)

@@ -34,12 +34,12 @@ class PhotonFile(NamedTuple):
             return cls(path, good_times(hdus))
 
 
-def recorded_cuts(path: Path, *, counts: bool = False) -> list[Selection]:
-    """Those that a photon file, or a cube of its `counts`, has had."""
-    with open_fits(path, "a counts cube from gtbin" if counts else _EXPECTED, streaming=True) as hdus:
+def recorded_cuts(path: Path, product: str | None = None) -> list[Selection]:
+    """Those that a photon file has had, or a `product` of one, such as "a counts cube from gtbin"."""
+    with open_fits(path, product or _EXPECTED, streaming=True) as hdus:
         header = (
             next((hdu.header for hdu in hdus if "NDSKEYS" in hdu.header), hdus[0].header)
-            if counts
+            if product
             else hdus["EVENTS"].header
         )
         return Selection.of_file(header)

@@ -111,9 +111,12 @@ def spacecraft_rows(paths: Sequence[Path], columns: Sequence[str] = ()) -> Itera
                 yield path, piece.where((stops > starts) & (starts + stops > 2 * before))
 
 
+def filter_columns(watches: Sequence[Watch]) -> list[str]:
+    return [name for watch in watches if watch.filter for name in watch.filter.columns]
+
+
 def follow(paths: Sequence[Path], watches: Sequence[Watch]) -> None:
-    columns = [name for watch in watches if watch.filter for name in watch.filter.columns]
-    for path, rows in spacecraft_rows(paths, columns):
+    for path, rows in spacecraft_rows(paths, filter_columns(watches)):
         try:
             for watch in watches:
                 watch.see(rows)

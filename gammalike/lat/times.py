@@ -13,12 +13,12 @@ from gammalike.errors import InputError
 from gammalike.sky.values import Array
 
 _EPOCH, _EPOCH_MJD, _LEAP_SECONDS_THEN = datetime(2001, 1, 1, tzinfo=UTC), 51910 + 64.184 / 86400, 32
-# No MET of the mission is this small, so such a number is an MJD.
-_MJD_RANGE = (50_000, 100_000)
+# No MET of the mission is this small, so such a number is an MJD or a Julian date.
+_MJD_RANGE, _JULIAN_OFFSET = (50_000, 100_000), 2_400_000.5
 
 
 def to_met(given: Any, name: str = "a time") -> float:
-    """From MET, an MJD in TT, an ISO date in UTC, or an astropy `Time`."""
+    """From MET, an MJD or Julian date in TT, an ISO date in UTC, or an astropy `Time`."""
     if hasattr(given, "tt"):
         return float((given.tt.mjd - _EPOCH_MJD) * 86400)
     try:
@@ -36,6 +36,7 @@ def to_met(given: Any, name: str = "a time") -> float:
         raise InputError(
             f"{name} must be in MET, an MJD or an ISO date such as 2021-06-12T12:00:00, not {given!r:.60}."
         )
+    value -= _JULIAN_OFFSET if _MJD_RANGE[0] < value - _JULIAN_OFFSET < _MJD_RANGE[1] else 0
     return (value - _EPOCH_MJD) * 86400 if _MJD_RANGE[0] < value < _MJD_RANGE[1] else value
 
 
@@ -68,6 +69,11 @@ class Intervals(NamedTuple):
 
     def intersection(self, other: Self) -> Self:
         return self.union([self.gaps(), other.gaps()]).gaps()
+
+    def between(self, start: float, stop: float) -> Self:
+        """Its `intersection` with one interval, in a time that does not grow with the rest."""
+        near = slice(np.searchsorted(self.stops, start, side="right"), np.searchsorted(self.starts, stop))
+        return type(self)(np.maximum(self.starts[near], start), np.minimum(self.stops[near], stop))
 
     def without(self, other: Self) -> Self:
         return self.intersection(other.gaps())

@@ -21,19 +21,29 @@ from gammalike.storage import Saved
 class Dataset(Saved, kind="dataset"):
     """One `Component` or several, each with its own grid, energy bins and response.
 
-    `catalogues` names those in which a search of it looks for counterparts.
+    `catalogues` names those in which a search of it looks for counterparts. `load` sets `recipes`, by which light
+    curves find the photons again; they are not saved.
     """
 
     components: tuple[Component, ...]
     instrument: Instrument
     catalogues: tuple[str, ...]
+    recipes: tuple[Any, ...]
 
     @serial_blas
-    def __init__(self, components: Component | Iterable[Component], *, catalogues: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        components: Component | Iterable[Component],
+        *,
+        catalogues: Sequence[str] = (),
+        recipes: Sequence[Any] = (),
+    ) -> None:
         listed = tuple(components) if isinstance(components, Iterable) else (components,)
         if not listed or not all(isinstance(component, Component) for component in listed):
             raise InputError("A Dataset needs a Component, or a list of them.")
-        vars(self).update(components=listed, instrument=Instrument(listed), catalogues=tuple(catalogues))
+        vars(self).update(
+            components=listed, instrument=Instrument(listed), catalogues=tuple(catalogues), recipes=tuple(recipes)
+        )
         if not any(view.areas.any() for view in self.instrument.views):
             cause = "mask and weights leave" if any(v.live.any() for v in self.instrument.views) else "exposure leaves"
             raise InputError(f"The {cause} no bin to analyse.")
@@ -59,7 +69,7 @@ class Dataset(Saved, kind="dataset"):
             raise InputError(f"Give one cube of counts for each of the {len(self.components)} components.")
         changed = copy.copy(self)
         vars(changed).pop("bins", None)
-        vars(changed)["components"] = tuple(map(Component.with_counts, self.components, counts))
+        vars(changed).update(components=tuple(map(Component.with_counts, self.components, counts)), recipes=())
         return changed
 
     def __repr__(self) -> str:

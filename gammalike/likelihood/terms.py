@@ -37,6 +37,10 @@ class Term(ABC):
         """Add the counts in the listed bins to `out`, and return the weighted total over all bins."""
         return self.folder.add(self._footprint(values), 0, values[0] * self._coefficients(values)[0], out)
 
+    def plane_totals(self, values: Sequence[float]) -> Array:
+        """The weighted total of each plane."""
+        return np.asarray(values[0] * (self._footprint(values).totals[0] * self._coefficients(values)[0]).sum(axis=1))
+
     def add_slopes(self, values: Sequence[float], rows: Rows, jacobian: Array, totals: Array) -> None:
         """Add the derivatives of the counts to rows of `jacobian`, and those of their total to `totals`."""
         footprint, coefficients = self._footprint(values), self._coefficients(values)
@@ -125,16 +129,17 @@ class SourceTerm(Term):
         return np.asarray(instrument.photons(self._forms(values)).sum(axis=-1))
 
 
+def fixed_term(folder: Folder, emitter: Emitter) -> Term:
+    return SourceTerm(folder, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(folder, emitter)
+
+
 def fixed_counts(folder: Folder, emitter: Emitter) -> tuple[Array, float]:
     """An emitter's counts in the listed bins, and their weighted total over all bins."""
     values = [parameter.value for parameter in emitter.parameters.values()]
 
     def fold() -> tuple[Array, float]:
-        term = (
-            SourceTerm(folder, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(folder, emitter)
-        )
         counts = np.zeros(folder.bins.size)
-        return counts, term.add_counts(values, counts)
+        return counts, fixed_term(folder, emitter).add_counts(values, counts)
 
     parts = (emitter.shape, emitter.spectrum) if isinstance(emitter, Source) else (emitter,)
     return folder.remembered(

@@ -146,3 +146,25 @@ class CutoffPowerLaw(Spectrum):
         log_energy, beyond = np.log(energy / self.reference), np.log(energy / cutoff)
         depth = np.exp(sharpness * beyond)
         return np.exp(-index * log_energy - depth), [-log_energy, depth * sharpness / cutoff, -depth * beyond]
+
+
+class ScaledByFlux(Spectrum):
+    """Another spectrum's shape, with the photon flux from `emin` to `emax` in place of its normalisation."""
+
+    inner: Spectrum
+    emin: float
+    emax: float
+
+    def __init__(self, inner: Spectrum, emin: float, emax: float) -> None:
+        shape = list(inner.parameters)[1:]
+        vars(self)["rules"] = {"flux": PowerLaw.rules["flux"]} | {name: inner.rules[name] for name in shape}
+        parameters = {"flux": inner.integral(emin, emax)} | {name: inner.parameters[name] for name in shape}
+        self._define(parameters, inner=inner, emin=emin, emax=emax)
+
+    def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
+        nodes, weights = flux_nodes(self.emin, self.emax)
+        (form, slopes), (whole, its_slopes) = self.inner.form(energy, values), self.inner.form(nodes, values)
+        flux = weights @ whole
+        return form / flux, [
+            slope - weights * whole @ its / flux for slope, its in zip(slopes, its_slopes, strict=True)
+        ]

@@ -107,3 +107,11 @@ def _continued(planes: Array, energies: Array, energy: float) -> Array:
         return np.asarray(planes[0])
     ratio = np.divide(planes[1], planes[0], out=np.ones(planes.shape[1]), where=planes[0] * planes[1] > 0)
     return np.asarray(planes[0] * ratio ** (np.log(energy / energies[0]) / np.log(energies[1] / energies[0])))
+
+
+def interpolator(grid: Grid, vectors: Array) -> Any:
+    """The sparse matrix that reads a map at these directions. It has four entries in each row."""
+    from scipy.sparse import csr_array
+
+    pixels, weights = grid.interpolation(vectors)
+    return csr_array((weights.ravel(), pixels.ravel(), np.arange(0, pixels.size + 1, 4)), (len(vectors), grid.size))

@@ -23,6 +23,7 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.models.model import Model
+from gammalike.models.shapes import Disk
 from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
@@ -42,6 +43,7 @@ SUMMARY_COLUMNS = (
     "ra",
     "dec",
     "r95",
+    "radius",
     "flux",
     "flux_error",
     "index",
@@ -269,6 +271,7 @@ def _measure(finder: Finder, *, on_map: bool, with_peaks: bool) -> tuple[Fit, di
         inner, outer, flags = regions_and_flags(folder, result, name, ts, summits[name])
         if separation(targets.vectors, result.model.source(name).shape.vector).min() > targets.grid.pixel_size:
             flags.append("outside_search_region")
+        flags += ["extended"] * isinstance(result.model.source(name).shape, Disk)
         rows[name] = (
             row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peaks[name]}
         )

@@ -19,6 +19,7 @@ from gammalike.models.shapes import Point
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.models.spectra import PowerLaw
 from gammalike.progress import track
+from gammalike.search.extended import as_disk
 from gammalike.sky.directions import separation, to_lonlat
 from gammalike.sky.values import Array
 
@@ -50,6 +51,7 @@ class Finder:
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
         self._log_likelihood = -math.inf
+        self._sized: set[str] = set()
         self._safe: set[str] = set()
         """Sources that were well above the threshold, and have had no new neighbour since."""
         self._climb()
@@ -69,11 +71,34 @@ class Finder:
                 for s in one.sources
                 if s.name not in other
             ]
-            if not changed:
+            if not (changed := changed + self._widen(early=bool(changed))):
                 return first, True
             mapper = self._mapper_round(changed) if gained + self._log_likelihood < _LOCAL_GAIN else self._later
             layers = mapper.sketch(self.model, self.indices, self.refit, rough=True)
         return first, False
+
+    def _widen(self, *, early: bool) -> list[Source]:
+        """Make disks of the found points that prefer it, strongest first, and return those.
+
+        `early` in the search only those in a cluster are tried, before it grows. At its end each is tried once.
+        """
+        widened = []
+        for name in list(self.found):
+            points = [one for one in self.found if isinstance(self.model.source(one).shape, Point)]
+            if name not in points or name in self._sized:
+                continue
+            if not early:
+                self._sized.add(name)
+            elif len(set(points).intersection(self._within(self.model, self.model.source(name), _NEIGHBOURING))) < 3:
+                continue
+            if (model := as_disk(self.folder, self.model, name, points, early=early)) is not None:
+                self.model, self.found = model, [one for one in self.found if one in model]
+                widened.append(model.source(name))
+                self._safe.clear()
+                self._climb()
+        if widened:
+            self.prune()
+        return widened
 
     def _least_ts(self, layers: Layers) -> float:
         """About the lowest TS at which a peak's evidence or PLR reaches the threshold."""
@@ -156,8 +181,9 @@ class Finder:
         self.model, self._log_likelihood = likelihood.model_at(summit.values), summit.log_likelihood
 
     def pinned(self) -> Model:
-        """The model with the found positions fixed."""
-        return self.model.frozen(*(f"{name}.position" for name in self.found)) if self.found else self.model
+        """The model with the found positions and sizes fixed."""
+        shapes = [f"{name}.{key}" for name in self.found for key in self.model.source(name).shape.parameters]
+        return self.model.frozen(*shapes) if shapes else self.model
 
     def prune(self) -> None:
         """Drop sources below the threshold, weakest first.

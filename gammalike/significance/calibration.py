@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,16 @@ from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
-from gammalike.fitting.mapper import POINT, check_indices, check_refit, fit_null, probe_spectrum, targets_in
+from gammalike.fitting.mapper import (
+    POINT,
+    check_indices,
+    check_refit,
+    fit_null,
+    probe_shape,
+    probe_spectrum,
+    shape_text,
+    targets_in,
+)
 from gammalike.fitting.maps import TSMap
 from gammalike.fitting.problem import Problem, check_hypothesis
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
@@ -173,6 +182,8 @@ def calibrate(
     index: float | Sequence[float] = 2.0,
     refit: str = "norms",
     region: Any = None,
+    disk: Any = None,
+    gaussian: Any = None,
     statistic: str | Callable[[Any], float] = "ts",
     flux: Any = None,
     zeta: float = ZETA,
@@ -186,7 +197,7 @@ def calibrate(
 
     Parameters
     ----------
-    index, refit, region
+    index, refit, region, disk, gaussian
         As in `ts_map`. The simulations are drawn from the model after that refit.
     statistic
         "ts", "evidence" or "plr". Or a function of simulated data, to calibrate in place of a map's peak: the data are
@@ -214,9 +225,20 @@ def calibrate(
     if not callable(statistic):
         require_data_and_model(data, model)
         chosen, targets = Statistic.of(data, statistic, flux, zeta, check_refit(refit)), targets_in(data, region)
-        search = Settings.of(data, targets, check_indices(index), refit, chosen)
+        shape = probe_shape(disk, gaussian)
+        search = replace(Settings.of(data, targets, check_indices(index), refit, chosen), shape=shape_text(shape))
         return calibrate_map(
-            Folder(data), model, targets, search, chosen, generator(seed), goal, precision, most, method=method
+            Folder(data),
+            model,
+            targets,
+            search,
+            chosen,
+            generator(seed),
+            goal,
+            precision,
+            most,
+            method=method,
+            shape=shape,
         )
     if method != "plain":
         raise InputError('A function of the data can be simulated only with method="plain".')

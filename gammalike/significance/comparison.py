@@ -25,6 +25,8 @@ from gammalike.sky.values import Array, count, probability
 
 _SILENT = 0.01
 _SCAN_POINTS = 200
+# The tail of nested sky models is continued like that of a χ², from where so many simulations remain.
+_WELL_SAMPLED = 8
 
 
 @serial_blas
@@ -90,7 +92,10 @@ def compare(
         return _test(Problem(drawn), null, alternative)[0]
 
     sampler = statistic_sampler(problem.simulator(fitted.model), statistic, random)
-    log_p, error, flags = sample_until(sampler, lambda tail: tail.chance(ts).relative_error, precision, most).chance(ts)
+    tail = sample_until(sampler, lambda tail: tail.chance(ts).relative_error, precision, most)
+    if nesting and isinstance(null, Model):
+        tail = tail.continued(_WELL_SAMPLED / sampler.simulations, max(len(nesting.tested) / 2 - 1, 0))
+    log_p, error, flags = tail.chance(ts)
     scope = "global" if nesting and not isinstance(null, Model) and len(_unidentified(problem, nesting)[1]) else "local"
     return Significance(ts, log_p, float(error), "simulation", choice.reason, scope, flags, sampler.simulations)
 

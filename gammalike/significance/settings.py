@@ -31,6 +31,8 @@ class Settings:
     statistic: str = "ts"
     assumptions: str = ""
     """`Statistic.assumptions`."""
+    shape: str = ""
+    """That of an extended test source."""
 
     @classmethod
     def of(cls, data: Dataset, targets: Targets, indices: tuple[float, ...], refit: str, statistic: Statistic) -> Self:
@@ -44,7 +46,7 @@ class Settings:
         vectors = image.grid.centres[~np.isnan(image.data.ravel())]
         settings = cls._of(vectors, made.indices, made.refit, made.response).with_photons(made.photons)
         return (
-            settings
+            replace(settings, shape=made.shape)
             if isinstance(made, TSMap)
             else replace(settings, statistic=made.statistic, assumptions=made.assumptions)
         )
@@ -87,4 +89,5 @@ class Settings:
         kind, assumed = (
             ("", "") if self.statistic == "ts" else (f" of {LABELS[self.statistic]}", f"; {self.assumptions}")
         )
+        assumed += f"; {self.shape}" * bool(self.shape)
         return f'a map{kind} of {self.positions} pixels ({label} {indices}; refit "{self.refit}"{assumed})'

@@ -41,6 +41,13 @@ class Tail(NamedTuple):
         error = math.hypot(self.error[-1] / self.p[-1], growth / 2)
         return Chance(math.log(self.p[-1]) + self.power * growth - self.rate * (value - last), error, ("extrapolated",))
 
+    def continued(self, p: float, power: float) -> "Tail":
+        """A plain tail that is extrapolated from where it falls to about `p`, if that is a tail at all."""
+        last = int(np.searchsorted(-self.p, -p, side="right"))
+        if p > 0.1 or last < 2:
+            return self
+        return Tail(self.levels[:last], self.p[:last], self.error[:last], power)
+
     def threshold(self, log_p: float) -> float:
         """The lowest value whose chance is at most this."""
         from scipy.optimize import brentq

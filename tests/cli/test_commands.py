@@ -1,6 +1,7 @@
 import errno
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,3 +175,38 @@ def test_the_evidence_and_the_plr_on_the_command_line(run, products):
         "find", "config.yaml", "--calibration", "null/calibration.fits", "--false-alarm", "0.01", "-o", "found"
     )
     assert code == 0 and "1 new source" in out and "1 − PLR" in out
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "limit known --confidence 0.9 --index 2.5",
+        "limitmap --min-ts 16",
+        "sed known --per-decade 1",
+        "sed known --no-curvature --edge 5000 --edge 500000",
+        "extension known --shape gaussian",
+        "tsmap --disk 0.2",
+        "residuals",
+        "weights --systematic 0.1",
+        "photons known",
+    ],
+)
+def test_measurements_write_files_that_reopen_and_plots(run, arguments):
+    name, *options = arguments.split()
+    check_written(*run(name, "config.yaml", *options, "-o", "out")[:2])
+
+
+def test_a_light_curve_from_raw_files(run, raw):
+    check_written(*run("lightcurve", "config.yaml", "target", "--days", "0.5", "-o", "out")[:2])
+    assert len(Table.read("out/lightcurve.fits", 1)) == 5
+
+
+def check_written(code, out):
+    assert code == 0 and list(Path("out").glob("*.fits")) and list(Path("out").glob("*.png"))
+    for path in Path("out").iterdir():
+        if path.suffix == ".png":
+            assert imread(path).std() > 0.05
+            continue
+        with fits.open(path) as hdus:
+            hdus.verify("exception")
+        assert str(gl.read(path)) in out

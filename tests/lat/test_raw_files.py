@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 import gammalike as gl
 from gammalike.lat import observation as preparation
+from gammalike.models.sources import Diffuse
 from tests import raw_files
 from tests.raw_files import START, unit
 
@@ -290,3 +291,21 @@ def test_bad_files(raw, observation, damage, message):
     damage(*observation[1:])
     with pytest.raises(gl.InputError, match=message):
         load()
+
+
+def test_other_cubes_join_the_standard_emission_and_do_not_replace_it(raw):
+    def backgrounds(text):
+        Path("config.yaml").write_text(text)
+        return {one.name: Path(one.diffuse.cube or "").name for one in gl.load("config.yaml")[1].backgrounds}
+
+    raw_files.write_cube("sun.fits")
+    raw_files.write_cube("gll_iem_v07.fits")
+    gl.write_xml(gl.Model([gl.Background("Sun", diffuse=Diffuse(str(raw / "sun.fits")))]), "sun.xml")
+    expected = {"Sun": "sun.fits", "galdiff": "cube.fits", "isodiff": ""}
+    assert backgrounds(raw_files.CONFIG + "  diffuse_xml: sun.xml") == expected
+    default = raw_files.CONFIG.replace("galdiff: cube.fits", "diffuse_xml: sun.xml")
+    assert backgrounds(default) == expected | {"galdiff": "gll_iem_v07.fits"}
+    listed = raw_files.CONFIG.replace("galdiff: cube.fits", "diffuse: gll_iem_v07.fits")
+    assert backgrounds(listed) == {"diffuse": "gll_iem_v07.fits", "isodiff": ""}
+    with pytest.raises(gl.InputError, match="edisp_disable names 'isodif'"):
+        backgrounds(raw_files.CONFIG + "gtlike: {edisp_disable: isodif}")

@@ -178,3 +178,48 @@ def test_the_example_configurations_that_fetch_writes(real_data, nova, tmp_path)
             text = text.replace(f": {file.name}", f": {file}")
         own, given = configure(tmp_path, text), gl.load(real_data / name / "config.yaml")
         assert gl.fit(*own).log_likelihood == pytest.approx(gl.fit(*given).log_likelihood, abs=1e-3)
+
+
+def test_a_source_under_an_associated_name_replaces_the_catalogue_s(real_data, tmp_path, caplog):
+    def names(name):
+        background = real_data / "galactic-centre/background.fits.gz"
+        entry = f"{{name: {name}, ra: 267.0, dec: -24.78}}"
+        return galactic_centre(
+            real_data, tmp_path, [400, 200], f"{{background: {background}, catalogs: 3FHL, sources: {entry}}}"
+        )[1].names
+
+    assert "3FHL J1748.0-2446" not in names("Terzan 5") and not caplog.text
+    assert "3FHL J1748.0-2446" in names("mine") and "share their photons" in caplog.text
+
+
+def test_an_exposure_of_another_event_type_is_refused(real_data, tmp_path):
+    def text(number):
+        files = (
+            real_data / f"nova/reference/{name}.fits"
+            for name in ("ccube_01", f"bexpmap_roi_0{number}", "../spacecraft")
+        )
+        return (
+            "data: {{counts: {}, exposure: {}, scfile: {}}}\nmodel: {{isodiff: iso_P8R3_SOURCE_V3_PSF1_v1.txt}}".format(
+                *files
+            )
+        )
+
+    configure(tmp_path, text(1))
+    with pytest.raises(gl.InputError, match="exposure of evtype 32, but the photons have evtype 8"):
+        configure(tmp_path, text(3))
+
+
+def test_a_saved_model_leaves_each_event_type_its_isotropic_spectrum(real_data, tmp_path):
+    folder = real_data / "nova"
+    text = f"data: {{evfile: {folder}/photons.fits, scfile: {folder}/spacecraft.fits}}"
+    text += """
+binning: {roiwidth: 3, binsz: 0.5}
+selection: {emin: 1000, emax: 1e4, zmax: 90}
+components: [{selection: {evtype: 4}}, {selection: {evtype: 32}}]
+model: {galdiff: []"""
+    data, model = configure(tmp_path, text + "}")
+    model.write(tmp_path / "saved.fits")
+    gl.write_xml(model, tmp_path / "saved.xml")
+    for key in ("saved: saved.fits", "catalogs: saved.xml"):
+        for one, other in zip(data.components, configure(tmp_path, f"{text}, {key}}}")[0].components, strict=True):
+            assert np.allclose(one.backgrounds["isodiff"].data, other.backgrounds["isodiff"].data)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gammalike.likelihood.flux.curve import RIGID, Curve
 from gammalike.likelihood.flux.integral import FluxRule, integrate
+from gammalike.likelihood.flux.limits import detectable_amplitude, upper_amplitude
 from gammalike.likelihood.linear import sum_of_products
 from gammalike.likelihood.maps.accuracy import FINE_PIXEL_ERROR, Accuracy
 from gammalike.likelihood.maps.amplitude import best_amplitude, far_term
@@ -26,6 +27,8 @@ TS, AMPLITUDE, ERROR, DOUBT, BEND, SHARED = range(6)
 # A pass that integrates over the flux adds the logarithms of the Bayes factor, of the same with the null held fixed,
 # and of the part of that one which the PLR leaves out.
 EVIDENCE, FIXED_EVIDENCE, COMPLEMENT = range(6, 9)
+# A pass for limits or for sensitivity puts its flux in the first of those instead.
+FLUX_LEVEL = EVIDENCE
 # The least change in ln B that is worth marginalising for.
 _WORTH_MARGINALISING = 0.01
 
@@ -42,6 +45,9 @@ class Integrals(NamedTuple):
     rule: FluxRule
     marginal: bool
     """Whether EVIDENCE is wanted."""
+    confidence: float = 0.0
+    expected_ts: float = 0.0
+    """Either of these asks for FLUX_LEVEL."""
 
 
 NO_INTEGRALS = Integrals(FluxRule(0.0, 0.0, np.empty(0), 0.0, 0.0), False)
@@ -90,7 +96,18 @@ def _solve_block(
     spare: tuple[Array, Array, Array],
     out: Array,
 ) -> None:
-    bins, probe, split, null, accuracy, far_sums, near_totals, rough, (rule, marginal), unit = trial
+    (
+        bins,
+        probe,
+        split,
+        null,
+        accuracy,
+        far_sums,
+        near_totals,
+        rough,
+        (rule, marginal, confidence, expected_ts),
+        unit,
+    ) = trial
     integrating, (ones, running, no_nodes) = out.shape[1] > EVIDENCE, spare
     counts, ratios = block.table[COUNTS], block.table[RATIO]
     for target in range(first, last):
@@ -147,6 +164,15 @@ def _solve_block(
         if integrating:
             row[EVIDENCE:] = math.nan
         if not integrating or math.isnan(ts):
+            continue
+        if confidence or expected_ts:
+            curve = Curve(counts, ratios, ones, local.per_bin[0], linear, second, typical, response)
+            level = (
+                upper_amplitude(curve, amplitude, confidence)
+                if confidence
+                else detectable_amplitude(curve, expected_ts)
+            )
+            row[FLUX_LEVEL] = level * unit
             continue
         if math.isfinite(rule.level) or response.lower == response.upper:
             curve = Curve(counts, ratios, ones, ones, linear, second, typical, RIGID)

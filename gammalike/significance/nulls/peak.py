@@ -147,7 +147,7 @@ def _integrated(
     work: Array,
 ) -> tuple[float, float]:
     """ln B or −ln(1 − PLR) at a position, over all test sources there; and roughly the highest of their TS."""
-    (rule, marginal), no_nodes, wholes, belows, ts = integrals, np.empty((0, 4)), -np.inf, -np.inf, 0.0
+    (rule, marginal, _, _), no_nodes, wholes, belows, ts = integrals, np.empty((0, 4)), -np.inf, -np.inf, 0.0
     for variant, unit in enumerate(design.units):
         _place(design, variant * len(design.links) + position, occupied, model)
         model.lower[0], model.upper[0] = math.exp(rule.low) / unit, math.exp(rule.high) / unit

@@ -1,0 +1,87 @@
+"""Fits a source's size, from a model in which it is a point."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gammalike.fitting.refit import Outcome, Refitter
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.linear import Linear, maximise
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.likelihood.terms import fixed_counts
+from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
+from gammalike.models.shapes import Disk, Extended, Gaussian
+from gammalike.models.sources import Source
+from gammalike.sky.values import Array
+
+SHAPES: dict[str, type[Extended]] = {"disk": Disk, "gaussian": Gaussian}
+PER_R68 = {Disk: 0.68**-0.5, Gaussian: 1 / 1.5096}
+"""Each shape's size over the radius that holds 68% of it."""
+SMALLEST = 1e-4
+EXTENDED_TS = 16.0
+"""From here on the LAT catalogues call a source extended."""
+
+
+def spread(source: Source, kind: type[Extended], size: float, largest: float) -> Source:
+    """With a shape of this kind, whose size is free."""
+    make: Any = kind
+    free = Parameter(min(max(size, SMALLEST), largest), min=SMALLEST, max=largest)
+    return replace(source, shape=make(source.shape.ra, source.shape.dec, **{list(kind.rules)[-1]: free}))
+
+
+def size_of(source: Source) -> float:
+    return float(list(source.shape.parameters.values())[-1].value)
+
+
+def largest_size(folder: Folder, source: Source, kind: type[Extended]) -> float:
+    """A 68% radius of 2°, or more for a wide PSF, as far as the field can tell that from its background."""
+    field = math.degrees(math.sqrt(max(view.used_area for view in folder.instrument.views)))
+    return min(max(2.0, 3 * image_width(folder, source)), field / 3, 20) * PER_R68[kind]
+
+
+def scan_sizes(folder: Folder, model: Model, name: str, kind: type[Extended], largest: float) -> tuple[Array, Array]:
+    """Some sizes, and the TS of adding a halo of each to a fitted point, whose flux and the backgrounds' may change.
+
+    The sizes are powers of two, so that sources share their profiles.
+    """
+    source, bins = model.source(name), folder.bins
+    sizes = 2.0 ** np.arange(math.floor(math.log2(largest)), -14, -1)
+    sizes = sizes[(sizes > 0.7 * PER_R68[kind] * image_width(folder, source)) | (sizes == sizes[0])]
+    norms = [
+        source.norm_name,
+        *(key for one in model.backgrounds if (key := f"{one.name}.norm") in model.free_parameters),
+    ]
+    likelihood = SkyLikelihood(folder, model, norms)
+    state, gains = likelihood.at(likelihood.start), []
+    slopes, totals = state.slopes
+    photons = np.maximum(totals, 1e-300)
+    matrix = np.vstack([np.zeros(bins.size), slopes * state.inverse / photons[:, None]])
+    lower, size = np.r_[0, -likelihood.start * totals], len(matrix)
+    linear = Linear(
+        bins.counts, matrix, np.r_[1, totals / photons], np.zeros((size, size)), lower, np.full(size, math.inf)
+    )
+    unit = source.with_parameters({next(iter(source.parameters)): Parameter(1.0)})
+    for one in sizes:
+        counts, total = fixed_counts(folder, spread(unit, kind, one, largest))
+        matrix[0] = counts * state.inverse / total
+        gains.append(2 * maximise(linear, np.zeros(size), np.empty((2, bins.size)))[0])
+    return sizes, np.array(gains)
+
+
+def fit_size(
+    refitter: Refitter, model: Model, name: str, kind: type[Extended], starts: Array, largest: float
+) -> Outcome:
+    """The best of the fits from these sizes."""
+    source = model.source(name)
+    refits = (refitter.refit(model.replaced(spread(source, kind, size, largest))) for size in starts)
+    return max(refits, key=lambda refit: refit.log_likelihood).outcome
+
+
+def promising(sizes: Array, gains: Array) -> Array:
+    """Where to start: the best size of a scan, and any other that stands out from both of its neighbours."""
+    padded = np.r_[-math.inf, gains, -math.inf]
+    summits = (gains > padded[:-2]) & (gains > padded[2:]) & (gains > max(0.5 * gains.max(), 2))
+    return sizes[summits] if summits.any() else sizes[-1:]

@@ -1,0 +1,61 @@
+"""A model's counts, emitter by emitter and plane by plane, for fits of normalisations alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.terms import fixed_term
+from gammalike.models.parameter import Parameter
+from gammalike.models.sources import Emitter
+from gammalike.sky.values import Array
+
+# The squared correlation of two images from which refitting one matters to the other.
+_OVERLAP = 0.003
+
+
+class Counts(NamedTuple):
+    listed: Array
+    """In the bins that the likelihood visits."""
+    totals: Array
+    """For each plane, weighted and over the whole map."""
+
+
+def counts_of(folder: Folder, emitters: Sequence[Emitter]) -> Counts:
+    """Of these emitters together."""
+    counts = Counts(np.zeros(folder.bins.size), np.zeros(folder.instrument.plane_count))
+    for emitter in emitters:
+        term, values = fixed_term(folder, emitter), [one.value for one in emitter.parameters.values()]
+        term.add_counts(values, counts.listed)
+        counts.totals[:] += term.plane_totals(values)
+    return counts
+
+
+def with_norm(emitter: Emitter, value: float) -> Emitter:
+    return emitter.with_parameters({next(iter(emitter.parameters)): Parameter(value)})
+
+
+def overlapping(
+    folder: Folder, emitters: Sequence[Emitter], source: Emitter, others: Sequence[Emitter]
+) -> list[Emitter]:
+    """Those of the `others` that can trade photons with the source at some energy, most first.
+
+    `emitters` are all that the model has.
+    """
+    bins, scores = folder.bins, []
+    if not others:
+        return []
+    weights = bins.counts / np.maximum(counts_of(folder, emitters).listed, 1e-30) ** 2
+
+    def sums(values: Array) -> Array:
+        return np.bincount(bins.plane, values, folder.instrument.plane_count)
+
+    own = counts_of(folder, [with_norm(source, 1.0)]).listed
+    information = sums(weights * own**2)
+    for other in others:
+        image = counts_of(folder, [with_norm(other, 1.0)]).listed
+        # A plane with a handful of photons makes any two images look alike.
+        product = information * sums(weights * image**2) * (1 + (30 / np.maximum(sums(bins.counts), 1)) ** 4)
+        scores.append(np.divide(sums(weights * own * image) ** 2, product, 0 * product, where=product > 0).max())
+    return [others[row] for row in np.argsort(scores)[::-1] if scores[row] > _OVERLAP]

@@ -1,0 +1,47 @@
+"""Whether a source's spectrum departs from a power law."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gammalike.errors import InputError
+from gammalike.fitting.mapper import probe_spectrum
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.planes import counts_of
+from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.measure.target import fitted
+from gammalike.models.model import Model
+from gammalike.models.spectra import LogParabola, PowerLaw
+from gammalike.parallel import serial_blas
+from gammalike.significance.comparison import compare
+from gammalike.significance.result import Significance
+
+SIMULATIONS = 400
+"""Enough to fix the height of a nested test's tail, whose slope is known."""
+
+
+@serial_blas
+def curvature(
+    data: Dataset, model: Model, name: str, *, simulations: int = SIMULATIONS, seed: int | None = None
+) -> Significance:
+    """The test of a log-parabola against a power law, by `compare`."""
+    require_data_and_model(data, model)
+    if len(np.unique(data.instrument.rule.centres.round(3))) < 3:
+        raise InputError("A test of curvature needs at least three energy bins.")
+    folder, source = Folder(data), model.source(name)
+    start = probe_spectrum(
+        data, float(np.clip(source.spectrum.typical_index, 1, 4)), source.spectrum.integral(*data.energy_range)
+    )
+    straight = model.without(name).with_sources(replace(source, spectrum=start)).freed(f"{name}.index")
+    target = fitted(folder, straight, name)
+    if not target.ts:
+        return Significance(0.0, 0.0, 0.0, "simulation", "The source has no flux, and so no spectrum to test.", "local")
+    photons, spectrum = counts_of(folder, [target.source]).totals, target.source.spectrum
+    # About the photons' mean energy the three parameters are nearly independent.
+    pivot = math.exp(np.average(np.log(folder.instrument.rule.centres), weights=photons))
+    values = {"density": float(spectrum(pivot)), "index": spectrum.typical_index, "reference": pivot}
+    local = target.local_model()
+    null, curved = (local.replaced(replace(target.source, spectrum=kind(**values))) for kind in (PowerLaw, LogParabola))
+    return compare(data, null, curved, simulations=simulations, seed=seed)

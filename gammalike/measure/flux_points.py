@@ -1,0 +1,208 @@
+"""A source's spectrum: flux points with their likelihood profiles, and the band of its fitted model."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+from astropy.table import Table
+
+from gammalike.errors import InputError, unknown
+from gammalike.fitting.best_fit import Fit, fit_with
+from gammalike.fitting.table import summary
+from gammalike.likelihood.component import ENERGY_TOLERANCE
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.planes import Counts, counts_of, with_norm
+from gammalike.measure.flux_curve import FluxCurve
+from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
+from gammalike.measure.target import Target, assumed, check_confidence, is_loose, target_of
+from gammalike.models.model import Model
+from gammalike.models.sources import Source
+from gammalike.models.spectra import PowerLaw, flux_nodes
+from gammalike.parallel import serial_blas
+from gammalike.progress import track
+from gammalike.sky.values import Array, increasing, positive
+
+_REFITS = ("norms", "none")
+# The indices that a band may assume. A cutoff's own slope soon exceeds anything that a flux point can mean.
+_LOCAL_INDICES = (0.0, 5.0)
+_SCAN_SIGMAS = np.array([-4, -3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sed(Tabulated, kind="sed"):
+    """The result of `sed`.
+
+    Attributes
+    ----------
+    table
+        One row for each energy band, in the "likelihood" layout of gamma-astro-data-formats.
+    band
+        The fitted model's `dnde` and its error at each `e_ref`.
+    """
+
+    extensions: ClassVar = {"table": "SED", "band": "MODEL_BAND"}
+    table: Table
+    band: Table
+    name: str
+    confidence: float
+    model: Model
+    flags: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self.table.meta.update(SED_TYPE="likelihood", UL_CONF=self.confidence)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw E² dN/dE: the points, the limits and the model's band. Returns the axes."""
+        from gammalike.plots.measurements import draw_sed
+
+        return draw_sed(self.name, self.table, self.band, self.confidence, ax)
+
+    def __repr__(self) -> str:
+        columns = ["e_min", "e_max", *FLUX_COLUMNS, "e2dnde", "index", "npred", "ts", "is_ul"]
+        title = (
+            f"Spectrum of {self.name}, with {100 * self.confidence:g}% limits: {assumed(self.model.source(self.name))}"
+        )
+        return "\n".join([title, summary(self.table, columns), *(f"Flag: {flag}" for flag in self.flags)])
+
+
+@serial_blas
+def sed(
+    data: Dataset,
+    model: Model,
+    name: str,
+    *,
+    edges: Any = None,
+    per_decade: float = 2.0,
+    index: Any = None,
+    refit: str = "norms",
+    confidence: float = 0.95,
+) -> Sed:
+    """A source's flux in each band of energy, with asymmetric errors and an upper limit.
+
+    The model is fitted first. Within a band the source is a power law, with the fitted spectrum's slope there.
+
+    Parameters
+    ----------
+    edges, per_decade
+        The bands, or about how many to a decade. They move to the nearest edges of the counts' bins.
+    index
+        As in `upper_limit`.
+    refit
+        "norms" refits the free normalisations of the backgrounds and of overlapping sources in each band, and
+        "none" holds them at their fit to all energies.
+    """
+    if refit not in _REFITS:
+        raise unknown("refit mode", refit, _REFITS)
+    confidence, target = check_confidence(confidence), target_of(data, model, name, index)
+    best = fit_with(target.folder, target.model)
+    target = target._replace(model=best.model, source=best.model.source(name))
+    bands = _Bands(target, refit == "norms")
+    chosen = band_edges(data, edges, per_decade)
+    made = [bands.measure(*ends) for ends in track(pairwise(chosen), "Flux points", len(chosen) - 1)]
+    rows = [row | flux_row(curve, per_photon, confidence) for row, curve, per_photon in made]
+    table = _with_likelihoods(Table(rows), [curve for _, curve, _ in made])
+    return Sed(table, _band(best, target.source, chosen), name, confidence, best.model, tuple(best.flags_of(name)))
+
+
+def band_edges(data: Dataset, wanted: Any, per_decade: float) -> Array:
+    """Among the energies that cut through no component's bin."""
+    logs = [np.log(component.energy_edges) for component in data.components]
+    every = np.sort(np.concatenate(logs))
+    every = every[np.r_[True, np.diff(every) > 2 * ENERGY_TOLERANCE]]
+    for own in logs:
+        on_edge = np.abs(every[:, None] - own).min(axis=1) < 2 * ENERGY_TOLERANCE
+        every = every[on_edge | (every < own[0]) | (every > own[-1])]
+    if wanted is None:
+        step, chosen = math.log(10) / positive(per_decade, "", "per_decade"), [0]
+        while chosen[-1] < len(every) - 1:
+            nearest = int(np.abs(every - every[chosen[-1]] - step).argmin())
+            chosen.append(max(nearest, chosen[-1] + 1))
+        return np.asarray(np.exp(every[chosen]))
+    given = np.log(np.maximum(increasing(wanted, "MeV", "edges"), 1e-30))
+    if len(places := np.unique(np.abs(given[:, None] - every).argmin(axis=1))) < max(len(given), 2):
+        listed = ", ".join(f"{edge:.6g}" for edge in np.exp(every))
+        raise InputError(f"edges must be at least two energies, each nearest to another edge of the bins: {listed}.")
+    return np.asarray(np.exp(every[places]))
+
+
+class _Bands:
+    def __init__(self, target: Target, refit: bool) -> None:
+        self._folder, self._source = folder, source = target.folder, target.source
+        loose = [one for one in target.model.backgrounds if is_loose(target.model, one)] if refit else []
+        emitters = [*loose, *target.neighbours()] if refit else []
+        names = {one.name for one in emitters}
+        self._fixed = counts_of(folder, [one for one in target.rest if one.name not in names])
+        self._loose = [counts_of(folder, [with_norm(one, 1.0)]) for one in emitters]
+        self._norms = np.array([next(iter(one.parameters.values())).value for one in emitters])
+        # A source with no flux still needs a spectrum to quote its limits against.
+        one_photon = 1 / counts_of(folder, [with_norm(source, 1.0)]).totals.sum()
+        self._norm = max(next(iter(source.parameters.values())).value, one_photon)
+
+    def measure(self, low: float, high: float) -> tuple[dict[str, float], FluxCurve | None, float]:
+        """The reference spectrum's columns, the curve, and the flux of one photon."""
+        spectrum, middle = self._reference(low, high), math.sqrt(low * high)
+        centres, bins = self._folder.instrument.rule.centres, self._folder.bins
+        planes = (centres > low) & (centres < high)
+        listed, own = planes[bins.plane], counts_of(self._folder, [replace(self._source, spectrum=spectrum)])
+        energies, weights = flux_nodes(low, high)
+        row: dict[str, Any] = {"e_min": low, "e_ref": middle, "e_max": high, "index": spectrum.typical_index}
+        row |= {"ref_dnde": float(spectrum(middle)), "ref_flux": weights @ spectrum(energies)}
+        row |= {"ref_eflux": weights * energies @ spectrum(energies), "ref_npred": own.totals[planes].sum()}
+        if not row["ref_npred"] > 0:
+            return row, None, math.nan
+
+        def per_photon(counts: Counts) -> Array:
+            return np.asarray(counts.listed[listed] / counts.totals[planes].sum())
+
+        photons = np.array([one.totals[planes].sum() for one in self._loose])
+        loose = [per_photon(one) for one, total in zip(self._loose, photons, strict=True) if total > 0]
+        curve = FluxCurve.of_templates(
+            bins.counts[listed],
+            per_photon(own),
+            self._fixed.listed[listed],
+            np.reshape(loose, (len(loose), listed.sum())),
+            self._fixed.totals[planes].sum(),
+            (self._norms * photons)[photons > 0],
+        )
+        return row, curve, row["ref_flux"] / row["ref_npred"]
+
+    def _reference(self, low: float, high: float) -> PowerLaw:
+        first, middle, last = np.maximum(self._source.spectrum.unit_form(np.geomspace(low, high, 3)), 1e-60)
+        slope = math.log(first / last) / math.log(high / low) if last > 1e-60 else math.inf
+        index = float(np.clip(slope, *_LOCAL_INDICES))
+        return PowerLaw(density=self._norm * middle, index=index, reference=math.sqrt(low * high))
+
+
+def _with_likelihoods(table: Table, curves: list[FluxCurve | None]) -> Table:
+    """With the layout's other columns. It has one scan for all rows, so that holds the telling points of each."""
+    for suffix in (name.removeprefix("flux") for name in FLUX_COLUMNS):
+        table[f"norm{suffix}"] = table[f"flux{suffix}"] / table["ref_flux"]
+    table["norm_err"] = np.where(table["is_ul"], table["norm_errp"], (table["norm_errn"] + table["norm_errp"]) / 2)
+    table["flux_err"] = table["norm_err"] * table["ref_flux"]
+    for suffix in ("", "_err", "_errn", "_errp", "_ul"):
+        table[f"dnde{suffix}"] = table[f"norm{suffix}"] * table["ref_dnde"]
+        table[f"e2dnde{suffix}"] = table[f"dnde{suffix}"] * table["e_ref"] ** 2
+    pairs = list(zip(curves, table["ref_npred"], strict=True))
+    scan = np.unique(np.concatenate([[0.0], *(curve.crossing(_SCAN_SIGMAS) / unit for curve, unit in pairs if curve)]))
+    falls = np.array([curve.falls(scan * unit) if curve else scan * math.nan for curve, unit in pairs])
+    table["loglike"] = [curve.top if curve else math.nan for curve in curves]
+    table["norm_scan"], table["dloglike_scan"] = np.tile(scan, (len(table), 1)), -falls / 2
+    # gammapy reads these two, and would take the ones above with the wrong sign.
+    table["stat"] = -2 * table["loglike"]
+    table["stat_scan"] = table["stat"][:, None] + falls
+    return styled(table)
+
+
+def _band(best: Fit, source: Source, edges: Array) -> Table:
+    """By linear propagation. A parameter on its limit is held there."""
+    energies, names = np.geomspace(edges[0], edges[-1], 60), best.model.free_parameters
+    norm, *shape = (one.value for one in source.spectrum.parameters.values())
+    form, slopes = source.spectrum.form(energies, shape)
+    jacobian = np.zeros((len(names), len(energies)))
+    for (key, one), slope in zip(source.spectrum.parameters.items(), [1, *(norm * one for one in slopes)], strict=True):
+        if (owner := one.link or f"{source.name}.{key}") in names:
+            jacobian[names.index(owner)] += form * slope
+    errors = np.sqrt(np.einsum("ie,ij,je->e", jacobian, np.nan_to_num(best.covariance), jacobian))
+    return styled({"e_ref": energies, "dnde": norm * form, "dnde_err": errors if norm else errors * math.nan})

@@ -1,0 +1,109 @@
+"""A source's flux, with its asymmetric errors and its upper limit."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from astropy.table import Table
+
+from gammalike.fitting.refit import Refitter
+from gammalike.fitting.table import summary
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.planes import with_norm
+from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.terms import fixed_counts
+from gammalike.measure.flux_curve import FluxCurve
+from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
+from gammalike.measure.target import Target, assumed, check_confidence, target_of
+from gammalike.models.model import Model
+from gammalike.models.sources import Source
+from gammalike.models.spectra import ScaledByFlux
+from gammalike.parallel import serial_blas
+from gammalike.sky.values import FLUX_UNIT
+
+METHOD = "flat prior on the profile likelihood"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UpperLimit(Tabulated, kind="upper_limit"):
+    """The result of `upper_limit`.
+
+    Attributes
+    ----------
+    table
+        One row: the best `flux`, its errors `flux_errn` and `flux_errp`, the limit `flux_ul`, and `ts`.
+    profile
+        The fall `delta_ts` of the profile likelihood at each `flux`.
+    model
+        Fitted, with the spectrum that was assumed.
+    """
+
+    extensions: ClassVar = {"table": "LIMIT", "profile": "PROFILE"}
+    table: Table
+    profile: Table
+    name: str
+    confidence: float
+    method: str
+    model: Model
+
+    @property
+    def flux(self) -> float:
+        """The limit on the photon flux over the analysed energies, in cm⁻² s⁻¹."""
+        return float(self.table["flux_ul"][0])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the profile likelihood with the limit marked. Returns the axes."""
+        from gammalike.plots.measurements import draw_limit
+
+        return draw_limit(f"{self.name}: {self.confidence:.4g} limit", "Flux (cm⁻² s⁻¹)", self.profile, self.flux, ax)
+
+    def __repr__(self) -> str:
+        low, high = self.table["e_min"][0], self.table["e_max"][0]
+        return (
+            f"{self.name}: flux < {self.flux:.3e} {FLUX_UNIT} at {100 * self.confidence:g}%, {low:g} to {high:g} MeV\n"
+            f"Method: {self.method}, with {assumed(self.model.source(self.name))}\n"
+            f"{summary(self.table, [*FLUX_COLUMNS, 'npred', 'ts'])}"
+        )
+
+
+@serial_blas
+def upper_limit(data: Dataset, model: Model, name: str, *, confidence: float = 0.95, index: Any = None) -> UpperLimit:
+    """A limit on a source's photon flux that covers at any number of counts, with the model's free parameters refitted.
+
+    Parameters
+    ----------
+    index
+        Assume a power law of this index. Otherwise a source above TS 25 has its free shape refitted, and a fainter
+        one keeps the model's, or gets index 2 if that came from a fit.
+    """
+    confidence, target = check_confidence(confidence), target_of(data, model, name, index)
+    curve, per_photon = flux_curve(target)
+    row = dict(zip(("e_min", "e_max"), data.energy_range, strict=True)) | flux_row(curve, per_photon, confidence)
+    photons = np.linspace(curve.crossing(-4), curve.crossing(4), 101)
+    profile = styled({"flux": per_photon * photons, "delta_ts": curve.falls(photons)})
+    return UpperLimit(styled([row]), profile, name, confidence, METHOD, target.model)
+
+
+def flux_curve(target: Target) -> tuple[FluxCurve, float]:
+    """With every free parameter refitted; and the flux of one photon."""
+    folder, source = target.folder, target.source
+    spectrum = ScaledByFlux(source.spectrum, *folder.data.energy_range)
+    model = target.model.replaced(source := replace(source, spectrum=spectrum))
+    refitter, per_photon = Refitter(folder, model), 1 / fixed_counts(folder, with_norm(source, 1.0))[1]
+    best = spectrum.parameters["flux"].value / per_photon
+    solved = {best: model}
+
+    def height(photons: float) -> float:
+        start = solved[min(solved, key=lambda known: abs(known - photons))]
+        refit = refitter.refit(start.fixed_at({source.norm_name: photons * per_photon}))
+        solved[photons] = refit.model if photons and refit.log_likelihood > -math.inf else start
+        return refit.log_likelihood
+
+    return FluxCurve(height, best, _rough_error(target, model, source, per_photon, best)), per_photon
+
+
+def _rough_error(target: Target, model: Model, source: Source, per_photon: float, best: float) -> float:
+    likelihood = SkyLikelihood(target.folder, model, [source.norm_name])
+    information = likelihood.at(likelihood.start).information[0, 0] * per_photon**2
+    return float(max(information, 1 / (1 + 30 * best + target.folder.bins.counts.sum())) ** -0.5)

@@ -1,0 +1,112 @@
+"""The fit that every measurement of one source starts from."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gammalike.errors import InputError
+from gammalike.fitting.mapper import check_indices, probe_spectrum
+from gammalike.fitting.newton import climb
+from gammalike.fitting.refit import Refitter
+from gammalike.fitting.statistic import photon_flux
+from gammalike.fitting.testable import require_testable
+from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.planes import overlapping
+from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.models.model import Model
+from gammalike.models.sources import Emitter, Source
+from gammalike.sky.values import probability
+
+DETECTED = 25.0
+"""The TS from which a source's own spectral shape and position are trusted."""
+_MOST_NEIGHBOURS = 12
+_HIGHEST_CONFIDENCE = 0.999999
+
+
+def check_confidence(confidence: Any) -> float:
+    if not 0.5 <= (value := probability(confidence, "confidence")) <= _HIGHEST_CONFIDENCE:
+        raise InputError(f"confidence must be from 0.5 to {_HIGHEST_CONFIDENCE}, not {confidence}.")
+    return value
+
+
+class Target(NamedTuple):
+    folder: Folder
+    model: Model
+    """Fitted."""
+    source: Source
+    ts: float
+
+    @property
+    def rest(self) -> list[Emitter]:
+        return [emitter for emitter in self.model if emitter.name != self.source.name]
+
+    def neighbours(self) -> list[Emitter]:
+        """The sources with a free normalisation of their own that can trade photons with this one."""
+        loose: list[Emitter] = [one for one in self.rest if isinstance(one, Source) and is_loose(self.model, one)]
+        return overlapping(self.folder, self.model.emitters, self.source, loose)[:_MOST_NEIGHBOURS]
+
+    def local_model(self) -> Model:
+        """With the sources that cannot affect this one fixed at their fit."""
+        others: list[Emitter] = [one for one in self.model.sources if one.name != self.source.name and _owns_free(one)]
+        near = {one.name for one in overlapping(self.folder, self.model.emitters, self.source, others)}
+        far = [one.name for one in others if one.name not in near and not _is_linked(self.model, one)]
+        return self.model.frozen(*far) if far else self.model
+
+
+def _owns_free(emitter: Emitter) -> bool:
+    return any(one.free for one in emitter.parameters.values())
+
+
+def _is_linked(model: Model, emitter: Emitter) -> bool:
+    pairs = ((name, one.link) for name, one in model.parameters.items() if one.link)
+    return any(name.rpartition(".")[0] == emitter.name for pair in pairs for name in pair)
+
+
+def is_loose(model: Model, emitter: Emitter) -> bool:
+    """Whether its normalisation is free."""
+    return model.parameters[f"{emitter.name}.{next(iter(emitter.parameters))}"].free
+
+
+def fitted(folder: Folder, model: Model, name: str) -> Target:
+    """With the source's normalisation free from zero upwards."""
+    source = model.source(name)
+    require_testable(folder, model, source)
+    norm = replace(model.parameters[source.norm_name], free=True, min=0.0, max=None)
+    likelihood = SkyLikelihood(folder, model.with_parameters({source.norm_name: norm}))
+    values = climb(likelihood, tolerance=2e-5).values
+    likelihood.require_possible(values)
+    refitter = Refitter(folder, best := likelihood.model_at(values))
+    return Target(folder, best, best.source(name), refitter.ts_against(refitter.refit(best.without(name)).outcome))
+
+
+def target_of(data: Dataset, model: Model, name: str, index: Any) -> Target:
+    """`fitted`, but a source that is not detected keeps its given position and spectral shape, since a fit of
+    those follows the noise. If that shape came from a fit too, or an `index` is given, it becomes a power law.
+    """
+    require_data_and_model(data, model)
+    folder, given = Folder(data), model.source(name)
+    if index is not None:
+        if len(indices := check_indices(index)) > 1:
+            raise InputError(f"index must be one number, not {index}.")
+        model = model.without(name).with_sources(given := _power_law(data, given, indices[0]))
+    target = fitted(folder, model, name)
+    shape = dict(list(given.parameters.items())[1:])
+    if target.ts >= DETECTED or not any(one.free or one.fitted for one in shape.values()):
+        return target
+    held = given.with_parameters({key: replace(one, free=False, link=None) for key, one in shape.items()})
+    if any(shape[key].fitted for key in list(given.spectrum.parameters)[1:]):
+        held = _power_law(data, held, 2.0)
+    return fitted(folder, target.model.without(name).with_sources(held), name)
+
+
+def _power_law(data: Dataset, source: Source, index: float) -> Source:
+    return replace(source, spectrum=probe_spectrum(data, index, photon_flux(data)))
+
+
+def assumed(source: Source) -> str:
+    """What a flux takes for granted about the spectrum, for summaries."""
+    shape = list(source.spectrum.parameters.items())[1:]
+    return (
+        ", ".join(f"{key} {one.value:.3g} ({'fitted' if one.free else 'held'})" for key, one in shape) or "its spectrum"
+    )
