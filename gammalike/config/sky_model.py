@@ -180,7 +180,8 @@ class SkyModel:
             found[name] = Background(name, diffuse=self._emission(entry.file))
         raw = recipe if recipe and recipe.photon_files and not section.background else None
         for key in ("galdiff", "isodiff", "limbdiff"):
-            stated = [name for name, one in found.items() if _role(one) == key]
+            files = [Path(text).name for text in getattr(section, key) or ()]
+            stated = [name for name, one in found.items() if _role(one) == key or _file_name(one) in files]
             emission = [self._emission(text) for text in getattr(section, key) or ()]
             if raw and getattr(section, key) is None and (stated or key not in covered):
                 # A saved or XML model holds one isotropic spectrum, but each event type has its own.
