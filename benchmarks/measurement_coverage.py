@@ -115,14 +115,18 @@ def main():
         def row(*cells):
             print("|", " | ".join(map(str, cells)), "|", flush=True)
 
+        print("| Field | Photons | Limit | Interval | Lowest band: limit | interval | Highest band: limit | interval |")
         for name in FIELDS:
             for strength in (0, 1, 3, 30):
                 row(name, strength * FAINT[name], *rates(fluxes, name, strength))
+        print("| Field | Radius | Limit | Interval |")
         for name in FIELDS:
             for widths in (0.5, 3):
                 row(name, f"{widths * FIELDS[name]['pixel']:.2g}°", *rates(sizes, name, widths))
+        print("| Field | Extension | Curvature | Above 2σ | Below −2σ | Above 3σ | Below −3σ |")
         for name in FIELDS:
             row(name, *null_tests(name, pool, trials), *rates(residual_rates, name, digits=2))
+        print("| Density at 1 GeV | Variable | Flare |")
         for density in (0, 5e-10, 1e-8):
             row(f"{density:g}", *rates(light_curve_chances, density))
 

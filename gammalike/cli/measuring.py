@@ -130,8 +130,8 @@ def lightcurve(
     ] = None,
     index: AssumedIndex = None,
     refit: Annotated[
-        str, typer.Option(metavar="sources|norms|none", help="Which other normalisations are refitted in each bin.")
-    ] = "sources",
+        str, typer.Option(metavar="norms|sources|none", help="Which other normalisations are refitted in each bin.")
+    ] = "norms",
     confidence: Confidence = 0.95,
     model_file: ModelFile = None,
     seed: Seed = 1,

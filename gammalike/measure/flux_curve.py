@@ -2,14 +2,10 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from gammalike.likelihood.linear import Linear, maximise
-from gammalike.likelihood.maps.amplitude import best_amplitude
-from gammalike.likelihood.quadratic import bounded_step
-from gammalike.parallel import kernel
 from gammalike.sky.values import Array
 
 # In sigmas: how far the curve is always followed, and how closely it is interpolated where that matters.
@@ -24,53 +20,21 @@ class FluxCurve:
     a straight line for few photons and a parabola for many.
     """
 
-    def __init__(self, height: Callable[[float], float], best: float, width: float) -> None:
-        """`height` gives ln L with all else refitted, and is highest at `best`. `width` is a guess at the error."""
+    def __init__(self, height: Callable[[float], float], best: float, curvature: float, photons: float) -> None:
+        """`height` gives ln L with all else refitted, and is highest at `best`.
+
+        A rough `curvature` there, and the `photons` of all emitters, set the first step.
+        """
         self._height, self.best, self.top = height, best, height(best)
         self._nodes = {math.sqrt(best): 0.0}
         self.at_zero = height(0.0) if best else self.top
         self.ts = max(2 * (self.top - self.at_zero), 0.0)
+        width = max(curvature, 1 / (1 + best + photons)) ** -0.5
         step = 0.8 * (math.sqrt(best + width) - math.sqrt(best))
         self._march(math.sqrt(best), step, 0.0)
         if best:
             self._march(math.sqrt(best), -step, 0.0)
         self._refine()
-
-    @classmethod
-    def of_templates(cls, counts: Array, own: Array, fixed: Array, loose: Array, totals: Array, start: Array) -> Self:
-        """For expected counts of amplitude × `own` + `fixed` + Σ norms × `loose`, with the norms at least 0.
-
-        `own` and each row of `loose` give one photon in all. `totals` is that of `fixed`, and `start` the norms.
-        """
-        occupied = counts > 0
-        counts, own, fixed, loose = counts[occupied], own[occupied], fixed[occupied], loose[:, occupied]
-        rest = np.maximum(fixed + start @ loose, 1e-30)
-        first = _best_photons(counts, own / rest)
-        point = np.r_[max(first, 1.0), start]
-        base, size = rest + point[0] * own, len(point)
-        matrix, work = np.vstack([own, loose]) / base, np.empty((2, len(counts)))
-        origin, solved = counts @ np.log(base) - totals - point.sum(), {first: np.zeros(size)}
-
-        def climb(low: float, high: float, guess: Array) -> tuple[float, Array, Array]:
-            lower, upper = np.r_[low, np.zeros(size - 1)] - point, np.r_[high, np.full(size - 1, math.inf)] - point
-            shifts = np.clip(guess, lower, upper)
-            model = Linear(counts, matrix, np.ones(size), np.zeros((size, size)), lower, upper)
-            value, gradient, hessian = maximise(model, shifts, work)
-            # The value includes the gain of this last step, which matters to the errors.
-            return value + origin, shifts + bounded_step(hessian, gradient, lower - shifts, upper - shifts)[0], hessian
-
-        def height(amplitude: float) -> float:
-            if size == 1:
-                return float(counts @ np.log(rest + amplitude * own) - totals - amplitude)
-            value, shifts, _ = climb(amplitude, amplitude, solved[min(solved, key=lambda a: abs(a - amplitude))])
-            value, solved[amplitude], _ = (
-                (value, shifts, None) if value > -math.inf else climb(amplitude, amplitude, 0 * point)
-            )
-            return value
-
-        _, shifts, hessian = climb(0.0, math.inf, np.r_[first - point[0], 0 * start])
-        solved[best := max(float(point[0] + shifts[0]), 0.0)] = shifts
-        return cls(height, best, max(hessian[0, 0], 1 / (1 + 30 * best + (counts.sum() if first == 0 else 0))) ** -0.5)
 
     def _root(self, place: float) -> float:
         fall = max(2 * (self.top - self._height(place**2)), 0.0)
@@ -142,8 +106,3 @@ class FluxCurve:
         heights, amplitudes = np.exp(-(self._roots**2) / 2), self._places**2
         areas = np.r_[0, np.cumsum(np.diff(amplitudes) * (heights[1:] + heights[:-1]))]
         return float(np.interp(confidence * areas[-1], areas, amplitudes))
-
-
-@kernel
-def _best_photons(counts: Array, ratios: Array) -> float:
-    return best_amplitude(counts, ratios, -1.0, 1e-100, 1e-55)[0]

@@ -14,6 +14,7 @@ from gammalike.fitting.table import summary
 from gammalike.likelihood.component import ENERGY_TOLERANCE
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.planes import Counts, counts_of, with_norm
+from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
 from gammalike.measure.target import Target, assumed, check_confidence, is_loose, target_of
@@ -42,7 +43,7 @@ class Sed(Tabulated, kind="sed"):
         The fitted model's `dnde` and its error at each `e_ref`.
     """
 
-    extensions: ClassVar = {"table": "SED", "band": "MODEL_BAND"}
+    extensions: ClassVar = {"table": "FLUXPOINTS", "band": "MODEL_BAND"}
     table: Table
     band: Table
     name: str
@@ -60,7 +61,7 @@ class Sed(Tabulated, kind="sed"):
         return draw_sed(self.name, self.table, self.band, self.confidence, ax)
 
     def __repr__(self) -> str:
-        columns = ["e_min", "e_max", *FLUX_COLUMNS, "e2dnde", "index", "npred", "ts", "is_ul"]
+        columns = ["e_min", "e_max", *FLUX_COLUMNS, "e2dnde", "index", "excess", "ts", "is_ul"]
         title = (
             f"Spectrum of {self.name}, with {100 * self.confidence:g}% limits: {assumed(self.model.source(self.name))}"
         )
@@ -90,8 +91,8 @@ def sed(
     index
         As in `upper_limit`.
     refit
-        "norms" refits the free normalisations of the backgrounds and of overlapping sources in each band, and
-        "none" holds them at their fit to all energies.
+        "norms" refits the free normalisations of the backgrounds and of overlapping sources in each band that
+        measures them, and        "none" holds them at their fit to all energies.
     """
     if refit not in _REFITS:
         raise unknown("refit mode", refit, _REFITS)
@@ -158,12 +159,12 @@ class _Bands:
 
         photons = np.array([one.totals[planes].sum() for one in self._loose])
         loose = [per_photon(one) for one, total in zip(self._loose, photons, strict=True) if total > 0]
-        curve = FluxCurve.of_templates(
+        curve = amplitude_curve(
             bins.counts[listed],
             per_photon(own),
             self._fixed.listed[listed],
-            np.reshape(loose, (len(loose), listed.sum())),
             self._fixed.totals[planes].sum(),
+            np.reshape(loose, (len(loose), listed.sum())),
             (self._norms * photons)[photons > 0],
         )
         return row, curve, row["ref_flux"] / row["ref_npred"]
@@ -177,6 +178,8 @@ class _Bands:
 
 def _with_likelihoods(table: Table, curves: list[FluxCurve | None]) -> Table:
     """With the layout's other columns. It has one scan for all rows, so that holds the telling points of each."""
+    # To gammapy a column of this name is the whole model's, for each dataset.
+    table.rename_column("npred", "excess")
     for suffix in (name.removeprefix("flux") for name in FLUX_COLUMNS):
         table[f"norm{suffix}"] = table[f"flux{suffix}"] / table["ref_flux"]
     table["norm_err"] = np.where(table["is_ul"], table["norm_errp"], (table["norm_errn"] + table["norm_errp"]) / 2)

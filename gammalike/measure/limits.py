@@ -17,7 +17,6 @@ from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
 from gammalike.measure.target import Target, assumed, check_confidence, target_of
 from gammalike.models.model import Model
-from gammalike.models.sources import Source
 from gammalike.models.spectra import ScaledByFlux
 from gammalike.parallel import serial_blas
 from gammalike.sky.values import FLUX_UNIT
@@ -56,7 +55,9 @@ class UpperLimit(Tabulated, kind="upper_limit"):
         """Draw the profile likelihood with the limit marked. Returns the axes."""
         from gammalike.plots.measurements import draw_limit
 
-        return draw_limit(f"{self.name}: {self.confidence:.4g} limit", "Flux (cm⁻² s⁻¹)", self.profile, self.flux, ax)
+        return draw_limit(
+            f"{self.name}: {100 * self.confidence:g}% limit", "Flux (cm⁻² s⁻¹)", self.profile, self.flux, ax
+        )
 
     def __repr__(self) -> str:
         low, high = self.table["e_min"][0], self.table["e_max"][0]
@@ -100,10 +101,6 @@ def flux_curve(target: Target) -> tuple[FluxCurve, float]:
         solved[photons] = refit.model if photons and refit.log_likelihood > -math.inf else start
         return refit.log_likelihood
 
-    return FluxCurve(height, best, _rough_error(target, model, source, per_photon, best)), per_photon
-
-
-def _rough_error(target: Target, model: Model, source: Source, per_photon: float, best: float) -> float:
-    likelihood = SkyLikelihood(target.folder, model, [source.norm_name])
-    information = likelihood.at(likelihood.start).information[0, 0] * per_photon**2
-    return float(max(information, 1 / (1 + 30 * best + target.folder.bins.counts.sum())) ** -0.5)
+    alone = SkyLikelihood(folder, model, [source.norm_name])
+    curvature = alone.at(alone.start).information[0, 0] * per_photon**2
+    return FluxCurve(height, best, curvature, folder.bins.counts.sum()), per_photon

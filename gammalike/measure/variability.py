@@ -12,6 +12,7 @@ from gammalike.fitting.table import summary
 from gammalike.lat.times import to_met, to_mjd
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.prediction import generator
+from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
 from gammalike.measure.target import assumed, check_confidence, is_loose, target_of
@@ -26,7 +27,7 @@ from gammalike.significance.sigma import to_p, to_sigma
 from gammalike.sky.values import Array, count, positive
 
 MAX_BINS = 100_000
-_REFITS = ("sources", "norms", "none")
+_REFITS = ("norms", "sources", "none")
 _USUAL_BINS, _MOST_SHOWN = 20, 60
 # The steady fluxes that are tried, in sigmas from the fit to the whole observation.
 _STEADY = np.linspace(-6, 6, 49)
@@ -81,7 +82,7 @@ def light_curve(
     step: Any = None,
     bins: Any = None,
     index: Any = None,
-    refit: str = "sources",
+    refit: str = "norms",
     confidence: float = 0.95,
     seed: int | None = None,
 ) -> LightCurve:
@@ -98,8 +99,8 @@ def light_curve(
     index
         As in `upper_limit`.
     refit
-        Which free normalisations are refitted in each bin: those of overlapping "sources", which may vary
-        themselves; these and the backgrounds' ("norms"); or "none".
+        Which free normalisations are refitted in each bin that measures them: those of the backgrounds and of
+        overlapping sources ("norms"), only the "sources'", or "none".
     """
     if refit not in _REFITS:
         raise unknown("refit mode", refit, _REFITS)
@@ -159,8 +160,8 @@ def _curve(one: TimeBin, norms: Array) -> FluxCurve | None:
         return None
     (own, *_, fixed), photons = one.expected, one.totals[1:-1]
     loose = one.expected[1:-1][photons > 0] / photons[photons > 0, None]
-    return FluxCurve.of_templates(
-        one.counts, own / one.totals[0], fixed, loose, one.totals[-1], (norms * photons)[photons > 0]
+    return amplitude_curve(
+        one.counts, own / one.totals[0], fixed, one.totals[-1], loose, (norms * photons)[photons > 0]
     )
 
 

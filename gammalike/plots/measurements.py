@@ -85,7 +85,7 @@ def draw_light_curve(name: str, table: Table, steady: float, confidence: float, 
 
 
 def draw_flux_map(flux: SkyMap, title: str, ax: Any) -> Any:
-    ax = draw_map(flux, ax, label="Flux (cm⁻² s⁻¹)", norm="log", cmap="viridis")[0]
+    ax = draw_map(flux, ax, label="Flux (cm⁻² s⁻¹)", vmin=0, vmax=np.nanquantile(flux.data, 0.995), cmap="viridis")[0]
     ax.set_title(title)
     return ax
 
@@ -97,8 +97,6 @@ def draw_residuals(sigma: SkyMap, ax: Any) -> Any:
 
 
 def draw_count_spectrum(table: Table, names: Sequence[str], ax: Any) -> Any:
-    from mpl_toolkits.axes_grid1 import make_axes_locatable
-
     ax, (low, high, counts, model, sigma) = (
         plain_axes(ax, (7, 6)),
         _columns(table, "e_min", "e_max", "counts", "model", "sigma"),
@@ -111,7 +109,7 @@ def draw_count_spectrum(table: Table, names: Sequence[str], ax: Any) -> Any:
         text.set_parse_math(False)
     ax.set(xscale="log", yscale="log", ylabel="Photons in each bin", ylim=(min(0.1, model.max() / 10), 3 * model.max()))
     ax.tick_params(labelbottom=False, which="both")
-    below = make_axes_locatable(ax).append_axes("bottom", "30%", pad=0.1, sharex=ax)
+    below = ax.inset_axes((0, -0.33, 1, 0.3), sharex=ax)
     below.axhspan(-1, 1, color="0.9")
     below.plot(middles, sigma, "ko", markersize=4)
     below.set(xlabel="Energy (MeV)", ylabel="Residual (σ)")

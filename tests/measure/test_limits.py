@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.optimize import brentq, minimize_scalar
 
 import gammalike as gl
-from gammalike.measure.flux_curve import FluxCurve
+from gammalike.measure.amplitudes import amplitude_curve
 from tests import fields
 
 BACKGROUND = gl.Model([gl.Background()])
@@ -14,7 +14,7 @@ BACKGROUND = gl.Model([gl.Background()])
 
 def counting(seen, background):
     one = np.ones(1)
-    return FluxCurve.of_templates(seen * one, one, background * one, np.empty((0, 1)), background, np.empty(0))
+    return amplitude_curve(seen * one, one, background * one, background, np.empty((0, 1)), np.empty(0))
 
 
 def quantile(values, log_likelihoods, share):
@@ -141,3 +141,16 @@ def test_bad_input(call, message):
     field = fields.sparse(shape=(12, 12))
     with pytest.raises(gl.InputError, match=message):
         call(*field.observe(field.source("s", 0, 0, 20)))
+
+
+def test_a_faint_neighbour_is_held_until_it_flares():
+    own, other, even = np.array([[0.6, 0.3, 0.1], [0.2, 0.3, 0.5], [1.0, 1.0, 1.0]])
+
+    def photons(counts):
+        return amplitude_curve(counts, own, even, 3.0, other[None], np.array([0.3])).best
+
+    random = np.random.default_rng(1)
+    assert np.mean([photons(1.0 * random.poisson(6 * own + 0.3 * other + even)) for _ in range(500)]) == pytest.approx(
+        6, abs=0.4
+    )
+    assert photons(6 * own + 200 * other + even) == pytest.approx(6, abs=0.1)

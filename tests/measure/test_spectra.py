@@ -6,7 +6,7 @@ import gammalike as gl
 from tests import fields
 
 
-@pytest.mark.parametrize(("name", "photons"), [("sparse", 150), ("weighted", 4000)])
+@pytest.mark.parametrize(("name", "photons"), [("sparse", 150), ("weighted", 20_000)])
 def test_flux_points_are_fits_to_their_own_bins(name, photons):
     make, _, apart = fields.FIELDS[name]
     field = make()

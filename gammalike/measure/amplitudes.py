@@ -1,0 +1,88 @@
+"""The likelihood of a source's photons in one band or time bin, where the model is a sum of fixed images."""
+
+import math
+
+import numpy as np
+
+from gammalike.likelihood.linear import Linear, maximise
+from gammalike.likelihood.maps.amplitude import best_amplitude
+from gammalike.likelihood.quadratic import bounded_step
+from gammalike.measure.flux_curve import FluxCurve
+from gammalike.parallel import kernel
+from gammalike.sky.values import Array
+
+# In TS: how well an emitter's expected photons must stand out to be refitted, or else how much refitting must gain.
+_MEASURABLE, _DEMANDED = 9.0, 6.0
+
+
+def amplitude_curve(counts: Array, own: Array, fixed: Array, total: float, loose: Array, photons: Array) -> FluxCurve:
+    """For expected counts of amplitude × `own` + `fixed` + Σ `photons` × `loose`. `total` is that of `fixed`.
+
+    `own` and each row of `loose` give one photon in all. A loose emitter is refitted if these counts measure it, or
+    disagree with it. A faint one is otherwise held: as it cannot go below zero, it would only ever take photons.
+    """
+    seen = counts > 0
+    counts, own, fixed, loose = counts[seen], own[seen], fixed[seen], loose[:, seen]
+    free = _Amplitudes(counts, own, fixed, total, loose, photons).worth_refitting() if len(loose) else np.zeros(0, bool)
+    held = photons * ~free
+    return _Amplitudes(counts, own, fixed + held @ loose, total + held.sum(), loose[free], photons[free]).curve()
+
+
+class _Amplitudes:
+    """The parameters are the photons of the source and of each loose emitter, less those at a starting point."""
+
+    def __init__(self, counts: Array, own: Array, fixed: Array, total: float, loose: Array, photons: Array) -> None:
+        self._counts, self._own, self._total = counts, own, total
+        self._rest = np.maximum(fixed + photons @ loose, 1e-30)
+        self._first = _best_photons(counts, own / self._rest)
+        self._point = np.r_[max(self._first, 1.0), photons]
+        base = self._rest + self._point[0] * own
+        self._matrix, self._work = np.vstack([own, loose]) / base, np.empty((2, len(counts)))
+        self._origin = counts @ np.log(base) - total - self._point.sum()
+        self._solved: dict[float, Array] = {}
+
+    def _climb(self, start: Array, free: Array) -> tuple[float, Array, Array]:
+        size, shifts = len(start), start.copy()
+        lower, upper = np.where(free, -self._point, start), np.where(free, math.inf, start)
+        model = Linear(self._counts, self._matrix, np.ones(size), np.zeros((size, size)), lower, upper)
+        value, gradient, hessian = maximise(model, shifts, self._work)
+        # The value includes the gain of this last step, which matters to the errors.
+        return (
+            value + self._origin,
+            shifts + bounded_step(hessian, gradient, lower - shifts, upper - shifts)[0],
+            hessian,
+        )
+
+    def _start(self, amplitude: float) -> Array:
+        return np.r_[amplitude - self._point[0], 0 * self._point[1:]]
+
+    def worth_refitting(self) -> Array:
+        free = np.r_[True, self._point[1:] ** 2 * (self._matrix[1:] ** 2 @ self._counts) > _MEASURABLE]
+        while not free.all():
+            value, shifts, _ = self._climb(self._start(self._first), free)
+            held = np.flatnonzero(~free)
+            gains = [2 * (self._climb(shifts, free | (np.arange(len(free)) == row))[0] - value) for row in held]
+            if max(gains) < _DEMANDED:
+                break
+            free[held[np.argmax(gains)]] = True
+        return np.asarray(free[1:])
+
+    def _height(self, amplitude: float) -> float:
+        if len(self._point) == 1:
+            return float(self._counts @ np.log(self._rest + amplitude * self._own) - self._total - amplitude)
+        start, others = self._start(amplitude), np.arange(len(self._point)) > 0
+        nearest = self._solved[min(self._solved, key=lambda known: abs(known - amplitude))]
+        value, self._solved[amplitude], _ = self._climb(np.where(others, nearest, start), others)
+        if value == -math.inf:
+            value, self._solved[amplitude], _ = self._climb(start, others)
+        return value
+
+    def curve(self) -> FluxCurve:
+        _, shifts, hessian = self._climb(self._start(self._first), np.ones(len(self._point), bool))
+        self._solved[best := max(float(self._point[0] + shifts[0]), 0.0)] = shifts
+        return FluxCurve(self._height, best, hessian[0, 0], self._counts.sum())
+
+
+@kernel
+def _best_photons(counts: Array, ratios: Array) -> float:
+    return best_amplitude(counts, ratios, -1.0, 1e-100, 1e-55)[0]
