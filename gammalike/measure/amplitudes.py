@@ -15,15 +15,22 @@ from gammalike.sky.values import Array
 _MEASURABLE, _DEMANDED = 9.0, 6.0
 
 
-def amplitude_curve(counts: Array, own: Array, fixed: Array, total: float, loose: Array, photons: Array) -> FluxCurve:
+def amplitude_curve(
+    counts: Array, own: Array, fixed: Array, total: float, loose: Array, photons: Array, always: Array
+) -> FluxCurve:
     """For expected counts of amplitude × `own` + `fixed` + Σ `photons` × `loose`. `total` is that of `fixed`.
 
-    `own` and each row of `loose` give one photon in all. A loose emitter is refitted if these counts measure it, or
-    disagree with it. A faint one is otherwise held: as it cannot go below zero, it would only ever take photons.
+    `own` and each row of `loose` give one photon in all. A loose emitter is refitted `always`, or if these counts
+    measure it or disagree with it. A faint one is otherwise held: it cannot go below zero, so it would only ever
+    take photons.
     """
     seen = counts > 0
     counts, own, fixed, loose = counts[seen], own[seen], fixed[seen], loose[:, seen]
-    free = _Amplitudes(counts, own, fixed, total, loose, photons).worth_refitting() if len(loose) else np.zeros(0, bool)
+    free = (
+        _Amplitudes(counts, own, fixed, total, loose, photons).worth_refitting(always)
+        if len(loose)
+        else np.zeros(0, bool)
+    )
     held = photons * ~free
     return _Amplitudes(counts, own, fixed + held @ loose, total + held.sum(), loose[free], photons[free]).curve()
 
@@ -56,8 +63,8 @@ class _Amplitudes:
     def _start(self, amplitude: float) -> Array:
         return np.r_[amplitude - self._point[0], 0 * self._point[1:]]
 
-    def worth_refitting(self) -> Array:
-        free = np.r_[True, self._point[1:] ** 2 * (self._matrix[1:] ** 2 @ self._counts) > _MEASURABLE]
+    def worth_refitting(self, always: Array) -> Array:
+        free = np.r_[True, always | (self._point[1:] ** 2 * (self._matrix[1:] ** 2 @ self._counts) > _MEASURABLE)]
         while not free.all():
             value, shifts, _ = self._climb(self._start(self._first), free)
             held = np.flatnonzero(~free)

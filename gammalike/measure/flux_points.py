@@ -19,15 +19,16 @@ from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
 from gammalike.measure.target import Target, assumed, check_confidence, is_loose, target_of
 from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
 from gammalike.models.sources import Source
-from gammalike.models.spectra import PowerLaw, flux_nodes
+from gammalike.models.spectra import PowerLaw, Spectrum, flux_nodes
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.sky.values import Array, increasing, positive
 
 _REFITS = ("norms", "none")
-# The indices that a band may assume. A cutoff's own slope soon exceeds anything that a flux point can mean.
-_LOCAL_INDICES = (0.0, 5.0)
+# Far above a cutoff the model's own slope exceeds anything that a flux point can mean.
+_STEEPEST = 10.0
 _SCAN_SIGMAS = np.array([-4, -3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4])
 
 
@@ -82,7 +83,7 @@ def sed(
 ) -> Sed:
     """A source's flux in each band of energy, with asymmetric errors and an upper limit.
 
-    The model is fitted first. Within a band the source is a power law, with the fitted spectrum's slope there.
+    The model is fitted first. Within a band the source keeps the fitted spectrum's shape.
 
     Parameters
     ----------
@@ -108,13 +109,8 @@ def sed(
 
 
 def band_edges(data: Dataset, wanted: Any, per_decade: float) -> Array:
-    """Among the energies that cut through no component's bin."""
-    logs = [np.log(component.energy_edges) for component in data.components]
-    every = np.sort(np.concatenate(logs))
-    every = every[np.r_[True, np.diff(every) > 2 * ENERGY_TOLERANCE]]
-    for own in logs:
-        on_edge = np.abs(every[:, None] - own).min(axis=1) < 2 * ENERGY_TOLERANCE
-        every = every[on_edge | (every < own[0]) | (every > own[-1])]
+    """A bin belongs to the band that holds its centre."""
+    every = _possible_edges([np.log(component.energy_edges) for component in data.components])
     if wanted is None:
         step, chosen = math.log(10) / positive(per_decade, "", "per_decade"), [0]
         while chosen[-1] < len(every) - 1:
@@ -128,14 +124,33 @@ def band_edges(data: Dataset, wanted: Any, per_decade: float) -> Array:
     return np.asarray(np.exp(every[places]))
 
 
+def _possible_edges(logs: list[Array]) -> Array:
+    """Those that cut through no component's bin; or if those are scarce, the edges of the widest bins."""
+    every = np.sort(np.concatenate(logs))
+    shared = every[np.r_[True, np.diff(every) > 2 * ENERGY_TOLERANCE]]
+    for own in logs:
+        on_edge = np.abs(shared[:, None] - own).min(axis=1) < 2 * ENERGY_TOLERANCE
+        shared = shared[on_edge | (shared < own[0]) | (shared > own[-1])]
+    if np.diff(shared).max() < 2.1 * max(np.diff(own).max() for own in logs):
+        return shared
+    edges, *finer = sorted(logs, key=lambda own: -np.diff(own).mean())
+    for own in finer:
+        edges = np.r_[own[own < edges[0] - 1e-3], edges, own[own > edges[-1] + 1e-3]]
+    return edges
+
+
 class _Bands:
     def __init__(self, target: Target, refit: bool) -> None:
+        target, scarce = target.for_parts()
         self._folder, self._source = folder, source = target.folder, target.source
-        loose = [one for one in target.model.backgrounds if is_loose(target.model, one)] if refit else []
-        emitters = [*loose, *target.neighbours()] if refit else []
+        loose = [
+            one for one in target.model.backgrounds if one.name in scarce or (refit and is_loose(target.model, one))
+        ]
+        emitters = [*loose, *(target.neighbours() if refit else ())]
         names = {one.name for one in emitters}
         self._fixed = counts_of(folder, [one for one in target.rest if one.name not in names])
         self._loose = [counts_of(folder, [with_norm(one, 1.0)]) for one in emitters]
+        self._always = np.array([one.name in scarce for one in emitters], bool)
         self._norms = np.array([next(iter(one.parameters.values())).value for one in emitters])
         # A source with no flux still needs a spectrum to quote its limits against.
         one_photon = 1 / counts_of(folder, [with_norm(source, 1.0)]).totals.sum()
@@ -143,12 +158,12 @@ class _Bands:
 
     def measure(self, low: float, high: float) -> tuple[dict[str, float], FluxCurve | None, float]:
         """The reference spectrum's columns, the curve, and the flux of one photon."""
-        spectrum, middle = self._reference(low, high), math.sqrt(low * high)
+        (spectrum, index), middle = self._reference(low, high), math.sqrt(low * high)
         centres, bins = self._folder.instrument.rule.centres, self._folder.bins
         planes = (centres > low) & (centres < high)
         listed, own = planes[bins.plane], counts_of(self._folder, [replace(self._source, spectrum=spectrum)])
         energies, weights = flux_nodes(low, high)
-        row: dict[str, Any] = {"e_min": low, "e_ref": middle, "e_max": high, "index": spectrum.typical_index}
+        row: dict[str, Any] = {"e_min": low, "e_ref": middle, "e_max": high, "index": index}
         row |= {"ref_dnde": float(spectrum(middle)), "ref_flux": weights @ spectrum(energies)}
         row |= {"ref_eflux": weights * energies @ spectrum(energies), "ref_npred": own.totals[planes].sum()}
         if not row["ref_npred"] > 0:
@@ -166,14 +181,18 @@ class _Bands:
             self._fixed.totals[planes].sum(),
             np.reshape(loose, (len(loose), listed.sum())),
             (self._norms * photons)[photons > 0],
+            self._always[photons > 0],
         )
         return row, curve, row["ref_flux"] / row["ref_npred"]
 
-    def _reference(self, low: float, high: float) -> PowerLaw:
-        first, middle, last = np.maximum(self._source.spectrum.unit_form(np.geomspace(low, high, 3)), 1e-60)
-        slope = math.log(first / last) / math.log(high / low) if last > 1e-60 else math.inf
-        index = float(np.clip(slope, *_LOCAL_INDICES))
-        return PowerLaw(density=self._norm * middle, index=index, reference=math.sqrt(low * high))
+    def _reference(self, low: float, high: float) -> tuple[Spectrum, float]:
+        """The spectrum in a band, and its mean index there."""
+        spectrum = self._source.spectrum
+        first, middle, last = np.maximum(spectrum.unit_form(np.geomspace(low, high, 3)), 1e-60)
+        slope = math.log(first / last) / math.log(high / low) if min(first, last) > 1e-60 else math.inf
+        if abs(slope) <= _STEEPEST:
+            return spectrum.with_parameters({next(iter(spectrum.parameters)): Parameter(self._norm)}), slope
+        return PowerLaw(density=self._norm * middle, index=2.0, reference=math.sqrt(low * high)), 2.0
 
 
 def _with_likelihoods(table: Table, curves: list[FluxCurve | None]) -> Table:

@@ -11,6 +11,7 @@ from astropy.io import fits
 from astropy.table import Table
 from scipy.special import xlogy
 
+from gammalike.errors import InputError
 from gammalike.fitting.mapper import check_indices, peaks, probe_spectrum, targets_in
 from gammalike.fitting.problem import Problem
 from gammalike.fitting.table import summary
@@ -104,6 +105,8 @@ def goodness_of_fit(data: Dataset, model: Model, *, index: float = 2.0, seed: in
     The residual map is most sensitive to a point source of this `index`, and valid for any.
     """
     require_data_and_model(data, model)
+    if not data.bins.counts.any():
+        raise InputError("The data hold no photons to compare the model with.")
     problem, index, random = Problem(data), check_indices(index)[0], generator(seed)
     likelihood = problem.objective(best := problem.peak(model).model)
     likelihood.require_possible(likelihood.start)

@@ -75,9 +75,12 @@ def sensitivity_map(
     """
     require_data_and_model(data, model)
     integrals = Integrals(_ANY_FLUX, True, expected_ts=(ts := positive(ts, "", "ts")))
-    likelihood, values = fit_null(Folder(data), model, check_refit(refit))
+    # With no counts at all it is a forecast, from the model as it is.
+    likelihood, values = fit_null(Folder(data), model, check_refit(refit) if data.bins.counts.any() else "none")
     null = likelihood.model_at(values)
     expected = data.with_counts(predict(data, null))
+    if not expected.bins.counts.any():
+        raise InputError("The model predicts no photons, and a sensitivity needs a background.")
     return _map(expected, null, integrals, index, refit, region, f"Flux for an expected TS of {ts:g}")
 
 

@@ -43,8 +43,8 @@ from gammalike.parallel import serial_blas
 from gammalike.significance.calibration import MAX_SIMULATIONS
 from gammalike.significance.comparison import compare
 from gammalike.significance.result import Significance
-from gammalike.sky.directions import axes_at, to_lonlat
-from gammalike.sky.values import count, positive
+from gammalike.sky.directions import axes_at, separation, to_lonlat
+from gammalike.sky.values import Array, count, positive
 from gammalike.storage import Saved, hdu_table, table_hdu
 
 
@@ -170,12 +170,14 @@ def extension(
     if not SMALLEST < largest <= 30:
         raise InputError(f"max_radius must be from {SMALLEST}° to 30°, not {max_radius}.")
     settings = count(simulations, "simulations", MAX_SIMULATIONS), generator(seed)
-    study = _Study(fitted(folder, model.replaced(point), name), kind, largest, *settings)
+    study = _Study(fitted(folder, model.replaced(point), name), given.shape.vector, kind, largest, *settings)
     return Extension(name, shape, study.ts_extension, confidence, study.best.model, study)
 
 
 class _Study:
-    def __init__(self, point: Target, kind: type[Extended], largest: float, simulations: int, random: Any) -> None:
+    def __init__(
+        self, point: Target, given: Array, kind: type[Extended], largest: float, simulations: int, random: Any
+    ) -> None:
         folder, name = self.folder, self.name = point.folder, point.source.name
         self._kind, self._largest, self._simulations, self._random = kind, largest, simulations, random
         self.point = refitter = Refitter(folder, point.model)
@@ -191,6 +193,9 @@ class _Study:
         if self.best.log_likelihood < self.point.log_likelihood + 1e-3:
             narrow = self.point.model.replaced(spread(self.point.model.source(name), kind, SMALLEST, largest))
             self.best = Outcome(self.point.log_likelihood, narrow, [])
+        found = self.best.model.source(name)
+        reach = 2 * image_width(folder, self.point.model.source(name)) + 1.5 * size_of(found)
+        self._moved = separation(found.shape.vector, given) > reach
         self.ts_extension = 2 * (self.best.log_likelihood - self.point.log_likelihood)
 
     @cached_property
@@ -216,12 +221,14 @@ class _Study:
         }
         row["ts"] = refitter.ts_against(refitter.refit(model.without(self.name)).outcome)
         low, high, limit = crossing(1, -1), crossing(1, 1), crossing(float(ndtri(confidence)), 1)
+        high, limit = (math.inf if one >= self._largest else one for one in (high, limit))
         row |= {"radius": size, "radius_errn": size - low, "radius_errp": high - size, "radius_ul": limit}
         row["ts_two_points"], extra = self._two_points()
         row["aic_difference"] = self.ts_extension - row["ts_two_points"] + 2 * (extra - 1)
         flags = {
             "size_unbounded": limit >= self._largest,
             "two_points_preferred": row["aic_difference"] < 0,
+            "position_moved": self._moved,
             "not_detected": row["ts"] < DETECTED,
             "not_converged": "not_converged" in result.flags,
         }

@@ -11,16 +11,20 @@ from gammalike.fitting.statistic import photon_flux
 from gammalike.fitting.testable import require_testable
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.planes import overlapping
+from gammalike.likelihood.planes import counts_of, overlapping
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
+from gammalike.models.shapes import Point
 from gammalike.models.sources import Emitter, Source
 from gammalike.sky.values import probability
 
 DETECTED = 25.0
 """The TS from which a source's own spectral shape and position are trusted."""
 _MOST_NEIGHBOURS = 12
+# The photons from which a background's fit to the whole observation can stand for it in a part.
+_WELL_KNOWN = 30.0
 _HIGHEST_CONFIDENCE = 0.999999
 
 
@@ -41,10 +45,27 @@ class Target(NamedTuple):
     def rest(self) -> list[Emitter]:
         return [emitter for emitter in self.model if emitter.name != self.source.name]
 
-    def neighbours(self) -> list[Emitter]:
-        """The sources with a free normalisation of their own that can trade photons with this one."""
-        loose: list[Emitter] = [one for one in self.rest if isinstance(one, Source) and is_loose(self.model, one)]
+    def neighbours(self, *, varying: bool = False) -> list[Emitter]:
+        """The sources with a free normalisation that can trade photons with this one. Any point may be `varying`."""
+        others = (one for one in self.rest if isinstance(one, Source))
+        loose: list[Emitter] = [
+            one for one in others if is_loose(self.model, one) or (varying and isinstance(one.shape, Point))
+        ]
         return overlapping(self.folder, self.model.emitters, self.source, loose)[:_MOST_NEIGHBOURS]
+
+    def for_parts(self) -> tuple["Target", set[str]]:
+        """As bands or time bins start from it; and the backgrounds that each of them has to refit.
+
+        Free backgrounds of a few photons may have lost them all to the source, so they start from their fit without it.
+        """
+        free = [one for one in self.model.backgrounds if is_loose(self.model, one)]
+        if not free or counts_of(self.folder, self.model.backgrounds).totals.sum() > _WELL_KNOWN:
+            return self, set()
+        null = Refitter(self.folder, self.model).refit(self.model.without(self.source.name)).model
+        share = _WELL_KNOWN / max(counts_of(self.folder, null.backgrounds).totals.sum(), _WELL_KNOWN)
+        starts = {f"{one.name}.norm": share * null.parameters[f"{one.name}.norm"].value for one in free}
+        changes = {name: Parameter(value) for name, value in starts.items()}
+        return self._replace(model=self.model.with_parameters(changes)), {one.name for one in free}
 
     def local_model(self) -> Model:
         """With the sources that cannot affect this one fixed at their fit."""
@@ -91,13 +112,18 @@ def target_of(data: Dataset, model: Model, name: str, index: Any) -> Target:
             raise InputError(f"index must be one number, not {index}.")
         model = model.without(name).with_sources(given := _power_law(data, given, indices[0]))
     target = fitted(folder, model, name)
-    shape = dict(list(given.parameters.items())[1:])
-    if target.ts >= DETECTED or not any(one.free or one.fitted for one in shape.values()):
+    owners = {one.link for one in model.parameters.values()}
+    # What it shares with another source is measured by that one.
+    own = {
+        key: one for key, one in list(given.parameters.items())[1:] if not one.link and f"{name}.{key}" not in owners
+    }
+    if target.ts >= DETECTED or not any(one.free or one.fitted for one in own.values()):
         return target
-    held = given.with_parameters({key: replace(one, free=False, link=None) for key, one in shape.items()})
-    if any(shape[key].fitted for key in list(given.spectrum.parameters)[1:]):
+    held = target.source.with_parameters({key: replace(one, free=False) for key, one in own.items()})
+    spectral = list(given.spectrum.parameters)[1:]
+    if own.keys() >= set(spectral) and any(own[key].fitted for key in spectral):
         held = _power_law(data, held, 2.0)
-    return fitted(folder, target.model.without(name).with_sources(held), name)
+    return fitted(folder, target.model.replaced(held), name)
 
 
 def _power_law(data: Dataset, source: Source, index: float) -> Source:
@@ -108,5 +134,9 @@ def assumed(source: Source) -> str:
     """What a flux takes for granted about the spectrum, for summaries."""
     shape = list(source.spectrum.parameters.items())[1:]
     return (
-        ", ".join(f"{key} {one.value:.3g} ({'fitted' if one.free else 'held'})" for key, one in shape) or "its spectrum"
+        ", ".join(
+            f"{key} {one.value:.3g} ({'linked' if one.link else 'fitted' if one.free else 'held'})"
+            for key, one in shape
+        )
+        or "its spectrum"
     )

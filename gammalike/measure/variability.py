@@ -99,20 +99,25 @@ def light_curve(
     index
         As in `upper_limit`.
     refit
-        Which free normalisations are refitted in each bin that measures them: those of the backgrounds and of
-        overlapping sources ("norms"), only the "sources'", or "none".
+        Which normalisations are refitted in a bin that calls for it: those of free backgrounds and of overlapping
+        sources, frozen points included ("norms"); only those of the "sources"; or "none".
     """
     if refit not in _REFITS:
         raise unknown("refit mode", refit, _REFITS)
     confidence, random, target = check_confidence(confidence), generator(seed), target_of(data, model, name, index)
-    loose: list[Emitter] = [] if refit == "none" else target.neighbours()
-    loose += [one for one in target.model.backgrounds if refit == "norms" and is_loose(target.model, one)]
+    fitted, (target, scarce) = target.model, target.for_parts()
+    loose: list[Emitter] = [] if refit == "none" else target.neighbours(varying=True)
+    loose += [
+        one
+        for one in target.model.backgrounds
+        if one.name in scarce or (refit == "norms" and is_loose(target.model, one))
+    ]
     series, norms = TimeSeries(target, loose), np.array([next(iter(one.parameters.values())).value for one in loose])
     starts, stops = _time_bins(series.span, step, bins)
     flux = target.source.spectrum.integral(*data.energy_range)
     rows, seen, classes, falls = [], [], [], _Falls(flux)
     for one in track(series.bins(starts, stops), "Time bins", len(starts)):
-        curve = _curve(one, norms)
+        curve = _curve(one, norms, np.array([emitter.name in scarce for emitter in loose], bool))
         row = flux_row(curve, 1 / one.totals[0] if curve else math.nan, confidence)
         rows.append(
             row | {"exposure": one.totals[0], "good_time": one.good_time, "flags": "" if curve else "no_exposure"}
@@ -130,7 +135,7 @@ def light_curve(
     flare, (steady, ts) = _add_chances(rows, seen, summaries, random), falls.lowest()
     times = {"met_start": starts, "met_stop": stops, "mjd_start": to_mjd(starts), "mjd_stop": to_mjd(stops)}
     table = styled(times | {key: [row[key] for row in rows] for key in rows[0]})
-    return LightCurve(table, name, confidence, steady, variability(ts, steady, summaries, random), flare, target.model)
+    return LightCurve(table, name, confidence, steady, variability(ts, steady, summaries, random), flare, fitted)
 
 
 def _time_bins(span: tuple[float, float], step: Any, bins: Any) -> tuple[Array, Array]:
@@ -155,13 +160,19 @@ def _time_bins(span: tuple[float, float], step: Any, bins: Any) -> tuple[Array, 
     return starts, stops
 
 
-def _curve(one: TimeBin, norms: Array) -> FluxCurve | None:
+def _curve(one: TimeBin, norms: Array, always: Array) -> FluxCurve | None:
     if not one.totals[0] > 0:
         return None
     (own, *_, fixed), photons = one.expected, one.totals[1:-1]
     loose = one.expected[1:-1][photons > 0] / photons[photons > 0, None]
     return amplitude_curve(
-        one.counts, own / one.totals[0], fixed, one.totals[-1], loose, (norms * photons)[photons > 0]
+        one.counts,
+        own / one.totals[0],
+        fixed,
+        one.totals[-1],
+        loose,
+        (norms * photons)[photons > 0],
+        always[photons > 0],
     )
 
 

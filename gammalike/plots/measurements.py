@@ -21,7 +21,7 @@ def _columns(table: Table, *names: str) -> list[Array]:
 def draw_limit(title: str, label: str, profile: Table, limit: float, ax: Any) -> Any:
     values, falls = _columns(profile, *profile.colnames)
     ax = draw_profile(label, values, falls, ax)
-    ax.axvline(limit, color="C3", linestyle="--", label="upper limit")
+    ax.axvline(limit if np.isfinite(limit) else np.nan, color="C3", linestyle="--", label="upper limit")
     ax.set_title(title, parse_math=False)
     ax.legend(loc="upper left")
     return ax

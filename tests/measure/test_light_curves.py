@@ -24,7 +24,8 @@ def load(text=CONFIG):
 def test_each_time_bin_is_the_analysis_of_those_times(raw):
     components = "components: [{selection: {evtype: 1}}, {selection: {evtype: 2, zmax: 60}}]\n"
     pairs = START + np.array([[1000.5, 9000], [9000, 70_010], [100_000, 170_000]])
-    curve = gl.light_curve(*load(CONFIG + components), "target", bins=pairs, refit="none", seed=1)
+    data, model = load(CONFIG + components)
+    curve = gl.light_curve(data, model.frozen(), "target", bins=pairs, seed=1)
     for row in curve.table:
         data = load(
             CONFIG.replace("zmax: 100", f"zmax: 100, tmin: {row['met_start']}, tmax: {row['met_stop']}") + components
@@ -125,3 +126,29 @@ def test_weights_from_the_configuration_reach_the_light_curve(raw):
     )
     assert (weighted.table["ts"] < 0.8 * plain.table["ts"]).all()
     assert (abs(weighted.table["flux"] - plain.table["flux"]) < weighted.table["flux_errp"]).all()
+
+
+def test_a_frozen_neighbour_s_flare_is_not_the_source_s(raw, observation):
+    rows = observation[1]
+    quiet, flare = (
+        raw_files.draw_photons(rows, 0, seed=1),
+        raw_files.draw_photons(rows, 2e-8, seed=2, source=(83.7, 22.6)),
+    )
+    during = [(one["TIME"] - START) // 15_000 == 5 for one in (quiet, flare)]
+    photons = {key: np.concatenate([quiet[key][~during[0]], flare[key][during[1]]]) for key in quiet}
+    raw_files.write_photons("photons.fits", photons, [(rows["START"][0], rows["STOP"][-1])])
+    field = load(CONFIG + "    - {name: near, ra: 83.7, dec: 22.6, Prefactor: 1e-12, Index: 2.5, free: []}")
+    usual, held = (gl.light_curve(*field, "target", step=15_000, refit=refit, seed=1) for refit in ("norms", "none"))
+    assert usual.flare.sigma < 2.5 and held.flare.sigma > 5
+
+
+def test_two_photons_with_a_free_background_are_no_strong_detection(raw, observation):
+    _, rows, photons = observation
+    near = np.flatnonzero((np.hypot(photons["RA"] - 83.7, photons["DEC"] - 22.2) < 0.1) & (photons["ENERGY"] > 1e3))
+    two = {key: values[near[5:7]] for key, values in photons.items()}
+    raw_files.write_photons("photons.fits", two, [(rows["START"][0], rows["STOP"][-1])])
+    field = load()
+    whole = gl.fit(*field).table["ts"][0]
+    assert gl.light_curve(*field, "target", bins=1, seed=1).table["ts"][0] == pytest.approx(whole, abs=1.5)
+    assert gl.light_curve(*field, "target", bins=4, seed=1).flare.sigma < 4.5
+    assert gl.sed(*field, "target").table["ts"].sum() < whole + 2

@@ -14,7 +14,9 @@ BACKGROUND = gl.Model([gl.Background()])
 
 def counting(seen, background):
     one = np.ones(1)
-    return amplitude_curve(seen * one, one, background * one, background, np.empty((0, 1)), np.empty(0))
+    return amplitude_curve(
+        seen * one, one, background * one, background, np.empty((0, 1)), np.empty(0), np.empty(0, bool)
+    )
 
 
 def quantile(values, log_likelihoods, share):
@@ -147,10 +149,27 @@ def test_a_faint_neighbour_is_held_until_it_flares():
     own, other, even = np.array([[0.6, 0.3, 0.1], [0.2, 0.3, 0.5], [1.0, 1.0, 1.0]])
 
     def photons(counts):
-        return amplitude_curve(counts, own, even, 3.0, other[None], np.array([0.3])).best
+        return amplitude_curve(counts, own, even, 3.0, other[None], np.array([0.3]), np.array([False])).best
 
     random = np.random.default_rng(1)
     assert np.mean([photons(1.0 * random.poisson(6 * own + 0.3 * other + even)) for _ in range(500)]) == pytest.approx(
         6, abs=0.4
     )
     assert photons(6 * own + 200 * other + even) == pytest.approx(6, abs=0.1)
+
+
+@pytest.mark.parametrize(("follower", "owner"), [("faint", "bright"), ("bright", "faint")])
+def test_a_faint_source_keeps_an_index_that_it_shares(follower, owner):
+    field = fields.sparse(shape=(24, 24))
+    data, model = field.observe(field.source("bright", 0.4, 0, 2000, 3.2), field.source("faint", -0.3, 0, 1), seed=1)
+    limit = gl.upper_limit(data, model.linked(f"{follower}.index", to=f"{owner}.index"), "faint")
+    assert limit.flux == pytest.approx(gl.upper_limit(data, model, "faint", index=3.2).flux, rel=0.03)
+
+
+def test_sensitivity_can_be_forecast_with_no_counts():
+    field = fields.sparse(shape=(16, 16))
+    forecast, observed = (
+        gl.sensitivity_map(data, BACKGROUND).flux.data
+        for data in (field.empty, field.empty.with_counts([field.background]))
+    )
+    assert forecast == pytest.approx(observed, rel=1e-3)

@@ -82,3 +82,9 @@ def test_the_galactic_centre_s_remnant_and_pulsar(real_data):
     model = model.without(remnant.name).with_sources(*points)
     wide, narrow = (gl.extension(data, model, point.name) for point in points)
     assert wide.radius.deg == pytest.approx(0.378, abs=0.06) and wide.ts_extension > 100 and narrow.ts_extension < 4
+
+
+def test_a_fit_that_leaves_for_another_source_says_so():
+    field = fields.sparse()
+    data = field.observe(field.source("other", 0.5, 0, 60), seed=1)[0]
+    assert "position_moved" in gl.extension(data, BACKGROUND.with_sources(field.source("s", 0, 0, 1)), "s").flags

@@ -71,3 +71,19 @@ def test_the_nova_against_fermipy_and_day_by_day(real_data):
     assert (np.abs(own["dnde"].value - reference["dnde"].value) < own["dnde_errp"].value).all()
     daily = gl.light_curve(*field, "NHer2021", step=86400, seed=1)
     assert daily.table["is_ul"].tolist() == [False, True, True] and daily.variability.sigma > 2
+
+
+def test_the_points_of_a_curved_spectrum_lie_on_it():
+    field, spectrum = fields.dense(shape=(20, 20)), gl.CutoffPowerLaw(density=3e-10, cutoff=1000, index=1.2)
+    model = gl.Model([gl.Background(), gl.Source("s", gl.Point(field.centre), spectrum)])
+    table = gl.sed(field.empty.with_counts(gl.predict(field.empty, model)), model, "s").table
+    assert table["dnde"].value[:4] == pytest.approx(spectrum(table["e_ref"])[:4], rel=0.01)
+    assert table["is_ul"][4:].all() and (table["flux_ul"][4:] > 0).all()
+
+
+def test_components_whose_bins_share_no_edge_still_give_several_points():
+    field = fields.sparse(shape=(16, 16))
+    data = gl.Dataset([field.component, fields.Field(field.grid, np.geomspace(5e3, 5e5, 8), 100).component])
+    model = gl.Model([gl.Background(), source := field.source("s", 0, 0, 300)])
+    table = gl.sed(data.with_counts(gl.predict(data, model)), model, "s").table
+    assert len(table) == 4 and table["dnde"].value == pytest.approx(source.spectrum(table["e_ref"]), rel=0.01)
