@@ -1,14 +1,24 @@
 """Turns a found source into a disk where that fits better than the points that would tile it."""
 
-from gammalike.fitting.refit import Outcome, Refitter
-from gammalike.fitting.sizes import EXTENDED_TS, fit_size, largest_size, promising, scan_sizes, size_of
+import numpy as np
+
+from gammalike.fitting.newton import climb
+from gammalike.fitting.refit import Refitter
+from gammalike.fitting.sizes import EXTENDED_TS, fit_size, largest_size, promising, scan_sizes, size_of, spread
 from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
 from gammalike.models.shapes import Disk
 from gammalike.sky.directions import separation
 
 # A halo round a point gains less than the disk that replaces it, which can also move.
 _WORTH_FITTING = 7.0
+# In TS: what freeing the radius and the neighbours may add to a first try, and more for each point that it replaces.
+_MARGIN, _PER_TILE = 4.0, 30.0
+# In widths of a point's image.
+_CLUSTER = 8.0
+# A bright disk is far off at any size but its own, and so many points inside it always earn a full fit.
+_SURELY_TILED = 3
 # By Akaike's criterion, what the four parameters of a point and the radius of a disk cost in TS.
 _POINT_COST, _RADIUS_COST = 8.0, 2.0
 
@@ -21,20 +31,43 @@ def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early:
     source = model.source(name)
     largest = largest_size(folder, source, Disk)
     sizes, gains = scan_sizes(folder, model, name, Disk, largest)
-    if gains.max() < _WORTH_FITTING:
+    distances = {
+        tile: separation(model.source(tile).shape.vector, source.shape.vector) for tile in tiles if tile != name
+    }
+    starts = promising(sizes, gains) if gains.max() > _WORTH_FITTING else sizes[:0]
+    # Points that tile a small disk leave no halo, so their own spread is tried too.
+    if len(cluster := [one for one in distances.values() if one < _CLUSTER * image_width(folder, source)]) > 1:
+        starts = np.union1d(starts, sizes[np.abs(np.log(sizes / (0.7 * max(cluster) + 1e-9))).argmin()])
+    if not len(starts):
         return None
-    refitter, starts = Refitter(folder, model), promising(sizes, gains)
-    distances = {tile: separation(model.source(tile).shape.vector, source.shape.vector) for tile in tiles}
-    inside = [tile for tile, distance in distances.items() if tile != name and distance < 2 * starts.max()]
+    points = SkyLikelihood(folder, model, []).log_likelihood(np.empty(0))
+    inside = [tile for tile, distance in distances.items() if distance < 2 * starts.max()]
 
-    def merit(disk: Outcome) -> float:
-        """Above zero if the disk is preferred."""
-        gain, replaced = 2 * (disk.log_likelihood - refitter.log_likelihood), len(model) - len(disk.model)
-        return gain + _POINT_COST * replaced - _RADIUS_COST if replaced else gain - EXTENDED_TS
+    def needed(disk: Model) -> float:
+        """The ln L from which this model is preferred."""
+        replaced = len(model) - len(disk)
+        return points + (_RADIUS_COST - _POINT_COST * replaced if replaced else EXTENDED_TS) / 2
+
+    def comes_close(rest: Model, size: float) -> bool:
+        """At a size of the scan, which costs no new convolution."""
+        if (replaced := len(model) - len(rest)) >= _SURELY_TILED:
+            return True
+        free = [*(f"{name}.{key}" for key in source.parameters), *(f"{one.name}.norm" for one in model.backgrounds)]
+        disk = rest.replaced(spread(source, Disk, size, largest))
+        likelihood = SkyLikelihood(folder, disk, [one for one in free if one in disk.free_parameters])
+        goal = needed(rest) - (_MARGIN + 0.3 * gains.max() + _PER_TILE * replaced) / 2
+        return climb(likelihood, tolerance=0.5, goal=goal).log_likelihood > goal
 
     rests = [model] * (not early) + [model.without(*inside)] * (len(inside) > early)
-    if not rests:
+    trials = [size for size in sizes if starts.min() / 2 <= size <= starts.max()]
+    if not (rests := [rest for rest in rests if any(comes_close(rest, size) for size in trials)]):
         return None
-    best = max((fit_size(refitter, rest, name, Disk, starts, largest) for rest in rests), key=merit)
+    refitter = Refitter(folder, model)
+    fits = (fit_size(refitter, rest, name, Disk, starts, largest) for rest in rests)
+    best = max(fits, key=lambda disk: disk.log_likelihood - needed(disk.model))
     # A disk that fills its range is making up for the diffuse model, and is no source.
-    return best.model if merit(best) > 0 and size_of(best.model.source(name)) < 0.98 * largest else None
+    return (
+        best.model
+        if best.log_likelihood > needed(best.model) and size_of(best.model.source(name)) < 0.98 * largest
+        else None
+    )

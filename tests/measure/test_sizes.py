@@ -61,13 +61,16 @@ def test_a_map_with_an_extended_test_source_has_its_own_calibration():
     assert np.mean([null.p_value(one).p for one in maps]) == pytest.approx(0.5, abs=0.12)
 
 
-@pytest.mark.parametrize("photons", [400, 4000])
-def test_the_finder_reports_one_disk_and_not_its_tiles(photons):
+@pytest.mark.parametrize(
+    ("photons", "radius", "significance"), [(400, 0.4, True), (1500, 0.18, False), (8000, 0.18, False)]
+)
+def test_the_finder_reports_one_disk_and_not_its_tiles(photons, radius, significance):
     field = fields.sparse()
-    data = field.observe(spread(field, gl.Disk, photons, radius=0.4), field.source("p", 0.9, 0.5, 60), seed=1)[0]
-    found = gl.find_sources(data, BACKGROUND, seed=1)
+    data = field.observe(spread(field, gl.Disk, photons, radius=radius), field.source("p", 0.9, 0.5, 60), seed=1)[0]
+    found = gl.find_sources(data, BACKGROUND, significance=significance, seed=1)
     assert ["extended" in flags for flags in found.table["flags"]] == [True, False]
-    assert found.table["radius"][0] == pytest.approx(0.4, abs=0.04) and found.table["sigma_global"][0] > 4
+    assert found.table["radius"][0] == pytest.approx(radius, rel=0.1)
+    assert (found.table["sigma_global"][0] > 4) == significance
     assert found.table["flux"][0] == pytest.approx(photons / 1e11, rel=0.2)
 
 
