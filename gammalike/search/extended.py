@@ -14,10 +14,10 @@ from gammalike.sky.directions import separation
 # A halo round a point gains less than the disk that replaces it, which can also move.
 _WORTH_FITTING = 7.0
 # In TS: what freeing the radius and the neighbours may add to a first try, and more for each point that it replaces.
-_MARGIN, _PER_TILE = 4.0, 30.0
+_MARGIN, _PER_TILE = 1.0, 30.0
 # In widths of a point's image.
 _CLUSTER = 8.0
-# A bright disk is far off at any size but its own, and so many points inside it always earn a full fit.
+# A bright disk is far off at any size but its own, and so many points close by always earn a full fit.
 _SURELY_TILED = 3
 # By Akaike's criterion, what the four parameters of a point and the radius of a disk cost in TS.
 _POINT_COST, _RADIUS_COST = 8.0, 2.0
@@ -50,7 +50,7 @@ def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early:
 
     def comes_close(rest: Model, size: float) -> bool:
         """At a size of the scan, which costs no new convolution."""
-        if (replaced := len(model) - len(rest)) >= _SURELY_TILED:
+        if (replaced := len(model) - len(rest)) and len(cluster) >= _SURELY_TILED:
             return True
         free = [*(f"{name}.{key}" for key in source.parameters), *(f"{one.name}.norm" for one in model.backgrounds)]
         disk = rest.replaced(spread(source, Disk, size, largest))
