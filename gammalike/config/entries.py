@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gammalike.config.schema import Setting, SourceEntry
 from gammalike.errors import InputError, unknown
-from gammalike.lat.model_types import SHAPES, SIGMAS_IN_R68, SPECTRA, Key, read_spectrum_table, type_of
+from gammalike.lat.model_types import SHAPES, SPECTRA, Key, read_spectrum_table, type_of
 from gammalike.lat.products import read_template
 from gammalike.lat.resources import locate
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import Shape, Template
+from gammalike.models.shapes import PER_R68, Extended, Shape, Template
 from gammalike.models.sources import Source
 from gammalike.sky.directions import as_radec, named_axes, to_lonlat, to_vector
 
-# Each size over the radius that holds 68% of the emission.
-_PER_WIDTH = {"Radius": 0.68**-0.5, "Sigma": 1 / SIGMAS_IN_R68}
 _POSITIONS = (("ra", "dec"), ("RA", "DEC"), ("glon", "glat"))
 
 
@@ -75,7 +73,10 @@ def _source(entry: SourceEntry, folder: Path, folders: Sequence[Path]) -> Source
     spatial, per_width = dict(zip(pair, (Key("ra"), Key("dec")), strict=False)), 1.0
     for size, meaning in list(SHAPES[form][1].items())[2:] if form in SHAPES else ():
         by_width = "SpatialWidth" in given and (size not in given or size in spectral)
-        spatial["SpatialWidth" if by_width or size in spectral else size], per_width = meaning, _PER_WIDTH[size]
+        spatial["SpatialWidth" if by_width or size in spectral else size], per_width = (
+            meaning,
+            PER_R68[cast(type[Extended], SHAPES[form][0])],
+        )
     for key in given.keys() - spectral.keys() - spatial.keys():
         raise InputError(
             f"{key} has no place in a {stated} with a {entry.SpectrumType}, which takes "

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.likelihood.logarithm import log_term
-from gammalike.likelihood.maps.amplitude import best_amplitude
+from gammalike.likelihood.maps.amplitude import best_photons
 from gammalike.likelihood.poisson import SkyLikelihood, State
 from gammalike.likelihood.quadratic import bounded_step
-from gammalike.parallel import kernel
 from gammalike.sky.values import Array
 
 _MAX_STEPS = 200
@@ -128,7 +127,7 @@ def _revived(likelihood: SkyLikelihood, summit: Summit) -> Array | None:
             trial, counts = values.copy(), np.zeros(len(at.counts))
             trial[rows], trial[norm] = shape, 1.0
             total = emitter.term.add_counts(emitter.values(trial.tolist()), counts)
-            photons, gain = _best_photons(at.counts, counts * inverse / total) if total > 0 else (0, 0)
+            photons, gain = best_photons(at.counts, counts * inverse / total) if total > 0 else (0, 0)
             if gain > best_gain:
                 values[rows], values[norm], best_gain = shape, photons / total, gain
     return None if np.array_equal(values, summit.values) else np.clip(values, likelihood.lower, likelihood.upper)
@@ -139,8 +138,3 @@ def _trial_values(likelihood: SkyLikelihood, row: int) -> Array:
     trials = {"index": _INDICES, "radius": start * _SIZES, "sigma": start * _SIZES}
     wanted = trials.get(likelihood.names[row].rpartition(".")[2], [start])
     return np.unique(np.clip(wanted, likelihood.lower[row], likelihood.upper[row]))
-
-
-@kernel
-def _best_photons(counts: Array, ratios: Array) -> tuple[float, float]:
-    return best_amplitude(counts, ratios, -1.0, 1e-100, 1e-55)[:2]

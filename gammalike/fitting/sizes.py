@@ -9,17 +9,16 @@ import numpy as np
 from gammalike.fitting.refit import Outcome, Refitter
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.linear import Linear, maximise
+from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import Disk, Extended, Gaussian
+from gammalike.models.shapes import PER_R68, Disk, Extended, Gaussian
 from gammalike.models.sources import Source
 from gammalike.sky.values import Array
 
 SHAPES: dict[str, type[Extended]] = {"disk": Disk, "gaussian": Gaussian}
-PER_R68 = {Disk: 0.68**-0.5, Gaussian: 1 / 1.5096}
-"""Each shape's size over the radius that holds 68% of it."""
 SMALLEST = 1e-4
 EXTENDED_TS = 16.0
 """From here on the LAT catalogues call a source extended."""
@@ -63,7 +62,7 @@ def scan_sizes(folder: Folder, model: Model, name: str, kind: type[Extended], la
     linear = Linear(
         bins.counts, matrix, np.r_[1, totals / photons], np.zeros((size, size)), lower, np.full(size, math.inf)
     )
-    unit = source.with_parameters({next(iter(source.parameters)): Parameter(1.0)})
+    unit = with_norm(source, 1.0)
     for one in sizes:
         counts, total = fixed_counts(folder, spread(unit, kind, one, largest))
         matrix[0] = counts * state.inverse / total

@@ -9,6 +9,7 @@ from astropy.table import Column, Table
 
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.planes import unlinked
 from gammalike.likelihood.prediction import predict
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
@@ -119,8 +120,7 @@ def _predicted_photons(folder: Folder, source: Source) -> float:
     data = folder.data
     if all(component.weights is None for component in data.components):
         return fixed_counts(folder, source)[1]
-    unlinked = source.with_parameters({key: type(p)(p.value) for key, p in source.parameters.items()})
-    pairs = zip(predict(data, Model([unlinked])), data.instrument.views, strict=True)
+    pairs = zip(predict(data, unlinked([source])), data.instrument.views, strict=True)
     return float(sum(cube.data.reshape(view.weights.shape)[view.weights > 0].sum() for cube, view in pairs))
 
 

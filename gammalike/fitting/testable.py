@@ -4,11 +4,11 @@ from typing import Any
 
 from gammalike.errors import InputError
 from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Template
-from gammalike.models.sources import Source
+from gammalike.models.sources import Emitter, Source
 
 
 def shares_flux(model: Model, source: Source) -> bool:
@@ -16,16 +16,20 @@ def shares_flux(model: Model, source: Source) -> bool:
     return bool(parameters[source.norm_name].link) or any(one.link == source.norm_name for one in parameters.values())
 
 
+def is_linked(model: Model, emitter: Emitter) -> bool:
+    """Whether any of its parameters follows another, or is followed."""
+    links = ((name, one.link) for name, one in model.parameters.items() if one.link)
+    return any(name.rpartition(".")[0] == emitter.name for pair in links for name in pair)
+
+
 def fits_kernels(model: Model, source: Source) -> bool:
     """Whether the compiled integrals apply: to a round source that shares no parameter with another."""
-    links = ((name, one.link) for name, one in model.parameters.items() if one.link)
-    linked = any(name.rpartition(".")[0] == source.name for pair in links for name in pair)
-    return not (linked or isinstance(source.shape, Template))
+    return not (is_linked(model, source) or isinstance(source.shape, Template))
 
 
 def is_seen(folder: Folder, source: Source) -> bool:
     """Whether any flux would give photons in the bins that are used."""
-    return fixed_counts(folder, source.with_parameters({next(iter(source.parameters)): Parameter(1.0)}))[1] > 0
+    return fixed_counts(folder, with_norm(source, 1.0))[1] > 0
 
 
 def require_testable(folder: Folder, model: Model, source: Source) -> None:

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.errors import InputError, unknown
-from gammalike.lat.model_types import SIGMAS_IN_R68
 from gammalike.lat.products import read_template
 from gammalike.lat.resources import data_folder, locate, registry, resource
 from gammalike.models.more_spectra import CutoffPowerLaw2, CutoffPowerLaw4
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import Disk, Gaussian, Point, Shape
+from gammalike.models.shapes import SIGMAS_IN_R68, Disk, Gaussian, Point, Shape
 from gammalike.models.sources import Source
 from gammalike.models.spectra import CutoffPowerLaw, LogParabola, PowerLaw, Spectrum
 from gammalike.sky.directions import to_vector

@@ -67,7 +67,6 @@ SHAPES: dict[str, tuple[type[Shape], dict[str, Key]]] = {
     "RadialDisk": (Disk, _PLACE | {"Radius": Key("radius")}),
     "RadialGaussian": (Gaussian, _PLACE | {"Sigma": Key("sigma")}),
 }
-SIGMAS_IN_R68 = 1.5096
 
 
 def type_of(part: Spectrum | Shape) -> tuple[str, dict[str, Key]]:

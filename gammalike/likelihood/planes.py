@@ -1,15 +1,18 @@
 """A model's counts, emitter by emitter and plane by plane, for fits of normalisations alone."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.terms import fixed_term
+from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.sources import Emitter
 from gammalike.sky.values import Array
+
+E = TypeVar("E", bound=Emitter)
 
 # The squared correlation of two images from which refitting one matters to the other.
 _OVERLAP = 0.003
@@ -32,8 +35,15 @@ def counts_of(folder: Folder, emitters: Sequence[Emitter]) -> Counts:
     return counts
 
 
-def with_norm(emitter: Emitter, value: float) -> Emitter:
-    return emitter.with_parameters({next(iter(emitter.parameters)): Parameter(value)})
+def unlinked(emitters: Sequence[Emitter]) -> Model:
+    """A model of these alone, at their present values."""
+    return Model(
+        one.with_parameters({key: Parameter(p.value) for key, p in one.parameters.items()}) for one in emitters
+    )
+
+
+def with_norm(emitter: E, value: float) -> E:
+    return cast(E, emitter.with_parameters({next(iter(emitter.parameters)): Parameter(value)}))
 
 
 def overlapping(

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from gammalike.likelihood.linear import Linear, maximise
-from gammalike.likelihood.maps.amplitude import best_amplitude
+from gammalike.likelihood.maps.amplitude import best_photons
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.measure.flux_curve import FluxCurve
-from gammalike.parallel import kernel
 from gammalike.sky.values import Array
 
 # In TS: how well an emitter's expected photons must stand out to be refitted, or else how much refitting must gain.
@@ -41,7 +40,7 @@ class _Amplitudes:
     def __init__(self, counts: Array, own: Array, fixed: Array, total: float, loose: Array, photons: Array) -> None:
         self._counts, self._own, self._total = counts, own, total
         self._rest = np.maximum(fixed + photons @ loose, 1e-30)
-        self._first = _best_photons(counts, own / self._rest)
+        self._first = best_photons(counts, own / self._rest)[0]
         self._point = np.r_[max(self._first, 1.0), photons]
         base = self._rest + self._point[0] * own
         self._matrix, self._work = np.vstack([own, loose]) / base, np.empty((2, len(counts)))
@@ -88,8 +87,3 @@ class _Amplitudes:
         _, shifts, hessian = self._climb(self._start(self._first), np.ones(len(self._point), bool))
         self._solved[best := max(float(self._point[0] + shifts[0]), 0.0)] = shifts
         return FluxCurve(self._height, best, hessian[0, 0], self._counts.sum())
-
-
-@kernel
-def _best_photons(counts: Array, ratios: Array) -> float:
-    return best_amplitude(counts, ratios, -1.0, 1e-100, 1e-55)[0]

@@ -27,8 +27,8 @@ class FluxCurve:
         """
         self._height, self.best, self.top = height, best, height(best)
         self._nodes = {math.sqrt(best): 0.0}
-        self.at_zero = height(0.0) if best else self.top
-        self.ts = max(2 * (self.top - self.at_zero), 0.0)
+        at_zero = height(0.0) if best else self.top
+        self.ts = max(2 * (self.top - at_zero), 0.0)
         width = max(curvature, 1 / (1 + best + photons)) ** -0.5
         step = 0.8 * (math.sqrt(best + width) - math.sqrt(best))
         self._march(math.sqrt(best), step, 0.0)

@@ -17,17 +17,7 @@ from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.position import position_peaks
 from gammalike.fitting.profile import Profiler
 from gammalike.fitting.refit import Outcome, Refitter
-from gammalike.fitting.sizes import (
-    PER_R68,
-    SHAPES,
-    SMALLEST,
-    fit_size,
-    largest_size,
-    promising,
-    scan_sizes,
-    size_of,
-    spread,
-)
+from gammalike.fitting.sizes import SHAPES, SMALLEST, fit_size, largest_size, promising, scan_sizes, size_of, spread
 from gammalike.fitting.table import describe
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
@@ -38,7 +28,7 @@ from gammalike.measure.tables import styled
 from gammalike.measure.target import DETECTED, Target, check_confidence, fitted
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import Extended, Point
+from gammalike.models.shapes import PER_R68, Extended, Point
 from gammalike.parallel import serial_blas
 from gammalike.significance.calibration import MAX_SIMULATIONS
 from gammalike.significance.comparison import compare

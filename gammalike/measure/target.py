@@ -8,7 +8,7 @@ from gammalike.fitting.mapper import check_indices, probe_spectrum
 from gammalike.fitting.newton import climb
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import photon_flux
-from gammalike.fitting.testable import require_testable
+from gammalike.fitting.testable import is_linked, require_testable
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import counts_of, overlapping
@@ -71,17 +71,12 @@ class Target(NamedTuple):
         """With the sources that cannot affect this one fixed at their fit."""
         others: list[Emitter] = [one for one in self.model.sources if one.name != self.source.name and _owns_free(one)]
         near = {one.name for one in overlapping(self.folder, self.model.emitters, self.source, others)}
-        far = [one.name for one in others if one.name not in near and not _is_linked(self.model, one)]
+        far = [one.name for one in others if one.name not in near and not is_linked(self.model, one)]
         return self.model.frozen(*far) if far else self.model
 
 
 def _owns_free(emitter: Emitter) -> bool:
     return any(one.free for one in emitter.parameters.values())
-
-
-def _is_linked(model: Model, emitter: Emitter) -> bool:
-    pairs = ((name, one.link) for name, one in model.parameters.items() if one.link)
-    return any(name.rpartition(".")[0] == emitter.name for pair in pairs for name in pair)
 
 
 def is_loose(model: Model, emitter: Emitter) -> bool:

@@ -7,11 +7,10 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.lat.observation import Observation, Recipe
-from gammalike.likelihood.planes import counts_of, with_norm
+from gammalike.likelihood.planes import counts_of, unlinked, with_norm
 from gammalike.likelihood.prediction import predict
 from gammalike.measure.photon_list import listed_photons, recipes_of
 from gammalike.measure.target import Target
-from gammalike.models.model import Model
 from gammalike.models.sources import Emitter, Source
 from gammalike.response.exposure import interpolator
 from gammalike.sky.values import Array
@@ -45,7 +44,10 @@ class TimeSeries:
         if not all(recipe.spacecraft_files for recipe in recipes):
             raise InputError("A light curve needs data.scfile, for the exposure of each time bin.")
         flux = 1 / target.source.spectrum.integral_gradient(*data.energy_range)[0]
-        self._groups = [[with_norm(target.source, flux)], *([with_norm(one, 1.0)] for one in loose)]
+        self._groups: list[list[Emitter]] = [
+            [with_norm(target.source, flux)],
+            *([with_norm(one, 1.0)] for one in loose),
+        ]
         self._groups.append([one for one in target.rest if one.name not in names])
         self.span = self._observation.span()
 
@@ -55,7 +57,7 @@ class TimeSeries:
         photons = listed_photons(folder.data, self._observation, [watch.times for watch in watches])
         counts = [counts_of(folder, group) for group in self._groups]
         values, totals = (np.array(part) for part in zip(*counts, strict=True))
-        cubes = [predict(folder.data, _unlinked(group)) for group in (self._groups[0], self._target.rest)]
+        cubes = [predict(folder.data, unlinked(group)) for group in (self._groups[0], self._target.rest)]
         top = max(_log_ratios(own.data, rest.data).max() for own, rest in zip(*cubes, strict=True))
         parts = [
             _Component(self._target, number, recipe, watches[number].livetime, self._groups, totals)
@@ -74,10 +76,6 @@ class TimeSeries:
             yield TimeBin(
                 np.concatenate(weights), np.hstack(expected), np.sum(sums, axis=0), np.sum(classes, axis=0), longest
             )
-
-
-def _unlinked(emitters: Sequence[Emitter]) -> Model:
-    return Model(one.with_parameters({key: type(p)(p.value) for key, p in one.parameters.items()}) for one in emitters)
 
 
 def _log_ratios(own: Array, rest: Array) -> Array:
@@ -104,7 +102,7 @@ class _Component:
         self._inverse = np.divide(1, whole, np.zeros_like(whole), where=whole > 0)
         self._totals, size = totals[:, view.planes], view.grid.size
         per_exposure = view.weights * self._inverse[:, :size]
-        cubes = (predict(data, _unlinked(groups[row]))[number].data.reshape(-1, size) for row in self._spread)
+        cubes = (predict(data, unlinked(groups[row]))[number].data.reshape(-1, size) for row in self._spread)
         self._summing = np.array([((cube * per_exposure) @ self._reading[:size]).ravel() for cube in cubes])
         self._sources = self._reading[size:]
 

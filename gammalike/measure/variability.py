@@ -116,8 +116,9 @@ def light_curve(
     starts, stops = _time_bins(series.span, step, bins)
     flux = target.source.spectrum.integral(*data.energy_range)
     rows, seen, classes, falls = [], [], [], _Falls(flux)
+    always = np.array([one.name in scarce for one in loose], bool)
     for one in track(series.bins(starts, stops), "Time bins", len(starts)):
-        curve = _curve(one, norms, np.array([emitter.name in scarce for emitter in loose], bool))
+        curve = _curve(one, norms, always)
         row = flux_row(curve, 1 / one.totals[0] if curve else math.nan, confidence)
         rows.append(
             row | {"exposure": one.totals[0], "good_time": one.good_time, "flags": "" if curve else "no_exposure"}

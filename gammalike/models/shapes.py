@@ -97,6 +97,11 @@ class Gaussian(Extended):
         return np.asarray(np.exp(-(nearest**2) / 2) * i0e(np.sin(offset) * np.sin(radius) / size**2))
 
 
+SIGMAS_IN_R68 = 1.5096
+PER_R68: dict[type[Extended], float] = {Disk: 0.68**-0.5, Gaussian: 1 / SIGMAS_IN_R68}
+"""Each shape's size over the radius that holds 68% of it."""
+
+
 class Template(Shape):
     """An image of the source's brightness, on any scale. Its position is its centroid, and cannot vary.
 

@@ -3,7 +3,7 @@
 import math
 
 from gammalike.likelihood.logarithm import log
-from gammalike.parallel import inner
+from gammalike.parallel import inner, kernel
 from gammalike.sky.values import Array
 
 
@@ -51,3 +51,9 @@ def best_amplitude(
     for i in range(len(counts)):
         value += counts[i] * log(1 + amplitude * ratios[i])
     return amplitude, max(value, 0.0), curvature, amplitude * math.sqrt(squares)
+
+
+@kernel
+def best_photons(counts: Array, ratios: Array) -> tuple[float, float]:
+    """The first two results of `best_amplitude`, for a source of one photon in all and with every bin listed."""
+    return best_amplitude(counts, ratios, -1.0, 1e-100, 1e-55)[:2]
