@@ -54,7 +54,8 @@ def sky_model(source, frame):
     position = source.position.transform_to(frame).spherical
     place = {"lon_0": position.lon.deg * u.deg, "lat_0": position.lat.deg * u.deg, "frame": frame}
     if isinstance(shape, gl.Disk):
-        spatial = models.DiskSpatialModel(r_0=shape.radius.value * u.deg, **place)
+        # With its default, sharper edge gammapy's likelihood is rough in the radius, and Minuit fails.
+        spatial = models.DiskSpatialModel(r_0=shape.radius.value * u.deg, edge_width=0.1, **place)
     else:
         spatial = models.PointSpatialModel(**place)
     spatial.freeze()

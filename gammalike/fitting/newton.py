@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.fitting.secant import Secant
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.maps.amplitude import best_photons
 from gammalike.likelihood.poisson import SkyLikelihood, State
@@ -32,7 +33,7 @@ class Summit(NamedTuple):
 def climb(
     likelihood: SkyLikelihood, start: Array | None = None, *, tolerance: float = 1e-3, goal: float = -math.inf
 ) -> Summit:
-    """Gauss-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
+    """Quasi-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
 
     At a fine tolerance, a source that ends weak is tried again with other shapes.
     The climb gives up early if ln L is clearly not going to reach `goal`.
@@ -53,24 +54,24 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
     values, at = _rescale_norms(likelihood, start)
     if at.log_likelihood == -math.inf:
         return Summit(values, at, 0.0)
-    trust, previous = np.ones(len(values)), np.zeros(len(values))
+    trust, previous, secant = np.ones(len(values)), np.zeros(len(values)), Secant(likelihood)
     for _ in range(_MAX_STEPS):
         reach = trust * likelihood.strides(values)
         lower, upper = (np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach))
-        step, gain = bounded_step(at.information, at.gradient, lower, upper)
+        curvature = secant.curvature(at, (lower < 0) & (upper > 0))
+        step, gain = bounded_step(curvature, at.gradient, lower, upper)
         if gain < tolerance or (previous.any() and at.log_likelihood + 4 * gain + 1 < goal):
             return Summit(values, at, gain)
         # Moving a source means folding it again, so those that have all but arrived wait for the rest.
         arrived = likelihood.is_spatial & (step**2 * np.diag(at.information) < tolerance / len(step))
         if arrived.any():
-            step = bounded_step(at.information, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[
-                0
-            ]
+            step = bounded_step(curvature, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[0]
         for _ in range(30):
             trial = likelihood.moved(values, step)
             if likelihood.log_likelihood(trial) > at.log_likelihood:
                 break
             step = step / 2
+            secant.forget()
         else:
             break
         # A faint source's shape has more curvature than Gauss-Newton sees. Rein in whatever overshoots.
@@ -78,6 +79,7 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
         strained = (np.abs(step) >= 0.99 * reach) & ~overshot
         trust[overshot] *= 0.5 * np.abs(step[overshot]) / reach[overshot]
         trust[strained] = np.minimum(1.5 * trust[strained], 1)
+        secant.learn(at, likelihood.at(trial))
         values, at, previous = trial, likelihood.at(trial), step
     return Summit(values, at, 0.0)
 

@@ -10,8 +10,9 @@ import numpy as np
 from gammalike.errors import unknown
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.pixel_integrals import over_map, over_pixels
-from gammalike.models.shapes import Shape, Template
+from gammalike.models.shapes import Extended, Shape, Template
 from gammalike.parallel import kernel, thread_count, thread_map
+from gammalike.response.radial import Profiles
 from gammalike.sky.directions import axes_at
 from gammalike.sky.values import Array
 
@@ -19,7 +20,7 @@ T = TypeVar("T")
 
 _CACHE_BYTES = 100e6
 _THREADED_BINS = 60_000
-_NUDGE = 1e-5
+_NUDGE, _SIZE_STEP = 1e-5, 1e-3
 
 
 class Footprint(NamedTuple):
@@ -73,7 +74,9 @@ class Folder:
             return self.remembered(shape.image, lambda: self._template(shape))
         key = type(shape), size, vector.round(13).tobytes()
         slopes = slopes or (key, True) in self._kept
-        return self.remembered((key, slopes), lambda: self._source(shape, size, axes_at(vector), slopes))
+        return self.remembered(
+            (key, slopes), lambda: self._source(self.instrument.profiles(shape, size), axes_at(vector), slopes)
+        )
 
     def _template(self, template: Template) -> Footprint:
         bins, instrument = self.bins, self.instrument
@@ -85,9 +88,8 @@ class Folder:
         exposure = instrument.exposure_at(template.vector[None]) * instrument.rule.widths
         return Footprint(np.ascontiguousarray(values.T[None], float), totals[None], exposure)
 
-    def _source(self, shape: Shape, size: float | None, axes: Array, slopes: bool) -> Footprint:
+    def _source(self, profiles: Profiles, axes: Array, slopes: bool) -> Footprint:
         bins, instrument = self.bins, self.instrument
-        profiles = instrument.profiles(shape, size)
         orders = 3 if slopes else 1
         values = np.empty((orders, profiles.per_plane, bins.size))
         totals = np.zeros((orders, instrument.plane_count, profiles.per_plane))
@@ -113,13 +115,14 @@ class Folder:
             totals[:, plane] = values[:, :, span] @ bins.sum_weight[span]
         return Footprint(values, totals, exposure * instrument.rule.widths)
 
-    def size_slope(self, shape: Shape, size: float, vector: Array) -> Footprint:
+    def size_slope(self, shape: Extended, size: float, vector: Array) -> Footprint:
         """The derivative of an extended source's footprint with its size, per degree."""
-        step = 0.02 * min(size, math.degrees(math.sqrt(self.instrument.profiles(shape, size).core.min())))
-        larger, smaller = (self.source(shape, size + sign * step, vector, slopes=False) for sign in (1, -1))
-        return Footprint(
-            (larger.bins - smaller.bins) / (2 * step), (larger.totals - smaller.totals) / (2 * step), larger.exposure
-        )
+        profiles, here = self.instrument.profiles(shape, size), self.source(shape, size, vector, slopes=False)
+        step = _SIZE_STEP * min(size, math.degrees(math.sqrt(profiles.core.min())))
+        # With the same core, each pixel is integrated by the same rule, whose error cancels.
+        grown = self.instrument.spread(shape, size, 1 + step / size)._replace(core=profiles.core)
+        larger = self._source(grown, axes_at(vector), slopes=False)
+        return Footprint((larger.bins - here.bins[:1]) / step, (larger.totals - here.totals[:1]) / step, here.exposure)
 
     def add(self, footprint: Footprint, order: int, coefficients: Array, out: Array) -> float:
         """Add to `out` the counts in the listed bins for these (planes, profiles) coefficients; return their total."""

@@ -141,8 +141,12 @@ class Instrument:
         key = type(shape), size or list(shape.parameters.values())[-1].value
         profiles = self._spread.get(key)
         if profiles is None:
-            angle = math.radians(key[1])
-            reach = min(angle * shape.reach, math.pi)
-            profiles = convolve(self.psf, partial(shape.ring_mean, angle), reach, shape.sharp_edge)
+            profiles = self.spread(shape, key[1])
             self._spread = dict([*self._spread.items(), (key, profiles)][-_KEPT_PROFILES:])
         return profiles
+
+    def spread(self, shape: Extended, size: float, growth: float = 1.0) -> Profiles:
+        """The image of a shape of `growth` × `size` degrees, which is smooth in `growth`."""
+        angle = math.radians(size)
+        reach = min(angle * shape.reach, math.pi)
+        return convolve(self.psf, partial(shape.ring_mean, growth * angle), reach, shape.sharp_edge, growth)

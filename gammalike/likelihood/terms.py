@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gammalike.likelihood.folding import Folder, Footprint
+from gammalike.models.shapes import Extended
 from gammalike.models.sources import Background, Emitter, Source
 from gammalike.sky.directions import axes_at, local_axes
 from gammalike.sky.values import Array
@@ -110,7 +111,7 @@ class SourceTerm(Term):
         turn = axes[1:] @ axes_at(axes[0])[1:].T
         coefficients = folder.instrument.rule.coefficients(values[0] * self._forms(values)[0] * footprint.exposure)
         for order, row in spatial:
-            if order == 3:
+            if order == 3 and isinstance(self.source.shape, Extended):
                 slope = folder.size_slope(self.source.shape, values[-1], axes[0])
                 totals[row] += folder.add(slope, 0, coefficients[0], jacobian[row])
                 continue

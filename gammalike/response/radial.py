@@ -21,6 +21,9 @@ NODES: Array = (_FIRST + (np.arange(36 * 64 + 2) << _SHIFT)).view(np.float64) - 
 _CLIFF = 0.015
 _LAST = len(NODES) - 2
 _ANGLES = 2 * np.arcsin(np.sqrt(np.minimum(NODES, 4)) / 2)
+_LOG_NODES = np.log(NODES + X0)
+# Crowding the rings at both ends follows the square-root behaviour of a disk's arcs there.
+_RING_STEPS = (1 - np.cos(np.linspace(0, np.pi, 129))) / 2
 
 
 class Profiles(NamedTuple):
@@ -41,13 +44,18 @@ class Profiles(NamedTuple):
     @classmethod
     def of(cls, density: Array, enclosed: Array, core: Array, rim: float, per_plane: int) -> Self:
         density = np.ascontiguousarray(density)
-        return cls(density, np.ascontiguousarray(enclosed), as_lines(density.T), core, rim, per_plane)
+        return cls(density, np.ascontiguousarray(enclosed), as_lines(density), core, rim, per_plane)
 
 
+@kernel
 def as_lines(density: Array) -> Array:
-    """(rows, nodes) densities as a flat list of each interval's intercept and slope in x + X0."""
-    slopes = np.diff(density) / np.diff(NODES)
-    return np.stack([density[:, :-1] - slopes * (NODES[:-1] + X0), slopes], axis=-1).ravel()
+    """(nodes, rows) densities as a flat list, row by row, of each interval's intercept and slope in x + X0."""
+    lines = np.empty((density.shape[1], len(NODES) - 1, 2))
+    for row in range(density.shape[1]):
+        for node in range(len(NODES) - 1):
+            slope = (density[node + 1, row] - density[node, row]) / (NODES[node + 1] - NODES[node])
+            lines[row, node, 0], lines[row, node, 1] = density[node, row] - slope * (NODES[node] + X0), slope
+    return lines.reshape(-1)
 
 
 @inner
@@ -81,19 +89,26 @@ def enclosed_at(profiles: Profiles, row: int, node: np.uint64, along: float) -> 
     return profiles.enclosed[node, np.uint64(row)] + np.pi * along * width * density_at(profiles, row, node, along / 2)
 
 
+@kernel
 def integrate(density: Array) -> Array:
-    """The integral within each node of densities that run along the first axis."""
-    rings = np.pi / 2 * np.diff(np.minimum(NODES, 4))[:, None] * (density[1:] + density[:-1])
-    return np.vstack([np.zeros((1, density.shape[1])), np.cumsum(rings, axis=0)])
+    """The integral within each node of (nodes, rows) densities."""
+    enclosed = np.zeros(density.shape)
+    for node in range(1, len(NODES)):
+        half_ring = np.pi / 2 * (min(NODES[node], 4) - min(NODES[node - 1], 4))
+        for row in range(density.shape[1]):
+            enclosed[node, row] = enclosed[node - 1, row] + half_ring * (density[node, row] + density[node - 1, row])
+    return enclosed
 
 
-def profiles_from(density: Array, totals: Array, per_plane: int) -> Profiles:
+def profiles_from(density: Array, totals: Array, per_plane: int, core: Array | None = None) -> Profiles:
     """Smooth, centrally peaked densities, scaled to the given integrals."""
     enclosed = integrate(density)
     scale = totals / enclosed[-1]
-    half_height = NODES[np.argmax(np.maximum.accumulate(density[::-1])[::-1] < density.max(axis=0) / 2, axis=0)]
-    # For a King function with gamma = 2, this factor gives 2γσ².
-    core = 2.4 * np.where(half_height > 0, half_height, 4).reshape(-1, per_plane).min(axis=1)
+    if core is None:
+        high = density >= density.max(axis=0) / 2
+        half_height = NODES[-np.argmax(high[::-1], axis=0)]
+        # For a King function with gamma = 2, this factor gives 2γσ².
+        core = 2.4 * np.where(half_height > 0, half_height, 4).reshape(-1, per_plane).min(axis=1)
     return Profiles.of(density * scale, enclosed * scale, core, 0.0, per_plane)
 
 
@@ -118,25 +133,41 @@ def mix(profiles: Profiles, weights: Array) -> Profiles:
     return Profiles.of(density, enclosed, profiles.core, profiles.rim, 1)
 
 
-def convolve(psf: Profiles, ring_mean: Callable[[Array, Array], Array], reach: float, sharp_edge: bool) -> Profiles:
-    """The PSF spread by a radial shape that ends at `reach` radians. See `Extended.ring_mean`."""
+def convolve(
+    psf: Profiles, ring_mean: Callable[[Array, Array], Array], reach: float, sharp_edge: bool, growth: float = 1.0
+) -> Profiles:
+    """The PSF spread by a radial shape that ends at `growth` × `reach` radians. See `Extended.ring_mean`.
+
+    The nodes that are worked out do not depend on `growth`, so the result is smooth in it.
+    """
     # Far inside the shape and the PSF, the result is flat.
     first = int(np.searchsorted(NODES, 1e-4 * reach**2))
     # Except round a sharp edge it is smooth enough to interpolate from every fourth node.
     nodes = np.arange(first, len(NODES))
     nodes = nodes[((nodes - nodes[-1]) % 4 == 0) | (np.abs(_ANGLES[nodes] / reach - 1) < 0.25 * sharp_edge)]
-    offsets = _ANGLES[nodes, None]
-    # Only circles whose radius is within `reach` of the offset cross the shape's outline. Crowding them
-    # at both ends follows the square-root behaviour of a disk's arcs there.
-    steps = (1 - np.cos(np.linspace(0, np.pi, 129))) / 2
-    inmost = np.abs(offsets - reach) if sharp_edge else np.maximum(offsets - reach, 0)
-    radii = inmost + (np.minimum(offsets + reach, np.pi) - inmost) * steps
+    offsets, end = _ANGLES[nodes, None], growth * reach
+    # Only circles whose radius is within `end` of the offset cross the shape's outline.
+    inmost = np.abs(offsets - end) if sharp_edge else np.maximum(offsets - end, 0)
+    radii = inmost + (np.minimum(offsets + end, np.pi) - inmost) * _RING_STEPS
     middles = np.hstack([inmost / 2, radii[:, 1::2]])
-    density = _sum_rings(psf, 4 * np.sin(radii[:, ::2] / 2) ** 2, ring_mean(offsets, middles))
-    wanted, logarithms = np.log(NODES + X0), np.log(np.maximum(density, 1e-250))
-    density = np.exp([np.interp(wanted, wanted[nodes], row) for row in logarithms.T]).T
-    spread = profiles_from(density * (density > 1e-200), psf.enclosed[-1], psf.per_plane)
-    return spread._replace(core=psf.core, rim=reach) if sharp_edge else spread
+    known = _sum_rings(psf, 4 * np.sin(radii[:, ::2] / 2) ** 2, ring_mean(offsets, middles))
+    density = np.exp(_between_nodes(nodes, np.log(np.maximum(known, 1e-250))))
+    density[density < 1e-200] = 0
+    spread = profiles_from(density, psf.enclosed[-1], psf.per_plane, psf.core if sharp_edge else None)
+    return spread._replace(rim=reach * sharp_edge)
+
+
+@kernel
+def _between_nodes(nodes: Array, values: Array) -> Array:
+    """Rows of values at some nodes, the last included, interpolated onto all of them in ln x."""
+    filled, upper = np.empty((len(NODES), values.shape[1])), 1
+    for node in range(len(NODES)):
+        upper += node > nodes[upper]
+        low, high = _LOG_NODES[nodes[upper - 1]], _LOG_NODES[nodes[upper]]
+        along = max(_LOG_NODES[node] - low, 0.0) / (high - low)
+        for row in range(values.shape[1]):
+            filled[node, row] = values[upper - 1, row] + along * (values[upper, row] - values[upper - 1, row])
+    return filled
 
 
 @kernel

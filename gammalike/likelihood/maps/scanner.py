@@ -112,7 +112,7 @@ class Scanner:
             levels, cap[:, field.view.planes] = field.smooth_parts(averaged[field.view.planes])
             smooth[field.view.planes] = levels[:, 0]
             field.add_sums(levels, probe, null, sums, rough)
-        return Split(self._cut, cap, as_lines(averaged), areas, remainder(probe.image, smooth, self._cut))
+        return Split(self._cut, cap, as_lines(averaged.T.copy()), areas, remainder(probe.image, smooth, self._cut))
 
     def correct(self, spectrum: Spectrum, null: Null, results: Array, wanted: Array) -> None:
         """Do the wanted rows of an estimate again, in ever finer passes, until none is doubtful."""

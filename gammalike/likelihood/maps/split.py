@@ -25,7 +25,13 @@ class Split(NamedTuple):
     @classmethod
     def none(cls, image: Profiles, averaged: Array, pixel_area: Array) -> Self:
         """Every bin is near."""
-        return cls(np.full(len(pixel_area), 5.0), np.zeros((4, len(pixel_area))), as_lines(averaged), pixel_area, image)
+        return cls(
+            np.full(len(pixel_area), 5.0),
+            np.zeros((4, len(pixel_area))),
+            as_lines(averaged.T.copy()),
+            pixel_area,
+            image,
+        )
 
 
 def pixel_averaged(image: Profiles, pixel_area: Array) -> Array:
@@ -63,7 +69,7 @@ def soften(density: Array, cut: float) -> tuple[Array, Array]:
 
 def remainder(image: Profiles, smooth: Array, cut: Array) -> Profiles:
     """The image less its (planes, nodes) smooth part, within the cut and with the right integral."""
-    density = np.where(NODES[:, None] < cut, image.density - smooth.T, 0.0)
+    density = np.where(NODES[:, None] < cut, image.density - smooth.T.copy(), 0.0)
     rings = np.pi * np.gradient(np.minimum(NODES, 4)) * np.r_[0.5, np.ones(len(NODES) - 1)]
     enclosed, wanted = integrate(density), image.enclosed[-1] - smooth @ rings
     scale = np.divide(wanted, enclosed[-1], out=np.zeros_like(wanted), where=enclosed[-1] != 0)
