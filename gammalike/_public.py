@@ -3,7 +3,9 @@
 from typing import Any
 
 from gammalike.config.loader import load as load
+from gammalike.config.whole_sky import load_sky as load_sky
 from gammalike.errors import InputError as InputError
+from gammalike.errors import PieceError as PieceError
 from gammalike.fitting.best_fit import fit as fit
 from gammalike.fitting.maps import ts_map as ts_map
 from gammalike.fitting.position import localize as localize
@@ -18,6 +20,7 @@ from gammalike.likelihood.prediction import predict as predict
 from gammalike.likelihood.prediction import simulate as simulate
 from gammalike.likelihood.protocol import Joint as Joint
 from gammalike.likelihood.protocol import Likelihood as Likelihood
+from gammalike.likelihood.sparse.simulation import simulate_sky as simulate_sky
 from gammalike.measure.curvature import curvature as curvature
 from gammalike.measure.flux_points import sed as sed
 from gammalike.measure.goodness import goodness_of_fit as goodness_of_fit
@@ -63,6 +66,7 @@ from gammalike.response.psf import TablePSF as TablePSF
 from gammalike.search.association import associate as associate
 from gammalike.search.catalogue import find_sources as find_sources
 from gammalike.search.demo import demo_field as demo_field
+from gammalike.search.sky.survey import search_sky as search_sky
 from gammalike.significance.bayes.likelihood_ratio import plr as plr
 from gammalike.significance.bayes.odds import evidence as evidence
 from gammalike.significance.bayes.posteriors import posterior as posterior

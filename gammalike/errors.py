@@ -19,3 +19,7 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     options = [repr(option) for option in by_folded.values()]
     listed = ", ".join(options[:12]) + (", ..." if len(options) > 12 else "")
     return InputError(f"Unknown {kind} {name!r}. Choose from {listed}.")
+
+
+class PieceError(RuntimeError):
+    """Some pieces of a long job failed. The message names them."""

@@ -6,6 +6,8 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -24,6 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 log = logging.getLogger("gammalike")
 
 _THREAD_NAME = "gammalike-worker"
+_alone = ContextVar("alone", default=False)
 
 # Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
@@ -70,12 +73,22 @@ event.register("numba:compile", _CompileNotice())
 
 def thread_count() -> int:
     """`GAMMALIKE_THREADS`, or else the number of cores that this process may use."""
-    setting = os.environ.get("GAMMALIKE_THREADS")
+    setting = "1" if _alone.get() else os.environ.get("GAMMALIKE_THREADS")
     if not setting:
         return int(numba.config.NUMBA_NUM_THREADS)
     if not setting.isdecimal() or int(setting) < 1:
         raise InputError(f"GAMMALIKE_THREADS must be a positive whole number, not {setting!r}.")
     return int(setting)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For a task that has been given one core."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 @cache

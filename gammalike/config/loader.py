@@ -46,7 +46,7 @@ class Configuration:
     def __init__(self, every: Sequence[Settings], folder: Path, xml: Path | None = None) -> None:
         self.every, self.sky = every, SkyModel(every, folder)
         self.recipes = [None if one.data.dataset else recipe_for(one, self.sky.find_target) for one in every]
-        self._catalogues = [
+        self.catalogues = [
             str(one.path.absolute()) if Path(one.name).suffix else one.name for one in self.sky.catalogues
         ]
         if xml:
@@ -67,14 +67,14 @@ class Configuration:
         _require_distinct_counts(loaded)
         data = Dataset(
             (component for _, component in loaded),
-            catalogues=self._catalogues,
+            catalogues=self.catalogues,
             recipes=recipes if all(self.recipes) else (),
         )
         if systematic := self._systematic():
             data = likelihood_weights(data, systematic).data
         circle = max((reaching_circle(one.grid, one.energy_edges) for one in data.components), key=lambda one: one[2])
         sources, defaulted = self.sky.sources(recipes, circle)
-        kept, described = Model(self.sky.saved), self._described(data)
+        kept, described = Model(self.sky.saved), self.described(data.energy_range)
         backgrounds = [described.get(name) or Background(name) for name in data.background_names if name not in kept]
         return data, free_detectable(data, Model([*backgrounds, *kept, *sources]), defaulted)
 
@@ -102,9 +102,9 @@ class Configuration:
         cubes = [Path(one.diffuse.cube) for own in backgrounds for one in own if one.diffuse and one.diffuse.cube]
         return cached(repr([keys, emission]), [*(file for recipe in recipes for file in recipe.files), *cubes], make)
 
-    def _described(self, data: Dataset) -> dict[str, Background]:
+    def described(self, energies: tuple[float, float]) -> dict[str, Background]:
         """Each background as the first component has it, marked if any component's energies go beyond its files."""
-        described, (low, high) = dict[str, Background](), data.energy_range
+        described, (low, high) = dict[str, Background](), energies
         for background in (one for own in self.backgrounds for one in own):
             if background.diffuse and background.name not in described:
                 first, last = energy_range(background.diffuse)

@@ -176,8 +176,8 @@ def _grid(binning: Binning, centre: tuple[float, float] | None) -> Grid:
     if centre is None:
         if not healpix:
             raise InputError(
-                "selection needs a target, or ra and dec, or glon and glat. For the whole sky use "
-                "binning.projtype: HPX."
+                "selection needs a target, or ra and dec, or glon and glat. To search the whole sky use allsky or "
+                "load_sky, and to bin it binning.projtype: HPX."
             )
         return HealpixGrid(2**binning.hpx_order, frame=frame, nested=nested)
     lon, lat = (round(float(angle), 10) for angle in to_lonlat(named_axes(frame) @ to_vector(*centre)))

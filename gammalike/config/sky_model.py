@@ -79,6 +79,10 @@ class SkyModel:
     def catalogues(self) -> list[Catalogue]:
         return [one for one in self._collections.values() if isinstance(one, Catalogue)]
 
+    @property
+    def xml_sources(self) -> list[Source]:
+        return [source for one in self._collections.values() if isinstance(one, Model) for source in one.sources]
+
     def find_target(self, name: str) -> Array:
         given = [
             *self.listed.values(),

@@ -16,7 +16,7 @@ from gammalike.sky.values import Array
 
 _ANGLES = np.arange(8) * np.pi / 4
 _RAYS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
-_CORRELATED = 0.05
+_CORRELATED, _SIZE_CORRELATED = 0.05, 0.15
 _IRREGULAR = 0.35
 # The χ² levels hold for infinite TS. At TS 25 to 120 they cover too rarely, by a term in 1/TS (a Bartlett
 # correction) and one in how far the spectrum's error changes the image's width. Both are measured on injections.
@@ -129,4 +129,8 @@ def _entangled(result: Fit, name: str) -> list[str]:
     correlated = (np.abs(result.covariance[rows]) > _CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
     owners = {name} | {other.rpartition(".")[0] for other, chosen in zip(names, correlated, strict=True) if chosen}
     linked = {parameter.link for parameter in result.model[name].parameters.values()}
-    return [other for other in names if other.rpartition(".")[0] in owners or other in linked]
+    # Each new size costs a convolution, so one takes part only if it would change the ellipse by a per cent.
+    idle = ~(np.abs(result.covariance[rows]) > _SIZE_CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
+    sizes = {f"{one.name}.{key}" for one in result.model.sources for key in list(one.shape.parameters)[2:]}
+    held = {other for other, unused in zip(names, idle, strict=True) if unused and other in sizes}
+    return [other for other in names if (other.rpartition(".")[0] in owners or other in linked) and other not in held]

@@ -21,6 +21,9 @@ from gammalike.likelihood.maps.sweep import AMPLITUDE, BEND, DOUBT, ERROR, EVIDE
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.quadratic import bounded_step
+from gammalike.likelihood.sparse.all_sky import AllSky
+from gammalike.likelihood.sparse.region import Region
+from gammalike.likelihood.sparse.scanner import SparseScanner
 from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
@@ -145,7 +148,7 @@ class Layers(NamedTuple):
         return [~(high < floor) for high in highest]
 
 
-def probe_spectrum(data: Dataset, index: float, flux: float = 1.0) -> PowerLaw:
+def probe_spectrum(data: Dataset | AllSky, index: float, flux: float = 1.0) -> PowerLaw:
     emin, emax = data.energy_range
     return PowerLaw(flux=flux, index=Parameter(index, free=False), emin=emin, emax=emax)
 
@@ -159,13 +162,22 @@ def fit_null(folder: Folder, model: Model, refit: str) -> tuple[SkyLikelihood, A
     return likelihood, climb(likelihood, tolerance=1e-5).values if likelihood.names else likelihood.start
 
 
+def scanner_for(
+    data: Dataset, targets: Targets, shape: Shape, statistic: Statistic = TS_STATISTIC
+) -> Scanner | SparseScanner:
+    profiles = data.instrument.profiles(shape)
+    if isinstance(data, Region):
+        return SparseScanner(data, targets, profiles)
+    return Scanner(data, targets, profiles, integrals=statistic.integrals)
+
+
 class Mapper:
     def __init__(
         self, folder: Folder, targets: Targets, shape: Shape = POINT, statistic: Statistic = TS_STATISTIC
     ) -> None:
         """The test source has the form and size of `shape`."""
         self.folder, self.targets, self.shape, self.statistic = folder, targets, shape, statistic
-        self.scanner = Scanner(folder.data, targets, folder.instrument.profiles(shape), integrals=statistic.integrals)
+        self.scanner = scanner_for(folder.data, targets, shape, statistic)
 
     def spectrum(self, index: float, flux: float = 1.0) -> PowerLaw:
         return probe_spectrum(self.folder.data, index, flux)

@@ -13,7 +13,7 @@ from gammalike.likelihood.poisson import SkyLikelihood, State
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.sky.values import Array
 
-_MAX_STEPS = 200
+_MAX_STEPS, _PATIENCE = 200, 4
 _FINAL = 1e-3
 _INDICES, _SIZES = np.array([0.5, 1.5, 2.2, 3.0, 4.5, 7.0]), np.array([0.1, 0.35, 1, 2.5])
 _WEAK, _WORTH_REVIVING = 16.0, 0.25
@@ -55,10 +55,14 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
     if at.log_likelihood == -math.inf:
         return Summit(values, at, 0.0)
     trust, previous, secant = np.ones(len(values)), np.zeros(len(values)), Secant(likelihood)
+    heights = [-math.inf] * _PATIENCE
     for _ in range(_MAX_STEPS):
+        heights.append(at.log_likelihood)
+        if heights[-1] - heights[-1 - _PATIENCE] < tolerance / 2:
+            break
         reach = trust * likelihood.strides(values)
         lower, upper = (np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach))
-        curvature = secant.curvature(at, (lower < 0) & (upper > 0))
+        curvature = secant.curvature(at)
         step, gain = bounded_step(curvature, at.gradient, lower, upper)
         if gain < tolerance or (previous.any() and at.log_likelihood + 4 * gain + 1 < goal):
             return Summit(values, at, gain)
@@ -66,14 +70,11 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
         arrived = likelihood.is_spatial & (step**2 * np.diag(at.information) < tolerance / len(step))
         if arrived.any():
             step = bounded_step(curvature, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[0]
-        for _ in range(30):
-            trial = likelihood.moved(values, step)
-            if likelihood.log_likelihood(trial) > at.log_likelihood:
-                break
-            step = step / 2
-            secant.forget()
-        else:
+        if (found := _uphill(likelihood, values, at, step, gain / tolerance)) is None:
+            if secant.forget():
+                continue
             break
+        step, trial = found
         # A faint source's shape has more curvature than Gauss-Newton sees. Rein in whatever overshoots.
         overshot = (step * previous < 0) & (np.abs(step) > 0.5 * np.abs(previous)) & ~likelihood.is_norm
         strained = (np.abs(step) >= 0.99 * reach) & ~overshot
@@ -82,6 +83,20 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
         secant.learn(at, likelihood.at(trial))
         values, at, previous = trial, likelihood.at(trial), step
     return Summit(values, at, 0.0)
+
+
+def _uphill(
+    likelihood: SkyLikelihood, values: Array, at: State, step: Array, worth: float
+) -> tuple[Array, Array] | None:
+    """Halve a step that should gain `worth` tolerances until it gains; return it and where it leads.
+
+    Once a tenth of a tolerance is at stake, only the roughness of the tabulated response is left.
+    """
+    for halvings in range(min(math.ceil(math.log2(min(20 * worth, 1e9))), 30)):
+        trial = likelihood.moved(values, step / 2**halvings)
+        if likelihood.log_likelihood(trial) > at.log_likelihood:
+            return step / 2**halvings, trial
+    return None
 
 
 def _rescale_norms(likelihood: SkyLikelihood, values: Array) -> tuple[Array, State]:

@@ -17,7 +17,7 @@ from gammalike.fitting.best_fit import Fit, fit_with, row_of
 from gammalike.fitting.contours import Regions, position_regions
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.fitting.integrals.columns import BayesColumns
-from gammalike.fitting.mapper import peaks, search_grid
+from gammalike.fitting.mapper import peaks, scanner_for, search_grid
 from gammalike.fitting.newton import climb
 from gammalike.fitting.problem import Peak
 from gammalike.fitting.refit import Refitter
@@ -25,7 +25,6 @@ from gammalike.fitting.table import ellipse_columns, read_source_table, source_t
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.probe import Null
-from gammalike.likelihood.maps.scanner import Scanner
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
@@ -217,7 +216,7 @@ def position_peaks(
         rest = SkyLikelihood(folder, model.without(name), [])
         # The floor lets a source be found where nothing else is predicted.
         null = Null.at(rest, rest.start, floor=1e-9)
-        scanner = Scanner(folder.data, targets, folder.instrument.profiles(source.shape))
+        scanner = scanner_for(folder.data, targets, source.shape)
         results = scanner.estimate(source.spectrum, null)
         scanner.correct(source.spectrum, null, results, np.isnan(results[:, TS]))
         # Moving off the pixel centre and tuning the spectrum can lift a lower peak above the highest.

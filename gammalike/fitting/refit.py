@@ -11,7 +11,8 @@ from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.models.model import Model
 
-_LINEAR_GAIN = 0.01
+# In tolerances.
+_LINEAR_GAIN = 10.0
 
 
 class Outcome(NamedTuple):
@@ -55,7 +56,7 @@ class Refitter:
         """Twice the drop in ln L from this model to a refit without one of its sources."""
         return max(2 * (self.log_likelihood - null.log_likelihood), 0.0)
 
-    def refit(self, model: Model) -> Refit:
+    def refit(self, model: Model, tolerance: float = 1e-3) -> Refit:
         """Maximise a changed model. Parameters that are new, or that it has changed, always take part."""
         base, free = self._base, model.free_parameters
         old, new = self.model.parameters, model.parameters
@@ -72,7 +73,7 @@ class Refitter:
             likelihood = SkyLikelihood(
                 self.folder, model, [name for name in free if name.rpartition(".")[0] in changed]
             )
-            summit = climb(likelihood)
+            summit = climb(likelihood, tolerance=tolerance)
             waiting = kept & ~np.isin(self._owners, list(changed))
             if not waiting.any():
                 return Refit(summit.log_likelihood, likelihood, summit)
@@ -81,8 +82,8 @@ class Refitter:
                 continue
             gradient = self._state.gradient_if(summit.at.inverse) * waiting
             step, gain = bounded_step(self._state.information, gradient, *room)
-            if gain < _LINEAR_GAIN:
+            if gain < (linear := _LINEAR_GAIN * tolerance):
                 return Refit(summit.log_likelihood + gain, likelihood, summit)
             urge = np.where(waiting, np.abs(step * gradient) + step**2 * np.diag(self._state.information), -1)
-            changed.update(self._owners[urge >= min(_LINEAR_GAIN / 2, urge.max())].tolist())
+            changed.update(self._owners[urge >= min(linear / 2, urge.max())].tolist())
             model = likelihood.model_at(summit.values)

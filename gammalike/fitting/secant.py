@@ -8,6 +8,7 @@ from gammalike.sky.values import Array
 
 # The correction may flatten the likelihood to a tenth of the Gauss-Newton curvature, and no further.
 _MOST_REMOVED = 0.9
+_RIDGE = 1e-6
 
 
 class Secant:
@@ -26,29 +27,36 @@ class Secant:
     def learn(self, before: State, after: State) -> None:
         if not self._moves.any():
             return
-        step, scale = np.subtract(after.values, before.values), np.diag(after.information) + 1e-200
+        step, scale = np.subtract(after.values, before.values), np.diag(after.information) + np.diag(self._missing).clip(0) + 1e-100
         surprise = (before.gradient_if(after.inverse) - after.gradient - self._missing @ step) * self._moves
         along, surprises, steps = (
             np.bincount(self._owner, terms)[self._owner]
             for terms in (surprise * step, surprise**2 / scale, step**2 * scale)
         )
-        # An update nearly at right angles to the step, or far beyond the known curvature, is noise.
-        usable = (along**2 > 0.02 * surprises * steps) & (surprises < 10 * np.abs(along))
+        # An update nearly at right angles to the step, or that removes far more than the known curvature, is noise.
+        usable = (along**2 > 0.02 * surprises * steps) & (surprises < np.where(along > 0, 1e4, -10) * along)
         weighted = np.divide(surprise, along, out=np.zeros(len(step)), where=usable)
         self._missing += np.outer(weighted, surprise) * (self._owner[:, None] == self._owner)
 
-    def forget(self) -> None:
+    def forget(self) -> bool:
+        """Was there anything to?"""
+        known = bool(self._missing.any())
         self._missing[:] = 0
+        return known
 
-    def curvature(self, at: State, loose: Array) -> Array:
-        """The corrected matrix, which is positive for the `loose` parameters."""
+    def curvature(self, at: State) -> Array:
+        """The corrected matrix, which is positive."""
         if not self._missing.any():
             return at.information
-        loose = loose & (np.diag(at.information) > 0)
-        missing, known = self._missing * np.outer(loose, loose), at.information[loose][:, loose]
+        scale = np.sqrt(np.diag(at.information))
+        used = np.flatnonzero(scale)
+        block, scales = np.ix_(used, used), np.outer(scale[used], scale[used])
+        known = _MOST_REMOVED * at.information[block] / scales + _RIDGE * np.eye(len(used))
         for _ in range(6):
-            if not dpotrf(_MOST_REMOVED * known + missing[loose][:, loose])[1]:
-                return np.asarray(at.information + missing)
-            missing *= 0.7
+            if not dpotrf(known + self._missing[block] / scales)[1]:
+                corrected = at.information.copy()
+                corrected[block] += self._missing[block] + _RIDGE * np.diag(scale[used] ** 2)
+                return corrected
+            self._missing *= 0.6
         self.forget()
         return at.information

@@ -71,11 +71,11 @@ def scan_sizes(folder: Folder, model: Model, name: str, kind: type[Extended], la
 
 
 def fit_size(
-    refitter: Refitter, model: Model, name: str, kind: type[Extended], starts: Array, largest: float
+    refitter: Refitter, model: Model, name: str, kind: type[Extended], starts: Array, largest: float, tolerance: float = 1e-3
 ) -> Outcome:
     """The best of the fits from these sizes."""
     source = model.source(name)
-    refits = (refitter.refit(model.replaced(spread(source, kind, size, largest))) for size in starts)
+    refits = (refitter.refit(model.replaced(spread(source, kind, size, largest)), tolerance) for size in starts)
     return max(refits, key=lambda refit: refit.log_likelihood).outcome
 
 

@@ -1,7 +1,7 @@
 """Predicted counts of diffuse emission: map cubes and isotropic spectra."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,11 @@ from gammalike.parallel import thread_map
 from gammalike.progress import track
 from gammalike.response.convolution import Lattice, regions
 from gammalike.response.exposure import interpolator
+from gammalike.response.harmonics import Sphere
 from gammalike.response.radial import tabulate
 from gammalike.sky.directions import named_axes, to_lonlat
 from gammalike.sky.grid import Grid
+from gammalike.sky.healpix_grid import HealpixGrid
 from gammalike.sky.map_hdus import image_grid, read_column, read_map
 from gammalike.sky.sampling import Sampler, finest_step
 from gammalike.sky.values import Array, increasing, require_non_negative
@@ -29,6 +31,8 @@ _EXPECTED = "a map cube of diffuse emission"
 # The widest step in ln E between the energies at which the PSF is applied.
 _STEP = 0.45
 _AT_ONCE = 20_000
+# In degrees, the widest pixel whose centre stands for it in any diffuse model.
+_SMOOTH = 0.25
 
 
 class _Cube:
@@ -98,6 +102,12 @@ def energy_range(diffuse: Diffuse) -> tuple[float, float]:
         return max(low, energies[0]), min(high, energies[-1])
 
 
+def cube_step(path: str) -> float:
+    """The side of a map cube's pixels, in degrees."""
+    with open_fits(path, _EXPECTED, streaming=True) as hdus:
+        return finest_step(_Cube(hdus).grid)
+
+
 def with_diffuse(components: Sequence[Component], backgrounds: Sequence[Sequence[Background]]) -> list[Component]:
     """Each component with a cube of predicted counts for each of its own backgrounds."""
     groups: dict[tuple, list[tuple[int, str, Diffuse]]] = {}
@@ -134,8 +144,11 @@ def predict_diffuse(components: Sequence[Component], emission: Sequence[Diffuse]
 def _predict(components: Sequence[Component], emission: Sequence[Diffuse], cube: _Cube | None) -> list[Array]:
     grid, folds = components[0].grid, [_Fold(*pair, cube) for pair in zip(components, emission, strict=True)]
     counts = [np.zeros((len(component.counts.data), grid.size)) for component in components]
-    for pixels, lattices in regions(grid, finest_step(cube.grid) if cube else math.inf):
-        skies, logs = [(np.zeros((2, 1), np.float32), 0.0)] * 2, np.array([0.0, 1.0])
+    parts: Iterable[tuple[Any, list[Any]]] = regions(grid, detail := finest_step(cube.grid) if cube else math.inf)
+    if isinstance(grid, HealpixGrid) and grid.whole and grid.pixel_size < min(max(detail / 2, _SMOOTH), 1):
+        parts = [(slice(None), [Sphere(grid)])]
+    for pixels, lattices in parts:
+        skies, logs = [(np.zeros((2, 1), np.float32), 0.0)] * len(lattices), np.array([0.0, 1.0])
         if cube:
             ends = np.searchsorted(cube.energies, [min(f.coarse[0] for f in folds), max(f.coarse[-1] for f in folds)])
             planes = range(np.clip(ends[0] - 1, 0, len(cube.energies) - 2), np.clip(ends[1] + 1, 2, len(cube.energies)))
@@ -147,7 +160,7 @@ def _predict(components: Sequence[Component], emission: Sequence[Diffuse], cube:
                 lookups[id(exposure.grid)] = [interpolator(exposure.grid, lattice.vectors) for lattice in lattices]
             spread = partial(fold.spread, list(zip(lattices, skies, lookups[id(exposure.grid)], strict=True)), logs)
             out[:, pixels] = fold.integrate(np.array(list(thread_map(spread, range(len(fold.coarse))))))
-    return [(one * grid.solid_angles).reshape(-1, *grid.shape) for one in counts]
+    return [np.multiply(one, grid.solid_angles, out=one).reshape(-1, *grid.shape) for one in counts]
 
 
 class _Fold:

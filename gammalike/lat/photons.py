@@ -20,7 +20,9 @@ from gammalike.sky.values import Array
 from gammalike.storage import open_fits
 
 _EXPECTED = "a LAT photon file"
-PHOTON = np.dtype([("time", "f8"), ("energy", "f4"), ("ra", "f4"), ("dec", "f4"), ("glon", "f4"), ("glat", "f4")])
+PHOTON = np.dtype(
+    [("time", "f8"), ("energy", "f4"), ("ra", "f4"), ("dec", "f4"), ("glon", "f4"), ("glat", "f4"), ("type", "u2")]
+)
 _AT_ONCE = 500_000
 
 
@@ -115,8 +117,9 @@ def _has_bit(rows: Piece, name: str, mask: int | None) -> Array:
 
 def _photons(rows: Piece) -> Array:
     photons = np.empty(len(rows.rows), PHOTON)
-    for field, column in zip(PHOTON.names or (), ("TIME", "ENERGY", "RA", "DEC", "L", "B"), strict=True):
-        photons[field] = np.nan if column not in rows else rows[column]  # noqa: SIM401
+    for field, column in zip(PHOTON.names or (), ("TIME", "ENERGY", "RA", "DEC", "L", "B", "EVENT_TYPE"), strict=True):
+        missing = 0 if field == "type" else np.nan
+        photons[field] = missing if column not in rows else rows[column]  # noqa: SIM401
     return photons
 
 

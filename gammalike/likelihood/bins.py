@@ -7,6 +7,7 @@ import numpy as np
 from gammalike.errors import InputError
 from gammalike.likelihood.component import Component
 from gammalike.likelihood.instrument import Instrument
+from gammalike.sky.values import Array
 
 _CROWDED = 0.5
 
@@ -52,6 +53,15 @@ class Bins:
             needed = view.edges.step[:, summed].any(axis=1)
             ends, inner, step = (array[needed] for array in view.edges)
             self.edges.append(view.edges._replace(ends=ends, inner_weight=inner * summed, step=step * summed))
+
+    def background(self, name: str) -> tuple[Array, Array]:
+        """Its counts in the listed bins, and its weighted total in each plane."""
+        values, totals = np.zeros(self.size), np.zeros(self._instrument.plane_count)
+        for view, span in zip(self._instrument.views, self.spans, strict=True):
+            if name in view.backgrounds:
+                values[span] = view.backgrounds[name][self.plane[span] - view.planes.start, self.pixel[span]]
+                totals[view.planes] = view.background_totals[name]
+        return values, totals
 
     def describe(self, index: int) -> str:
         owner = next(i for i, span in enumerate(self.spans) if index < span.stop)

@@ -59,14 +59,8 @@ class Folder:
         return self.remembered(name, lambda: self._background(name))
 
     def _background(self, name: str) -> Footprint:
-        values, totals = np.zeros((1, 1, self.bins.size)), np.zeros((1, self.instrument.plane_count, 1))
-        for view, span in zip(self.instrument.views, self.bins.spans, strict=True):
-            if name in view.backgrounds:
-                values[0, 0, span] = view.backgrounds[name][
-                    self.bins.plane[span] - view.planes.start, self.bins.pixel[span]
-                ]
-                totals[0, view.planes, 0] = view.background_totals[name]
-        return Footprint(values, totals, np.empty(0))
+        values, totals = self.bins.background(name)
+        return Footprint(values[None, None], totals[None, :, None], np.empty(0))
 
     def source(self, shape: Shape, size: float | None, vector: Array, *, slopes: bool) -> Footprint:
         """A shape at `vector`; with `slopes`, also its derivatives per radian towards the east and the north."""
@@ -117,10 +111,14 @@ class Folder:
 
     def size_slope(self, shape: Extended, size: float, vector: Array) -> Footprint:
         """The derivative of an extended source's footprint with its size, per degree."""
+        key = "size", type(shape), size, vector.round(13).tobytes()
+        return self.remembered(key, lambda: self._size_slope(shape, size, vector))
+
+    def _size_slope(self, shape: Extended, size: float, vector: Array) -> Footprint:
         profiles, here = self.instrument.profiles(shape, size), self.source(shape, size, vector, slopes=False)
         step = _SIZE_STEP * min(size, math.degrees(math.sqrt(profiles.core.min())))
         # With the same core, each pixel is integrated by the same rule, whose error cancels.
-        grown = self.instrument.spread(shape, size, 1 + step / size)._replace(core=profiles.core)
+        grown = self.instrument.profiles(shape, size, 1 + step / size)._replace(core=profiles.core)
         larger = self._source(grown, axes_at(vector), slopes=False)
         return Footprint((larger.bins - here.bins[:1]) / step, (larger.totals - here.totals[:1]) / step, here.exposure)
 

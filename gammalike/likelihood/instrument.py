@@ -87,9 +87,12 @@ class View:
 class Instrument:
     """The response of all of a dataset's components."""
 
-    def __init__(self, components: Sequence[Component]) -> None:
+    def __init__(self, components: Sequence[Component], like: "Instrument | None" = None) -> None:
+        """It shares the profiles of one that it is `like`, which has the same bin sizes, PSFs and dispersions."""
         edges = [component.energy_edges for component in components]
-        self.rule = EnergyRule(edges, [component.dispersion for component in components])
+        self.rule: EnergyRule = (
+            like.rule if like else EnergyRule(edges, [component.dispersion for component in components])
+        )
         starts = np.cumsum([0] + [len(e) - 1 for e in edges]).tolist()
         self.plane_count = starts[-1]
         self.views = [
@@ -97,12 +100,14 @@ class Instrument:
             for number, component in enumerate(components)
         ]
         psfs = [component.psf for component in components for _ in component.energy_edges[1:]]
-        self.psf = tabulate(psfs, self.rule.psf_energies)
+        self.psf: Profiles = like.psf if like else tabulate(psfs, self.rule.psf_energies)
         self.typical_exposure = np.concatenate([view.typical_exposure for view in self.views])
-        self.pixel_areas = np.concatenate(
-            [np.full(v.plane_count, math.radians(v.grid.pixel_size) ** 2) for v in self.views]
+        self.pixel_areas: Array = (
+            like.pixel_areas
+            if like
+            else np.concatenate([np.full(v.plane_count, math.radians(v.grid.pixel_size) ** 2) for v in self.views])
         )
-        self._spread: dict[tuple[type, float], Profiles] = {}
+        self._spread: dict[tuple[type, float, float], Profiles] = like._spread if like else {}
         self._templates: dict[SkyMap, list[Array]] = {}
 
     @property
@@ -114,7 +119,11 @@ class Instrument:
 
     def exposure_at(self, vectors: Array) -> Array:
         """(directions, energies of the rule), in cm² s."""
-        return np.vstack([view.exposure_to_energies @ view.exposure.at(vectors) for view in self.views]).T
+        grids = {id(view.exposure.grid): view.exposure.grid for view in self.views}
+        readings = {key: grid.interpolation(vectors) for key, grid in grids.items()}
+        return np.vstack(
+            [view.exposure_to_energies @ view.exposure.read(*readings[id(view.exposure.grid)]) for view in self.views]
+        ).T
 
     def photons(self, spectrum: Array) -> Array:
         """In each plane at the typical exposure, from dN/dE at the rule's energies."""
@@ -129,8 +138,10 @@ class Instrument:
             ]
         return self._templates[template.image]
 
-    def profiles(self, shape: Shape, size: float | None = None) -> Profiles:
+    def profiles(self, shape: Shape, size: float | None = None, growth: float = 1.0) -> Profiles:
         """The image of a shape in each plane. `size`, in degrees, replaces the shape's own.
+
+        The image is smooth in `growth`, a factor on the size.
 
         A template gets that of a Gaussian of its size, which serves for widths and for null distributions.
         """
@@ -138,15 +149,14 @@ class Instrument:
             shape = Gaussian(0, 0, sigma=shape.spread)
         if not isinstance(shape, Extended):
             return self.psf
-        key = type(shape), size or list(shape.parameters.values())[-1].value
-        profiles = self._spread.get(key)
+        key = type(shape), size or list(shape.parameters.values())[-1].value, growth
+        profiles = self._spread.pop(key, None)
         if profiles is None:
-            profiles = self.spread(shape, key[1])
-            self._spread = dict([*self._spread.items(), (key, profiles)][-_KEPT_PROFILES:])
+            angle = math.radians(key[1])
+            reach = min(angle * shape.reach, math.pi)
+            profiles = convolve(self.psf, partial(shape.ring_mean, growth * angle), reach, shape.sharp_edge, growth)
+        # The last in the dictionary are the last used.
+        self._spread[key] = profiles
+        for old in list(self._spread)[:-_KEPT_PROFILES]:
+            self._spread.pop(old, None)
         return profiles
-
-    def spread(self, shape: Extended, size: float, growth: float = 1.0) -> Profiles:
-        """The image of a shape of `growth` × `size` degrees, which is smooth in `growth`."""
-        angle = math.radians(size)
-        reach = min(angle * shape.reach, math.pi)
-        return convolve(self.psf, partial(shape.ring_mean, growth * angle), reach, shape.sharp_edge, growth)

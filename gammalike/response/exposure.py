@@ -54,12 +54,14 @@ class Exposure:
 
     def at(self, vectors: Array) -> Array:
         """(energies, directions), interpolated bilinearly; beyond the map, its edge's value."""
-        pixels, weights = self.grid.interpolation(vectors)
-        planes = self.values.reshape(len(self.values), -1)
-        corners = [(planes[:, pixels[:, corner]], weights[:, corner]) for corner in range(4)]
+        return self.read(*self.grid.interpolation(vectors))
+
+    def read(self, pixels: Array, weights: Array) -> Array:
+        """As `at`, from the grid's `interpolation`."""
+        corners = self.values.reshape(len(self.values), -1).take(pixels.T, axis=1)
         # Unexposed pixels are left out. A ramp down to them would let a source trade position for flux without limit.
-        exposed = sum((values > 0) * weight for values, weight in corners)
-        return np.asarray(sum(values * weight for values, weight in corners) / np.maximum(exposed, 1e-300))
+        sums, exposed = (np.einsum("ecn,nc->en", values, weights) for values in (corners, corners > 0))
+        return np.asarray(sums / np.maximum(exposed, 1e-300))
 
     def require_covers(self, grid: Grid) -> None:
         if grid == self.grid:

@@ -21,7 +21,7 @@ NODES: Array = (_FIRST + (np.arange(36 * 64 + 2) << _SHIFT)).view(np.float64) - 
 _CLIFF = 0.015
 _LAST = len(NODES) - 2
 _ANGLES = 2 * np.arcsin(np.sqrt(np.minimum(NODES, 4)) / 2)
-_LOG_NODES = np.log(NODES + X0)
+_LOG_NODES, _PER_WIDTH = np.log(NODES + X0), 1 / np.diff(NODES)
 # Crowding the rings at both ends follows the square-root behaviour of a disk's arcs there.
 _RING_STEPS = (1 - np.cos(np.linspace(0, np.pi, 129))) / 2
 
@@ -51,10 +51,12 @@ class Profiles(NamedTuple):
 def as_lines(density: Array) -> Array:
     """(nodes, rows) densities as a flat list, row by row, of each interval's intercept and slope in x + X0."""
     lines = np.empty((density.shape[1], len(NODES) - 1, 2))
-    for row in range(density.shape[1]):
-        for node in range(len(NODES) - 1):
-            slope = (density[node + 1, row] - density[node, row]) / (NODES[node + 1] - NODES[node])
-            lines[row, node, 0], lines[row, node, 1] = density[node, row] - slope * (NODES[node] + X0), slope
+    # Blocks of nodes stay in the processor's cache while they are turned.
+    for first in range(0, len(NODES) - 1, 64):
+        for row in range(density.shape[1]):
+            for node in range(np.uint64(first), np.uint64(min(first + 64, len(NODES) - 1))):
+                slope = (density[node + np.uint64(1), row] - density[node, row]) * _PER_WIDTH[node]
+                lines[row, node, 0], lines[row, node, 1] = density[node, row] - slope * (NODES[node] + X0), slope
     return lines.reshape(-1)
 
 
@@ -101,7 +103,7 @@ def integrate(density: Array) -> Array:
 
 
 def profiles_from(density: Array, totals: Array, per_plane: int, core: Array | None = None) -> Profiles:
-    """Smooth, centrally peaked densities, scaled to the given integrals."""
+    """Smooth, centrally peaked densities, scaled in place to the given integrals."""
     enclosed = integrate(density)
     scale = totals / enclosed[-1]
     if core is None:
@@ -109,7 +111,9 @@ def profiles_from(density: Array, totals: Array, per_plane: int, core: Array | N
         half_height = NODES[-np.argmax(high[::-1], axis=0)]
         # For a King function with gamma = 2, this factor gives 2γσ².
         core = 2.4 * np.where(half_height > 0, half_height, 4).reshape(-1, per_plane).min(axis=1)
-    return Profiles.of(density * scale, enclosed * scale, core, 0.0, per_plane)
+    density *= scale
+    enclosed *= scale
+    return Profiles.of(density, enclosed, core, 0.0, per_plane)
 
 
 def tabulate(psfs: list[PSF], energies: Array) -> Profiles:
@@ -151,7 +155,8 @@ def convolve(
     radii = inmost + (np.minimum(offsets + end, np.pi) - inmost) * _RING_STEPS
     middles = np.hstack([inmost / 2, radii[:, 1::2]])
     known = _sum_rings(psf, 4 * np.sin(radii[:, ::2] / 2) ** 2, ring_mean(offsets, middles))
-    density = np.exp(_between_nodes(nodes, np.log(np.maximum(known, 1e-250))))
+    density = _between_nodes(nodes, np.log(np.maximum(known, 1e-250)))
+    np.exp(density, out=density)
     density[density < 1e-200] = 0
     spread = profiles_from(density, psf.enclosed[-1], psf.per_plane, psf.core if sharp_edge else None)
     return spread._replace(rim=reach * sharp_edge)
@@ -176,11 +181,14 @@ def _sum_rings(psf: Profiles, bounds: Array, brightness: Array) -> Array:
     rows = psf.density.shape[1]
     total, previous = np.zeros((len(bounds), rows)), np.zeros(rows)
     for offset in range(len(bounds)):
+        sums, previous[:] = total[offset], 0.0
         for ring in range(bounds.shape[1]):
             node, along = interval(bounds[offset, ring])
+            # As `enclosed_at`, for all rows at once.
+            area, weight = np.pi * along * (NODES[node + np.uint64(1)] - NODES[node]), brightness[offset, ring]
+            within, low, high = psf.enclosed[node], psf.density[node], psf.density[node + np.uint64(1)]
             for row in range(rows):
-                inside = enclosed_at(psf, row, node, along)
-                share = inside - previous[row] if ring else inside
-                total[offset, row] += max(share, 0.0) * brightness[offset, ring]
+                inside = within[row] + area * (low[row] + along / 2 * (high[row] - low[row]))
+                sums[row] += max(inside - previous[row], 0.0) * weight
                 previous[row] = inside
     return total

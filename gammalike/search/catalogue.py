@@ -9,32 +9,25 @@ from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError
-from gammalike.fitting.best_fit import Fit, fit_with, row_of
-from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import TSMap
-from gammalike.fitting.position import regions_and_flags
 from gammalike.fitting.problem import Problem
-from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.fitting.statistic_map import StatisticMap
-from gammalike.fitting.table import ellipse_columns, read_source_table, source_table, summary
+from gammalike.fitting.table import read_source_table, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.models.model import Model
-from gammalike.models.shapes import Disk
 from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
-from gammalike.progress import track
 from gammalike.search.association import open_catalogues, with_counterparts
 from gammalike.search.finder import Finder, designation
+from gammalike.search.vetting import measure_found
 from gammalike.significance.calibration import Calibration, calibrate_map, require_calibration
-from gammalike.significance.peaks import search_ts
 from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma
 from gammalike.significance.tail import Tail, error_at, error_down_to
-from gammalike.sky.directions import separation
 from gammalike.sky.values import positive, probability
 from gammalike.storage import Saved, table_hdu
 
@@ -223,7 +216,7 @@ def find_sources(
         threshold = calibration.threshold(false_alarm=false_alarm)
     finder = Finder(mapper, model, searched, threshold, on_map=false_alarm is not None)
     first, finished = finder.run()
-    result, rows = _measure(finder, on_map=false_alarm is not None, with_peaks=significance)
+    result, rows = measure_found(finder, on_map=false_alarm is not None, with_peaks=significance)
 
     final = finder.pinned()
     if rows and significance:
@@ -235,7 +228,7 @@ def find_sources(
             chance = calibration.p_value(row["ts_search"])
             row |= {"p_global": chance.p, "sigma_global": chance.sigma}
             row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))
-    table, final, flags = _name(final, rows, result.flags, "ts" if chosen.name == "ts" else "ts_search")
+    table, final, flags = with_final_names(final, rows, result.flags, "ts" if chosen.name == "ts" else "ts_search")
     table = with_counterparts(table, catalogues)
     flags += [] if finished else ["search_unfinished"]
     tsmap = TSMap.from_layers(first, mapper, refit)
@@ -245,48 +238,16 @@ def find_sources(
     return Search(table, final, result.log_likelihood, tsmap, threshold, false_alarm, calibration, tuple(flags), other)
 
 
-def _measure(finder: Finder, *, on_map: bool, with_peaks: bool) -> tuple[Fit, dict[str, dict[str, Any]]]:
-    """Fit everything jointly with the positions free, and describe each source that still passes."""
-    folder, targets, summits = finder.folder, finder.mapper.targets, finder.settle()
-    while True:
-        result = fit_with(folder, finder.model)
-        finder.model = result.model
-        refitter, strengths, peaks, nulls = Refitter(folder, finder.pinned()), {}, {}, {}
-        for name in track(finder.found, "Source TS", len(finder.found)):
-            null = nulls[name] = refitter.refit(refitter.model.without(name)).outcome
-            strengths[name] = refitter.ts_against(null)
-            source = refitter.model.source(name)
-            peaks[name] = (
-                search_ts(folder, targets, source, null.model, finder.searched, statistic=finder.mapper.statistic)
-                if with_peaks
-                else math.nan
-            )
-        deciding = peaks if on_map else strengths
-        if min(deciding.values(), default=math.inf) >= finder.threshold:
-            break
-        finder.drop([min(deciding, key=deciding.__getitem__)])
-
-    rows, bayes = {}, BayesColumns(folder, refitter.model)
-    for name, ts in track(strengths.items(), "Measuring", len(strengths)):
-        inner, outer, flags = regions_and_flags(folder, result, name, ts, summits[name])
-        if separation(targets.vectors, result.model.source(name).shape.vector).min() > targets.grid.pixel_size:
-            flags.append("outside_search_region")
-        flags += ["extended"] * isinstance(result.model.source(name).shape, Disk)
-        rows[name] = (
-            row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peaks[name]}
-        )
-        rows[name] = bayes.fill(rows[name], nulls[name]) if with_peaks else rows[name]
-    return result, rows
-
-
-def _name(
+def with_final_names(
     model: Model, rows: dict[str, dict[str, Any]], flags: Sequence[str], rank: str
 ) -> tuple[Table, Model, list[str]]:
     """Give the found sources their final names, highest `rank` first, in the table, the model and the flags."""
     named, ranked = model.without(*rows), sorted(rows, key=lambda name: (-rows[name][rank], -rows[name]["ts"]))
+    taken = set(named.names)
     for name in ranked:
-        rows[name]["name"] = designation(model.source(name), set(named.names))
-        named = named.with_sources(replace(model.source(name), name=rows[name]["name"]))
+        rows[name]["name"] = designation(model.source(name), taken)
+        taken.add(rows[name]["name"])
+    named = named.with_sources(*(replace(model.source(name), name=rows[name]["name"]) for name in ranked))
     split = (flag.rpartition(": ") for flag in flags)
     renamed = [(rows[owner]["name"] if owner in rows else owner) + colon + flag for owner, colon, flag in split]
     return source_table([rows[name] for name in ranked]), named, renamed

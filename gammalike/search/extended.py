@@ -63,7 +63,7 @@ def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early:
     if not (rests := [rest for rest in rests if any(comes_close(rest, size) for size in trials)]):
         return None
     refitter = Refitter(folder, model)
-    fits = (fit_size(refitter, rest, name, Disk, starts, largest) for rest in rests)
+    fits = (fit_size(refitter, rest, name, Disk, starts, largest, tolerance=0.03) for rest in rests)
     best = max(fits, key=lambda disk: disk.log_likelihood - needed(disk.model))
     # A disk that fills its range is making up for the diffuse model, and is no source.
     return (

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -201,25 +202,31 @@ class Finder:
                 without = refitter.model.without(name).freed(*(f"{other}.position" for other in sorted(blended)))
                 strengths[name] = 2 * (refitter.log_likelihood - refitter.refit(without).log_likelihood)
             self._safe |= {name for name, strength in strengths.items() if strength > _SAFE * self.min_ts}
-            dropped: list[str] = []
-            for name in sorted(strengths, key=strengths.__getitem__):
-                if strengths[name] < self.min_ts and not set(dropped) & set(
-                    self._within(self.model, self.model.source(name), _NEIGHBOURING)
-                ):
-                    dropped.append(name)
-            if not dropped:
+            if not self.drop_weakest(strengths, self.min_ts):
                 return
-            self.drop(dropped)
 
-    def drop(self, names: list[str]) -> None:
-        self.model, self.found = (self.model.without(*names), [name for name in self.found if name not in names])
-        self._climb()
+    def drop_weakest(self, strengths: dict[str, float], threshold: float) -> bool:
+        """Drop those below the threshold, but for any that a weaker neighbour's going may lift. Were there any?"""
+        dropped: list[str] = []
+        for name in sorted(strengths, key=strengths.__getitem__):
+            if strengths[name] < threshold and not set(dropped) & set(
+                self._within(self.model, self.model.source(name), _NEIGHBOURING)
+            ):
+                dropped.append(name)
+        if dropped:
+            self.model, self.found = self.model.without(*dropped), [name for name in self.found if name not in dropped]
+            self._climb()
+        return bool(dropped)
 
-    def settle(self) -> dict[str, list[Peak]]:
-        """Move each source to the highest peak of its likelihood. Returns each one's competing peaks."""
+    def settle(self, only: Collection[str] | None = None) -> dict[str, list[Peak]]:
+        """Move each source, or `only` some, to the highest peak of its likelihood.
+
+        Returns each one's competing peaks.
+        """
         summits, moved = {}, False
         refitter = Refitter(self.folder, self.model)
-        for name in track(self.found, "Localising", len(self.found)):
+        names = [name for name in self.found if only is None or name in only]
+        for name in track(names, "Localising", len(names)):
             radius = 3 * self._width(self.model.source(name))
             summits[name] = position_peaks(self.folder, self.mapper.targets.grid, self.model, name, radius, refitter)
             if summits[name][0].log_likelihood > refitter.log_likelihood + 0.05:

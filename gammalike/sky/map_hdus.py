@@ -25,10 +25,10 @@ def map_hdu(data: Array, grid: Grid, name: str, unit: str = "") -> Any:
             hdu.header["BUNIT"] = unit
         return hdu
     assert isinstance(grid, HealpixGrid)
-    partial = not np.array_equal(grid.pixels, np.arange(grid.size)) or grid.size < 12 * grid.nside**2
+    partial, kind = not grid.whole, "E" if data.dtype == np.float32 else "D"
     columns = [fits.Column("PIX", "K", array=grid.pixels)] if partial else []
     for number, plane in enumerate(np.atleast_2d(data), start=1):
-        columns.append(fits.Column(f"CHANNEL{number}", "D", unit=unit or None, array=plane))
+        columns.append(fits.Column(f"CHANNEL{number}", kind, unit=unit or None, array=plane))
     hdu = fits.BinTableHDU.from_columns(columns, name=name)
     hdu.header.update(
         PIXTYPE="HEALPIX",

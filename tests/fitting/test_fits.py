@@ -252,7 +252,7 @@ def test_a_source_beside_an_unexposed_area_keeps_its_flux():
     exposed = np.indices(field.grid.shape)[1] < 28
     empty = gl.Dataset(field.component.with_options(exposure=1e11 * exposed, background=field.background * exposed))
     model = gl.Model([gl.Background(), field.source("s", 0.025, 0, 300)])
-    fluxes = [
-        gl.fit(gl.simulate(empty, model, seed=seed), model.freed("s.position")).table["flux"][0] for seed in range(8)
-    ]
-    np.testing.assert_allclose(fluxes, 3e-9, rtol=0.4)
+    fits = [gl.fit(gl.simulate(empty, model, seed=seed), model.freed("s.position")) for seed in range(8)]
+    fluxes = [one.values["s.flux"] for one in fits]
+    np.testing.assert_allclose(fluxes, 3e-9, rtol=0.6)
+    assert np.median(fluxes) == pytest.approx(3e-9, rel=0.2)

@@ -24,17 +24,23 @@ class Probe(NamedTuple):
 
     @classmethod
     def of(cls, instrument: Instrument, profiles: Profiles, spectrum: Spectrum, targets: Targets) -> Self:
-        rule = instrument.rule
+        rule, (image, _, norm) = instrument.rule, cls.typical(instrument, profiles, spectrum)
         form = spectrum.unit_form(rule.energies) * rule.widths
-        typical = rule.coefficients(form * instrument.typical_exposure)
-        norm, totals = 1 / typical.sum(), typical.sum(axis=1, keepdims=True)
-        shares = np.divide(typical, totals, out=np.full_like(typical, 1 / typical.shape[1]), where=totals > 0)
         photons = np.empty((len(targets.pixels), instrument.plane_count), np.float32)
         for view, exposure in zip(instrument.views, targets.exposures, strict=True):
             per_energy = norm * form[view.energies, None] * view.exposure_to_energies
             per_plane = view.shares.T @ per_energy
             photons[:, view.planes] = exposure.T @ per_plane.T.astype(np.float32)
-        return cls(mix(profiles, shares), photons, norm)
+        return cls(image, photons, norm)
+
+    @staticmethod
+    def typical(instrument: Instrument, profiles: Profiles, spectrum: Spectrum) -> tuple[Profiles, Array, float]:
+        """The fields at the typical exposure."""
+        rule = instrument.rule
+        typical = rule.coefficients(spectrum.unit_form(rule.energies) * rule.widths * instrument.typical_exposure)
+        norm, totals = 1 / typical.sum(), typical.sum(axis=1, keepdims=True)
+        shares = np.divide(typical, totals, out=np.full_like(typical, 1 / typical.shape[1]), where=totals > 0)
+        return mix(profiles, shares), norm * totals[:, 0], float(norm)
 
 
 class Null(NamedTuple):

@@ -74,7 +74,12 @@ class Targets(NamedTuple):
     def nearby(self, piece: range, points: Array, reach: Array) -> Nearby:
         """For blocks of up to 4 × 4 positions, those of the (3, n) points that have one within their reach."""
         codes = self.grid.z_order[self.pixels[piece.start : piece.stop]]
-        return Nearby(*_descend(self.vectors, piece.start, codes, points, reach))
+        return nearby(self.vectors, piece.start, codes, points, reach)
+
+
+def nearby(vectors: Array, first: int, codes: Array, points: Array, reach: Array) -> Nearby:
+    """As `Targets.nearby`, for the positions from `first` on that have these rising codes of `Grid.z_order`."""
+    return Nearby(*_descend(vectors, first, codes, points, reach))
 
 
 @kernel

@@ -1,0 +1,52 @@
+"""Pictures of a search of the whole sky."""
+
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+
+from gammalike.plots.curves import plain_axes
+from gammalike.sky.healpix_grid import healpy
+from gammalike.sky.skymap import SkyMap
+
+_SHOWN_NSIDE, _COLUMNS = 128, 1400
+
+
+def draw_whole_sky(ts: SkyMap, sources: Table, title: str, ax: Any) -> Any:
+    """A nested Galactic map in the Mollweide projection. Each pixel shows the highest value within it."""
+    nside = min(healpy().npix2nside(len(ts.data)), _SHOWN_NSIDE)
+    coarse = np.sqrt(ts.data.reshape(12 * nside**2, -1).max(axis=1))
+    projection = healpy().projector.MollweideProj(xsize=_COLUMNS)
+    image = projection.projmap(coarse, lambda x, y, z: healpy().vec2pix(nside, x, y, z, nest=True))
+    ax = plain_axes(ax, (12, 6.6))
+    drawn = ax.imshow(
+        np.ma.masked_invalid(image), origin="lower", extent=projection.get_extent(), cmap="magma", vmin=2.5, vmax=8
+    )
+    ax.figure.colorbar(drawn, cax=ax.inset_axes((1.01, 0.2, 0.015, 0.6)), label="√TS", extend="both")
+    along = np.linspace(-1, 1, 181)
+    lines = [(lon + 0 * along, 90 * along) for lon in range(-120, 180, 60)]
+    for line in lines + [(179.99 * along, lat + 0 * along) for lat in range(-60, 90, 30)]:
+        ax.plot(*projection.ang2xy(*line, lonlat=True), color="0.6", linewidth=0.3)
+    for lon in range(-120, 180, 60):
+        ax.annotate(f"{lon % 360}°", projection.ang2xy(lon, -30.0, lonlat=True), color="0.8", fontsize=8, va="top")
+    for lat in range(-60, 90, 30):
+        place = projection.ang2xy(179.99, float(lat), lonlat=True)
+        ax.annotate(f"{lat}°", place, (-4, lat / 8), textcoords="offset points", fontsize=8, ha="right", va="center")
+    if len(sources):
+        places = projection.ang2xy(sources["glon"].value, sources["glat"].value, lonlat=True)
+        ax.plot(*places, "o", color="cyan", fillstyle="none", markersize=6, markeredgewidth=0.5)
+    ax.set_title(f"{title} (Galactic coordinates)", fontsize=10)
+    ax.set_axis_off()
+    return ax
+
+
+def draw_false_sources(curve: Table, threshold: float, ax: Any) -> Any:
+    ax = plain_axes(ax)
+    levels, expected, error = (curve[name] for name in ("threshold", "expected_false", "error"))
+    ax.plot(levels, np.ma.masked_equal(curve["found"], 0), label="sources found")
+    (line,) = ax.plot(levels, expected, label="expected from noise alone")
+    ax.fill_between(levels, expected - error, expected + error, color=line.get_color(), alpha=0.3, linewidth=0)
+    ax.axvline(threshold, color="0.4", linestyle="--", label=f"threshold {threshold:.1f}")
+    ax.set(xlabel="Search TS", ylabel="Number above it, in the whole sky", yscale="log")
+    ax.legend()
+    return ax

@@ -1,0 +1,142 @@
+"""The catalogue of the whole sky."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Table
+
+from gammalike.fitting.table import read_source_table, summary
+from gammalike.likelihood.sparse.pixels import grid_of, pixel_count
+from gammalike.models.model import Model
+from gammalike.search.catalogue import SUMMARY_COLUMNS
+from gammalike.significance.sigma import to_p, to_sigma
+from gammalike.significance.tail import Tail
+from gammalike.sky.skymap import SkyMap
+from gammalike.sky.values import Array, number, read_only
+from gammalike.storage import Saved, hdu_table, table_hdu
+
+_SHOWN = 20
+
+
+def chance_columns(noise: Tail, row: dict[str, Any]) -> dict[str, Any]:
+    """A source's row with the chance of a higher false peak anywhere in the sky."""
+    log_expected, _, flags = noise.chance(row["ts_search"])
+    log_p = math.log(-math.expm1(-math.exp(log_expected))) if log_expected > -30 else log_expected
+    every_flag = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in flags)]))
+    return row | {"p_global": to_p(log_p), "sigma_global": to_sigma(log_p), "flags": every_flag}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SkySearch(Saved, kind="sky search"):
+    """The result of `search_sky`.
+
+    Attributes
+    ----------
+    table, model
+        The sources, highest `ts_search` first.
+    ts_map
+        HEALPix, with no source in the model.
+    threshold, false_discovery
+        The lowest `ts_search` that is listed, and the share of false sources that set it, if one did.
+    indices
+        Of the test source.
+    tiles
+        Each one's centre, photons and diffuse normalisations.
+    """
+
+    table: Table
+    model: Model
+    ts_map: SkyMap
+    threshold: float
+    false_discovery: float | None
+    _noise: Tail
+    _candidates: Array
+    _floor: float
+    indices: tuple[float, ...]
+    tiles: Table
+    flags: tuple[str, ...]
+
+    def expected_false(self, threshold: float | None = None) -> float:
+        """How many sources noise alone would put above a `ts_search`, by default the catalogue's threshold."""
+        level = self.threshold if threshold is None else number(threshold, "", "threshold")
+        return math.exp(self._noise.chance(level).log_p)
+
+    @property
+    def false_sources(self) -> Table:
+        """Against the `threshold`: the `expected_false` sources with their `error`, and the sources `found`."""
+        levels = np.union1d(
+            np.arange(math.ceil(2 * self._floor) / 2, max(40, self.threshold + 10), 0.5), self.threshold
+        )
+        chances = [self._noise.chance(level) for level in levels]
+        expected = np.exp([one.log_p for one in chances])
+        columns = {"threshold": levels, "expected_false": expected}
+        columns["error"] = expected * [one.relative_error for one in chances]
+        table = Table(columns | {"found": len(self._candidates) - np.searchsorted(self._candidates, levels)})
+        for name, display in {"threshold": "{:.2f}", "expected_false": "{:.3g}", "error": "{:.2g}"}.items():
+            table[name].format = display
+        return table
+
+    def with_table(self, table: Table) -> Self:
+        return replace(self, table=table)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the TS map of the whole sky with the sources ringed. Returns the axes."""
+        from gammalike.plots.whole_sky import draw_whole_sky
+
+        return draw_whole_sky(self.ts_map, self.table, self.status, ax)
+
+    def plot_false_sources(self, ax: Any = None) -> Any:
+        """Draw the expected false sources and the sources found against the threshold. Returns the axes."""
+        from gammalike.plots.whole_sky import draw_false_sources
+
+        return draw_false_sources(self.false_sources, self.threshold, ax)
+
+    @property
+    def status(self) -> str:
+        """One line that says what was found, above which threshold."""
+        found = f"{len(self.table)} source{'s' * (len(self.table) != 1)} with ts_search above {self.threshold:.1f}"
+        return f"{found}; noise alone would give {self.expected_false():.2g}"
+
+    def __repr__(self) -> str:
+        lines = [self.status]
+        if len(self.table):
+            lines.append(summary(self.table[:_SHOWN], [*SUMMARY_COLUMNS[:10], "sigma_global", "counterpart", "flags"]))
+        lines += [f"and {len(self.table) - _SHOWN} more"] * (len(self.table) > _SHOWN)
+        return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
+
+    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
+        image, noise = self.ts_map.data, self._noise
+        listed = np.flatnonzero(image != 0).astype(np.int32)
+        tables = {
+            "SOURCES": self.table,
+            "FALSE_SOURCES": self.false_sources,
+            "TILES": self.tiles,
+            "NOISE": Table({"ts": noise.levels, "peaks": noise.p, "error": noise.error}),
+            "NONZERO_TS": Table({"pixel": listed, "ts": image[listed]}),
+        }
+        record = {key: getattr(self, key) for key in ("threshold", "false_discovery", "indices", "flags")}
+        record |= {"model": self.model.to_record(), "order": (len(image) // 12).bit_length() // 2, "power": noise.power}
+        record |= {"candidates": self._candidates.tolist(), "floor": self._floor}
+        return [table_hdu(table, name) for name, table in tables.items()], record
+
+    @classmethod
+    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
+        image, listed = np.zeros(pixel_count(record["order"]), np.float32), hdus["NONZERO_TS"].data
+        image[listed["pixel"]] = listed["ts"]
+        levels, peaks, error = (read_only(hdus["NOISE"].data[name]) for name in ("ts", "peaks", "error"))
+        return cls(
+            read_source_table(hdus["SOURCES"]),
+            Model.from_record(record["model"]),
+            SkyMap(image, grid_of(record["order"])),
+            record["threshold"],
+            record["false_discovery"],
+            Tail(levels, peaks, error, record["power"]),
+            np.array(record["candidates"]),
+            record["floor"],
+            tuple(record["indices"]),
+            hdu_table(hdus["TILES"]),
+            tuple(record["flags"]),
+        )

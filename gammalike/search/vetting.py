@@ -1,0 +1,76 @@
+"""Tests each source of a search against the threshold, and describes those that pass."""
+
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from gammalike.fitting.best_fit import Fit, fit_with, row_of
+from gammalike.fitting.integrals.columns import BayesColumns
+from gammalike.fitting.position import regions_and_flags
+from gammalike.fitting.refit import Outcome, Refitter
+from gammalike.fitting.table import ellipse_columns
+from gammalike.models.shapes import Disk
+from gammalike.progress import track
+from gammalike.search.finder import Finder
+from gammalike.significance.peaks import search_ts
+from gammalike.sky.directions import separation
+
+
+class Test(NamedTuple):
+    ts: float
+    ts_search: float
+    null: Outcome
+
+
+def vet(finder: Finder, *, on_map: bool) -> dict[str, Test]:
+    """Drop sources until all pass, and return their tests."""
+    while True:
+        tests = _tests(finder, with_peaks=on_map)
+        if not _drop_failed(finder, tests, on_map):
+            return tests
+
+
+def measure_found(
+    finder: Finder, *, on_map: bool, with_peaks: bool = True, reported: Collection[str] | None = None
+) -> tuple[Fit, dict[str, dict[str, Any]]]:
+    """Fit everything jointly with the positions free, and describe each source that still passes.
+
+    If only some are to be `reported`, the data are a tile, where the evidence and the PLR do not apply.
+    """
+    folder, targets, summits = finder.folder, finder.mapper.targets, finder.settle(reported)
+    while True:
+        result = fit_with(folder, finder.model)
+        finder.model = result.model
+        tests = _tests(finder, with_peaks)
+        if not _drop_failed(finder, tests, on_map):
+            break
+
+    rows, bayes = {}, BayesColumns(folder, finder.pinned()) if with_peaks and reported is None else None
+    wanted = [name for name in tests if name in summits]
+    for name in track(wanted, "Measuring", len(wanted)):
+        (ts, peak, null), shape = tests[name], result.model.source(name).shape
+        inner, outer, flags = regions_and_flags(folder, result, name, ts, summits[name])
+        if reported is None and separation(targets.vectors, shape.vector).min() > targets.grid.pixel_size:
+            flags.append("outside_search_region")
+        flags += ["extended"] * isinstance(shape, Disk)
+        row = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peak}
+        rows[name] = bayes.fill(row, null) if bayes else row
+    return result, rows
+
+
+def _tests(finder: Finder, with_peaks: bool) -> dict[str, Test]:
+    refitter, mapper, tests = Refitter(finder.folder, finder.pinned()), finder.mapper, {}
+    for name in track(finder.found, "Source TS", len(finder.found)):
+        null, source = refitter.refit(refitter.model.without(name)).outcome, refitter.model.source(name)
+        peak = (
+            search_ts(finder.folder, mapper.targets, source, null.model, finder.searched, statistic=mapper.statistic)
+            if with_peaks
+            else math.nan
+        )
+        tests[name] = Test(refitter.ts_against(null), peak, null)
+    return tests
+
+
+def _drop_failed(finder: Finder, tests: dict[str, Test], on_map: bool) -> bool:
+    heights = {name: test.ts_search if on_map else test.ts for name, test in tests.items()}
+    return finder.drop_weakest(heights, finder.threshold)
