@@ -66,6 +66,8 @@ from gammalike.response.psf import TablePSF as TablePSF
 from gammalike.search.association import associate as associate
 from gammalike.search.catalogue import find_sources as find_sources
 from gammalike.search.demo import demo_field as demo_field
+from gammalike.search.sky.population import Population as Population
+from gammalike.search.sky.study import population_study as population_study
 from gammalike.search.sky.survey import search_sky as search_sky
 from gammalike.significance.bayes.likelihood_ratio import plr as plr
 from gammalike.significance.bayes.odds import evidence as evidence

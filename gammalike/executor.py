@@ -51,7 +51,19 @@ class Threads(Executor):
         return enumerate(thread_map(partial(_attempt, function, shared), items))
 
 
-class Serial(Executor):
+class InLine(Executor):
+    """For a function that spreads its own work over the cores."""
+
+    at_once = 1
+
+    def outcomes(self, function: Callable[[S, T], R], shared: S, items: Sequence[T]) -> Iterator[tuple[int, Any]]:
+        return enumerate(function(shared, item) for item in items)
+
+
+THREADS, IN_LINE = Threads(), InLine()
+
+
+class OneCore(Executor):
     def outcomes(self, function: Callable[[S, T], R], shared: S, items: Sequence[T]) -> Iterator[tuple[int, Any]]:
         return enumerate(_alone(function, shared, item) for item in items)
 
@@ -176,8 +188,8 @@ def _loaded(path: Path) -> Any:
 
 
 @contextmanager
-def executor_for(scheduler: Any, *, processes: bool = False, workers: int | None = None) -> Iterator[Executor]:
-    """A Dask scheduler's address or `Client`; or None for this machine's cores, as threads or as `processes`."""
+def executor_for(scheduler: Any, local: Executor | None = None, *, workers: int | None = None) -> Iterator[Executor]:
+    """A Dask scheduler's address or `Client`; or else the `local` executor, by default so many processes."""
     if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MOST_WORKERS):
         raise InputError(f"workers must be a whole number from 1 to {MOST_WORKERS}, not {workers!r}.")
     with ExitStack() as stack:
@@ -187,10 +199,10 @@ def executor_for(scheduler: Any, *, processes: bool = False, workers: int | None
             yield Cluster(
                 stack.enter_context(_connected(scheduler)) if isinstance(scheduler, str) else _client(scheduler)
             )
-        elif not processes:
-            yield Threads()
+        elif local:
+            yield local
         elif (workers := workers or thread_count()) == 1:
-            yield Serial()
+            yield OneCore()
         else:
             yield Processes(workers, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gammalike-"))))
 

@@ -10,11 +10,12 @@ from typing import Annotated, Any
 import typer
 
 import gammalike as gl
-from gammalike.cli import measuring
+from gammalike.cli import measuring, surveys
 from gammalike.cli.options import (
     REFIT_HELP,
     CalibrationFile,
     Config,
+    Counterparts,
     DiskRadius,
     Flux,
     GaussianSigma,
@@ -25,6 +26,7 @@ from gammalike.cli.options import (
     Overwrite,
     Refit,
     Region,
+    Scheduler,
     SearchIndices,
     Seed,
     StatisticName,
@@ -32,11 +34,12 @@ from gammalike.cli.options import (
 )
 from gammalike.cli.outputs import Outputs
 from gammalike.cli.terminal import show, show_side_by_side, show_sources, show_table, working
-from gammalike.errors import InputError
+from gammalike.errors import InputError, PieceError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 app.add_typer(measuring.app)
+app.add_typer(surveys.app)
 
 
 def _show_version(wanted: bool) -> None:
@@ -83,10 +86,7 @@ def find(
     flux: Flux = None,
     calibration_file: CalibrationFile = None,
     significance: Annotated[bool, typer.Option(help="Give each source its global p-value, evidence and PLR.")] = True,
-    counterparts: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CATALOGUE", help="Where to look for counterparts.  [default: model.catalogs]"),
-    ] = None,
+    counterparts: Counterparts = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -159,6 +159,7 @@ def calibrate(
     method: Annotated[str, typer.Option(metavar="importance|plain", help="How to simulate.")] = "importance",
     precision: Annotated[float | None, typer.Option(help="Stop at this relative error in p.  [default: 0.1]")] = None,
     simulations: Annotated[int | None, typer.Option(help="How many to run, or with --precision the most.")] = None,
+    scheduler: Scheduler = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -180,6 +181,7 @@ def calibrate(
             method=method,
             precision=precision,
             simulations=simulations,
+            scheduler=scheduler,
             seed=seed,
         )
         outputs.save(result, result.plot)
@@ -307,6 +309,6 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         app(prog_name="gammalike")
-    except (InputError, OSError) as error:
+    except (InputError, OSError, PieceError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -15,6 +15,7 @@ from gammalike.cli.options import (
     Output,
     Overwrite,
     Region,
+    Scheduler,
     Seed,
     circle,
 )
@@ -133,6 +134,7 @@ def lightcurve(
         str, typer.Option(metavar="norms|sources|none", help="Which other normalisations are refitted in each bin.")
     ] = "norms",
     confidence: Confidence = 0.95,
+    scheduler: Scheduler = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -144,7 +146,15 @@ def lightcurve(
     with working("Making the light curve"):
         field, step = gl.load(config, model=model_file), None if days is None else 86400 * days
         result = gl.light_curve(
-            *field, name, step=step, bins=edges or bins, index=index, refit=refit, confidence=confidence, seed=seed
+            *field,
+            name,
+            step=step,
+            bins=edges or bins,
+            index=index,
+            refit=refit,
+            confidence=confidence,
+            scheduler=scheduler,
+            seed=seed,
         )
         outputs.save(result, result.plot)
     show(result, outputs)

@@ -38,6 +38,11 @@ Flux = Annotated[
         metavar="LOW HIGH", help="The ends of the log-uniform prior on the flux.  [default: 1 to 1e7 photons]"
     ),
 ]
+Counterparts = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CATALOGUE", help="Where to look for counterparts.  [default: model.catalogs]"),
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the random numbers.")]
 DiskRadius = Annotated[float | None, typer.Option("--disk", metavar="DEG", help="Test a disk of this radius.")]
 GaussianSigma = Annotated[

@@ -27,7 +27,10 @@ class Secant:
     def learn(self, before: State, after: State) -> None:
         if not self._moves.any():
             return
-        step, scale = np.subtract(after.values, before.values), np.diag(after.information) + np.diag(self._missing).clip(0) + 1e-100
+        step, scale = (
+            np.subtract(after.values, before.values),
+            np.diag(after.information) + np.diag(self._missing).clip(0) + 1e-100,
+        )
         surprise = (before.gradient_if(after.inverse) - after.gradient - self._missing @ step) * self._moves
         along, surprises, steps = (
             np.bincount(self._owner, terms)[self._owner]

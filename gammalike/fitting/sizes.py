@@ -71,7 +71,13 @@ def scan_sizes(folder: Folder, model: Model, name: str, kind: type[Extended], la
 
 
 def fit_size(
-    refitter: Refitter, model: Model, name: str, kind: type[Extended], starts: Array, largest: float, tolerance: float = 1e-3
+    refitter: Refitter,
+    model: Model,
+    name: str,
+    kind: type[Extended],
+    starts: Array,
+    largest: float,
+    tolerance: float = 1e-3,
 ) -> Outcome:
     """The best of the fits from these sizes."""
     source = model.source(name)

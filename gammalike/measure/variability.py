@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
+from gammalike.executor import THREADS, executor_for
 from gammalike.fitting.table import summary
 from gammalike.lat.times import to_met, to_mjd
 from gammalike.likelihood.dataset import Dataset
@@ -84,6 +85,7 @@ def light_curve(
     index: Any = None,
     refit: str = "norms",
     confidence: float = 0.95,
+    scheduler: Any = None,
     seed: int | None = None,
 ) -> LightCurve:
     """A source's flux in each time bin, for data that `load` made from photon and spacecraft files.
@@ -101,6 +103,8 @@ def light_curve(
     refit
         Which normalisations are refitted in a bin that calls for it: those of free backgrounds and of overlapping
         sources, frozen points included ("norms"); only those of the "sources"; or "none".
+    scheduler
+        The address or `Client` of a Dask cluster that is to fit the bins.
     """
     if refit not in _REFITS:
         raise unknown("refit mode", refit, _REFITS)
@@ -115,25 +119,18 @@ def light_curve(
     series, norms = TimeSeries(target, loose), np.array([next(iter(one.parameters.values())).value for one in loose])
     starts, stops = _time_bins(series.span, step, bins)
     flux = target.source.spectrum.integral(*data.energy_range)
-    rows, seen, classes, falls = [], [], [], _Falls(flux)
-    always = np.array([one.name in scarce for one in loose], bool)
-    for one in track(series.bins(starts, stops), "Time bins", len(starts)):
-        curve = _curve(one, norms, always)
-        row = flux_row(curve, 1 / one.totals[0] if curve else math.nan, confidence)
-        rows.append(
-            row | {"exposure": one.totals[0], "good_time": one.good_time, "flags": "" if curve else "no_exposure"}
-        )
-        if curve:
-            seen.append(rows[-1])
-            classes.append(one.classes)
-            falls.add(curve, one.totals[0])
+    fitting = _Fitting(norms, np.array([one.name in scarce for one in loose], bool), flux, confidence)
+    with executor_for(scheduler, THREADS) as executor:
+        fits = list(track(executor.map(_fit_bin, fitting, series.bins(starts, stops)), "Time bins", len(starts)))
+    rows, seen = [one.row for one in fits], [one.row for one in fits if one.falls]
+    classes, falls = [one.classes for one in fits if one.falls], [one.falls for one in fits if one.falls]
     if not seen:
         raise InputError(
             f"{name!r} has no exposure in any time bin. The data cover MET {series.span[0]:.0f} to "
             f"{series.span[1]:.0f}."
         )
     summaries = Classes(*np.transpose(classes, (1, 0, 2)))
-    flare, (steady, ts) = _add_chances(rows, seen, summaries, random), falls.lowest()
+    flare, (steady, ts) = _add_chances(rows, seen, summaries, random), _steadiest(falls)
     times = {"met_start": starts, "met_stop": stops, "mjd_start": to_mjd(starts), "mjd_stop": to_mjd(stops)}
     table = styled(times | {key: [row[key] for row in rows] for key in rows[0]})
     return LightCurve(table, name, confidence, steady, variability(ts, steady, summaries, random), flare, fitted)
@@ -177,26 +174,42 @@ def _curve(one: TimeBin, norms: Array, always: Array) -> FluxCurve | None:
     )
 
 
-class _Falls:
-    """The sum over time bins of each one's fall in TS from its own best flux, on a grid of steady fluxes."""
+class _Fitting(NamedTuple):
+    norms: Array
+    always: Array
+    guess: float
+    """The flux of the whole observation."""
+    confidence: float
 
-    def __init__(self, guess: float) -> None:
-        self._guess, self._kept = guess, list[tuple[Array, Array]]()
 
-    def add(self, curve: FluxCurve, exposure: float) -> None:
-        photons = np.linspace(0, math.sqrt(max(curve.crossing(6), 3 * self._guess * exposure)), 20) ** 2
-        photons = np.unique(np.r_[photons, curve.crossing(_STEADY)].clip(0))
-        self._kept.append((np.sqrt(photons / exposure), np.sqrt(curve.falls(photons)) * np.sign(photons - curve.best)))
+class _Fitted(NamedTuple):
+    row: dict[str, Any]
+    classes: Array
+    falls: tuple[Array, Array] | None
+    """The square roots of some fluxes, and of the fall in TS to each from the best; None with no exposure."""
 
-    def lowest(self) -> tuple[float, float]:
-        """The best steady flux, and the sum there."""
-        low, high = 0.0, max(places[-1] for places, _ in self._kept)
-        for _ in range(4):
-            trials = np.linspace(low, high, 41)
-            total = sum((_continued(trials, *one) ** 2 for one in self._kept), 0 * trials)
-            best = int(np.argmin(total))
-            low, high = trials[max(best - 1, 0)], trials[min(best + 1, 40)]
-        return float(trials[best] ** 2), float(total[best])
+
+def _fit_bin(fitting: _Fitting, one: TimeBin) -> _Fitted:
+    curve, exposure = _curve(one, fitting.norms, fitting.always), one.totals[0]
+    row = flux_row(curve, 1 / exposure if curve else math.nan, fitting.confidence)
+    row |= {"exposure": exposure, "good_time": one.good_time, "flags": "" if curve else "no_exposure"}
+    if not curve:
+        return _Fitted(row, one.classes, None)
+    photons = np.linspace(0, math.sqrt(max(curve.crossing(6), 3 * fitting.guess * exposure)), 20) ** 2
+    photons = np.unique(np.r_[photons, curve.crossing(_STEADY)].clip(0))
+    roots = np.sqrt(curve.falls(photons)) * np.sign(photons - curve.best)
+    return _Fitted(row, one.classes, (np.sqrt(photons / exposure), roots))
+
+
+def _steadiest(falls: list[tuple[Array, Array]]) -> tuple[float, float]:
+    """The best steady flux, and the sum over the time bins of their falls in TS to it."""
+    low, high = 0.0, max(places[-1] for places, _ in falls)
+    for _ in range(4):
+        trials = np.linspace(low, high, 41)
+        total = sum((_continued(trials, *one) ** 2 for one in falls), 0 * trials)
+        best = int(np.argmin(total))
+        low, high = trials[max(best - 1, 0)], trials[min(best + 1, 40)]
+    return float(trials[best] ** 2), float(total[best])
 
 
 def _continued(wanted: Array, places: Array, roots: Array) -> Array:

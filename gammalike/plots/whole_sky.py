@@ -50,3 +50,33 @@ def draw_false_sources(curve: Table, threshold: float, ax: Any) -> Any:
     ax.set(xlabel="Search TS", ylabel="Number above it, in the whole sky", yscale="log")
     ax.legend()
     return ax
+
+
+def draw_population(table: Table, figure: Any) -> Any:
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure()
+    figure.set_size_inches(11, 7.5)
+    figure.set_layout_engine("constrained")
+    (shares, bias), (coverage, counts) = axes = figure.subplots(2, 2, sharex=True)
+    flux = np.sqrt(table["flux_min"] * table["flux_max"])
+    shares.plot(flux, table["completeness"], "o-", label="completeness, by true flux")
+    shares.plot(flux, table["purity"], "s-", label="purity, by measured flux")
+    shares.set(ylabel="Share", ylim=(-0.03, 1.03), xscale="log")
+    bias.plot(flux, table["bias"], "o-", label="median of those found")
+    bias.axhline(1, color="0.6", linestyle=":")
+    bias.set(ylabel="Measured flux / true flux", yscale="log")
+    for level in (68, 95):
+        (line,) = coverage.plot(flux, table[f"coverage_{level}"], "o-", label=f"{level}% ellipse")
+        coverage.axhline(level / 100, color=line.get_color(), linestyle=":")
+    coverage.set(ylabel="Holds the true position", ylim=(-0.03, 1.03))
+    labels = {"true": "put in", "found": "found", "corrected": "found / completeness"}
+    for (name, label), style in zip(labels.items(), ("-", "o", "s"), strict=True):
+        counts.plot(table["flux_min"], np.ma.masked_equal(table[f"{name}_above"], 0), style, label=label)
+    counts.set(ylabel="Sources above the flux, in one sky", yscale="log")
+    for ax in axes.ravel():
+        ax.legend()
+    for ax in axes[1]:
+        ax.set_xlabel("Photon flux (cm⁻² s⁻¹)")
+    return figure

@@ -11,6 +11,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
+from gammalike.executor import IN_LINE, THREADS, executor_for
 from gammalike.fitting.mapper import (
     POINT,
     check_indices,
@@ -35,7 +36,7 @@ from gammalike.models.sources import Source
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.significance.nulls.cells import NullField
-from gammalike.significance.nulls.sampling import ImportanceSampler, plain_maxima
+from gammalike.significance.nulls.sampling import ImportanceSampler, plain_sampler
 from gammalike.significance.nulls.space import Space
 from gammalike.significance.nulls.tile import Tile
 from gammalike.significance.result import Significance
@@ -191,6 +192,7 @@ def calibrate(
     precision: float | None = None,
     sigma: float | None = None,
     simulations: int | None = None,
+    scheduler: Any = None,
     seed: int | None = None,
 ) -> Calibration:
     """Simulate the highest pixel of a map when `model` is all there is.
@@ -212,6 +214,8 @@ def calibrate(
     simulations
         How many to run, by default 1,000 plain ones. With a precision it is the most to run, by default
         20,000 weighted or 100,000 plain ones.
+    scheduler
+        The address or `Client` of a Dask cluster that is to simulate the maps. The result is the same.
     """
     method = method or ("plain" if callable(statistic) else "importance")
     if method not in DEFAULT_MOST:
@@ -239,9 +243,10 @@ def calibrate(
             most,
             method=method,
             shape=shape,
+            scheduler=scheduler,
         )
-    if method != "plain":
-        raise InputError('A function of the data can be simulated only with method="plain".')
+    if method != "plain" or scheduler is not None:
+        raise InputError('A function of the data can be simulated only with method="plain", and with no scheduler.')
     sampler = statistic_sampler(Problem(data).simulator(check_hypothesis(data, model)), statistic, generator(seed))
     return Calibration(sample_until(sampler, goal, precision, most), method, sampler.simulations, None)
 
@@ -308,14 +313,16 @@ def calibrate_map(
     *,
     method: str = "importance",
     shape: Shape = POINT,
+    scheduler: Any = None,
 ) -> Calibration:
     space = Space.of_map(targets, shape, [probe_spectrum(folder.data, index) for index in settings.indices], statistic)
     field = null_field(folder, model, settings.refit, space)
     settings = settings.with_photons(field.means.sum())
     _require_faint_fluxes(field, space)
-    if method == "plain":
-        plain = PlainSampler(lambda simulations: plain_maxima(field, space, simulations, random), 500)
-        return Calibration(sample_until(plain, goal, precision, most), method, plain.simulations, settings)
-    sampler = ImportanceSampler(field, space, random)
-    tail = sample_until(sampler, goal, precision, most)
+    with executor_for(scheduler, IN_LINE if method == "plain" else THREADS) as executor:
+        if method == "plain":
+            plain = plain_sampler(field, space, random, executor)
+            return Calibration(sample_until(plain, goal, precision, most), method, plain.simulations, settings)
+        sampler = ImportanceSampler(field, space, random, executor)
+        tail = sample_until(sampler, goal, precision, most)
     return Calibration(tail, method, sampler.simulations, settings, sampler.mean_weight)

@@ -51,7 +51,7 @@ def test_each_plain_simulation_has_the_peak_of_its_own_ts_map(name, monkeypatch)
     spectra = [probe_spectrum(data, index) for index in np.atleast_1d(settings.get("index", 2.0))]
     space = Space.of_map(targets_in(data, None), POINT, spectra)
     field = null_field(Folder(data), model, settings["refit"], space)
-    (highest,) = sampling.plain_maxima(field, space, 25, np.random.default_rng(1))
+    highest = sampling._plain_maxima((field, space), np.random.SeedSequence(1).spawn(25))
 
     order, peaks = np.flatnonzero(view.used)[np.argsort(view.grid.z_order[view.used])], []
     for bins, counts in drawn:

@@ -55,15 +55,19 @@ class Pieces:
             raise PieceError("\n".join(lines)) from next(iter(failed.values()))
         return [done[name] for name in items]
 
+    def discard(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
     def _path(self, step: str, name: str) -> Path:
         assert self._folder
         return self._folder / f"{hashlib.sha256(repr((step, name)).encode()).hexdigest()[:24]}.npz"
 
     def _save(self, step: str, name: str, piece: Piece) -> None:
         if self._folder:
-            arrays = {key: value for key, value in piece.items() if isinstance(value, np.ndarray)}
+            arrays: Any = {key: value for key, value in piece.items() if isinstance(value, np.ndarray)}
             text, buffer = json.dumps({key: piece[key] for key in piece.keys() - arrays}), io.BytesIO()
-            np.savez(buffer, allow_pickle=False, record=np.frombuffer(text.encode(), np.uint8), **arrays)
+            np.savez_compressed(buffer, record=np.frombuffer(text.encode(), np.uint8), **arrays)
             write_atomically(self._path(step, name), buffer.getvalue(), overwrite=True)
 
     def _saved(self, step: str, name: str) -> Piece | None:

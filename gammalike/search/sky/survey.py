@@ -80,7 +80,7 @@ def search_sky(
     """
     plan = Plan(sky, false_discovery, min_ts, index, tile_nside, tile_frame)
     catalogues, random = open_catalogues(sky.catalogues if counterparts is None else counterparts), generator(seed)
-    with executor_for(scheduler, processes=True, workers=workers) as executor:
+    with executor_for(scheduler, workers=workers) as executor:
         survey, pieces = plan.start(sky, executor, resume, seed)
         found = plan.search(survey, pieces, plan.calibrate(survey, pieces, random))
     return found.with_table(with_counterparts(found.table, catalogues))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,17 @@ class NullField:
         for source in self.model.sources:
             self._reach[source.name] = _COUPLED * (image_width(likelihood.folder, source) + test_width)
         self._strides = dict(zip(self._names, likelihood.strides(values), strict=True))
+        self._keep_slopes()
+
+    def _keep_slopes(self) -> None:
         self._slope = lru_cache(maxsize=max(int(3e7 // len(self.means)), 4))(self._slope_of)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_slope"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._keep_slopes()
 
     def _weighted(self, model: Model) -> Array:
         cubes = zip(predict(self.data, model), self.instrument.views, self._orders, strict=True)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.executor import IN_LINE, THREADS, Executor
 from gammalike.parallel import kernel, thread_map
 from gammalike.progress import track
 from gammalike.significance.nulls.cells import NullField
 from gammalike.significance.nulls.space import Space
 from gammalike.significance.nulls.tile import Tile
-from gammalike.significance.tail import Tail
+from gammalike.significance.tail import PlainSampler, Tail
 from gammalike.sky.values import Array
 
 _LEVELS = np.arange(7000) * 0.02
@@ -21,7 +22,7 @@ _LEVELS = np.arange(7000) * 0.02
 _STRENGTHS = np.array([3.0, 4.4, 5.8, 7.2])
 _NULL_SHARE = 1 / 8
 _LEAST_SIMULATIONS = 64
-_FIRST_ROUND = 640
+_FIRST_ROUND, _FIRST_PLAIN = 640, 500
 _TRUSTED_ERROR = 0.25
 
 _PLAIN_STRENGTH = np.array([4.0])
@@ -43,8 +44,11 @@ class ImportanceSampler:
     The work therefore does not grow with the field.
     """
 
-    def __init__(self, field: NullField, space: Space, random: np.random.Generator) -> None:
-        self.field, self.space, self.random, self.tiles = field, space, random, space.tiles()
+    def __init__(
+        self, field: NullField, space: Space, random: np.random.Generator, executor: Executor = THREADS
+    ) -> None:
+        self.space, self.random, self.tiles = space, random, space.tiles()
+        self._executor, self._shared = executor, (field, space)
         self.per_unit = _LEAST_SIMULATIONS * min(max(10 // len(self.tiles), 1), 5)
         # Steps of the golden ratio spread any number of tiles evenly over the field.
         self._order = np.argsort(np.argsort((random.random() + np.arange(len(self.tiles)) * (5**0.5 - 1) / 2) % 1))
@@ -67,31 +71,11 @@ class ImportanceSampler:
     def run(self, simulations: int) -> None:
         """At least so many more."""
         units = range(self._units, self._units + 2 * math.ceil(simulations / self.per_unit / 2))
-        for first in range(0, len(units), 32):
-            some = units[first : first + 32]
-            work = zip(some, self.random.spawn(len(some)), strict=True)
-            for sample in track(thread_map(lambda unit: self._sample(*unit), work), "Null simulations", len(some)):
-                self._sums += sample.chance, sample.chance**2, sample.variance
-                self._units, self._weight = self._units + 1, self._weight + sample.weight
-
-    def _sample(self, unit: int, random: np.random.Generator) -> _Sample:
-        tile = Tile(self.field, self.space, self.tiles[self._order[unit % len(self.tiles)]], margin=True)
-        own, nulls = tile.own_rows, int(self.per_unit * _NULL_SHARE)
-        counts = np.empty((self.per_unit, len(tile.means)), np.float32)
-        counts[:nulls] = random.poisson(tile.means, (nulls, len(tile.means)))
-        for simulation, row in enumerate(random.choice(own, self.per_unit - nulls)):
-            logs = tile.sources(slice(row, row + 1), _STRENGTHS).logs[simulation % len(_STRENGTHS)]
-            counts[nulls + simulation] = random.poisson(tile.means * np.exp(logs))
-        log_ratios, reached = tile.log_ratios(counts, _STRENGTHS)
-        # The ratio of the distribution that was sampled, the mixture of all these sources and the null, to the null.
-        weights = 1 / (_NULL_SHARE + (1 - _NULL_SHARE) * np.exp(log_ratios[:, own].clip(max=300)).mean(axis=(1, 2)))
-        highest = np.full(self.per_unit, self._levels[0])
-        tile.raise_to_highest(counts, log_ratios, reached, highest)
-        bins = np.searchsorted(self._levels, highest, side="right") - 1
-        mean, square = (
-            np.bincount(bins, w, len(_LEVELS))[::-1].cumsum()[::-1] / len(bins) for w in (weights, weights**2)
-        )
-        return _Sample(mean, (square - mean**2) / (len(bins) - 1), weights.mean())
+        tiles = (self.tiles[self._order[unit % len(self.tiles)]] for unit in units)
+        work = ((tile, self.per_unit, self._levels, self.random.spawn(1)[0]) for tile in tiles)
+        for sample in track(self._executor.map(_sample, self._shared, work), "Null simulations", len(units)):
+            self._sums += sample.chance, sample.chance**2, sample.variance
+            self._units, self._weight = self._units + 1, self._weight + sample.weight
 
     def tail(self) -> Tail:
         tiles, units = len(self.tiles), self._units
@@ -111,19 +95,48 @@ class ImportanceSampler:
         return Tail(self._levels[:trusted], p[:trusted], error[:trusted], power, 0.5 / per_ts)
 
 
-def plain_maxima(field: NullField, space: Space, simulations: int, random: np.random.Generator) -> Iterator[Array]:
-    """The highest statistic of so many null simulations of the whole field, a batch at a time."""
-    tiles, cumulative = space.tiles(), np.cumsum(field.means)
-    most = int(min(max(_BATCH_BINS / -np.expm1(-field.means).sum(), 1), _BATCH_SIMULATIONS))
-    for first in range(0, simulations, most):
-        size = min(most, simulations - first)
-        draws = list(thread_map(partial(_draw, field.means, cumulative), random.spawn(size)))
-        starts = np.cumsum([0] + [len(bins) for bins, _ in draws])
-        bins, counts = (np.concatenate(arrays) for arrays in zip(*draws, strict=True))
-        del draws
-        chain = partial(_highest_over, field, space, starts, bins, counts)
-        chains = thread_map(chain, [tiles[start::_CHAINS] for start in range(_CHAINS)])
-        yield np.max(list(track(chains, "Null simulations", _CHAINS)), axis=0)
+def _sample(shared: tuple[NullField, Space], unit: tuple[Array, int, Array, np.random.Generator]) -> _Sample:
+    positions, simulations, levels, random = unit
+    tile = Tile(*shared, positions, margin=True)
+    own, nulls = tile.own_rows, int(simulations * _NULL_SHARE)
+    counts = np.empty((simulations, len(tile.means)), np.float32)
+    counts[:nulls] = random.poisson(tile.means, (nulls, len(tile.means)))
+    for simulation, row in enumerate(random.choice(own, simulations - nulls)):
+        logs = tile.sources(slice(row, row + 1), _STRENGTHS).logs[simulation % len(_STRENGTHS)]
+        counts[nulls + simulation] = random.poisson(tile.means * np.exp(logs))
+    log_ratios, reached = tile.log_ratios(counts, _STRENGTHS)
+    # The ratio of the distribution that was sampled, the mixture of all these sources and the null, to the null.
+    weights = 1 / (_NULL_SHARE + (1 - _NULL_SHARE) * np.exp(log_ratios[:, own].clip(max=300)).mean(axis=(1, 2)))
+    highest = np.full(simulations, levels[0])
+    tile.raise_to_highest(counts, log_ratios, reached, highest)
+    bins = np.searchsorted(levels, highest, side="right") - 1
+    mean, square = (np.bincount(bins, w, len(levels))[::-1].cumsum()[::-1] / len(bins) for w in (weights, weights**2))
+    return _Sample(mean, (square - mean**2) / (len(bins) - 1), weights.mean())
+
+
+def plain_sampler(
+    field: NullField, space: Space, random: np.random.Generator, executor: Executor = IN_LINE
+) -> PlainSampler:
+    """Of the highest statistic in null simulations of the whole field."""
+    most, shared = int(min(max(_BATCH_BINS / -np.expm1(-field.means).sum(), 1), _BATCH_SIMULATIONS)), (field, space)
+
+    def draw(simulations: int) -> Iterator[Array]:
+        seeds = random.bit_generator.seed_seq
+        batches = (seeds.spawn(min(most, simulations - first)) for first in range(0, simulations, most))  # type: ignore[attr-defined]
+        return executor.map(_plain_maxima, shared, batches)
+
+    return PlainSampler(draw, _FIRST_PLAIN)
+
+
+def _plain_maxima(shared: tuple[NullField, Space], seeds: list[np.random.SeedSequence]) -> Array:
+    (field, space), randoms = shared, map(np.random.default_rng, seeds)
+    draws = list(thread_map(partial(_draw, field.means, np.cumsum(field.means)), randoms))
+    starts, tiles = np.cumsum([0] + [len(bins) for bins, _ in draws]), space.tiles()
+    bins, counts = (np.concatenate(arrays) for arrays in zip(*draws, strict=True))
+    del draws
+    chain = partial(_highest_over, field, space, starts, bins, counts)
+    chains = thread_map(chain, [tiles[start::_CHAINS] for start in range(_CHAINS)])
+    return np.max(list(track(chains, "Null simulations", _CHAINS)), axis=0)
 
 
 def _draw(means: Array, cumulative: Array, random: np.random.Generator) -> tuple[Array, Array]:
