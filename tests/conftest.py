@@ -1,5 +1,7 @@
 import itertools
 import os
+import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
@@ -8,8 +10,10 @@ import pytest
 from hypothesis import settings
 from matplotlib import pyplot
 
+import gammalike as gl
+from gammalike import progress
 from gammalike.lat.resources import data_folder
-from tests import raw_files
+from tests import raw_files, whole_sky
 from tests.products import write_products
 
 _REAL_DATA = data_folder()
@@ -58,6 +62,62 @@ def raw(observation, tmp_path, monkeypatch):
     raw_files.write_cube("cube.fits")
     Path("config.yaml").write_text(raw_files.CONFIG)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def written_sky(observation, tmp_path_factory):
+    whole_sky.write_sky(folder := tmp_path_factory.mktemp("sky"), observation[1])
+    return folder
+
+
+@pytest.fixture
+def sky_files(observation, written_sky, monkeypatch):
+    """A folder of generated files of the whole sky, with a sky.yaml."""
+    monkeypatch.setenv("GAMMALIKE_DATA", str(observation[0] / "data"))
+    return written_sky
+
+
+@pytest.fixture(scope="session")
+def sky(observation, written_sky):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GAMMALIKE_DATA", str(observation[0] / "data"))
+        return gl.load_sky(written_sky / "sky.yaml")
+
+
+@pytest.fixture(scope="session")
+def catalogue(sky):
+    return gl.search_sky(sky, workers=1, seed=1)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """The client of a Dask cluster on loopback, with two worker processes."""
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def kill_worker_during(cluster):
+    @contextmanager
+    def killing(step):
+        victims = list(cluster.run(os.getpid).values())[:1]
+
+        def listen(label, done, total):
+            if (label, done) == (step, 2):
+                os.kill(victims.pop(), signal.SIGKILL)
+
+        token = progress.listener.set(listen)
+        yield
+        progress.listener.reset(token)
+        assert not victims
+
+    return killing
 
 
 @pytest.fixture

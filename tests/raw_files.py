@@ -1,5 +1,7 @@
 """Generated photon, spacecraft, response and diffuse files in the LAT's formats, with a response in closed form."""
 
+from itertools import product
+
 import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
@@ -9,6 +11,9 @@ AREA, RESOLUTION, GAMMA = 0.4, 0.1, 2.5
 """Each type has AREA × cos θ square metres, a Gaussian resolution and one King function."""
 GALACTIC, ISOTROPIC = 4e-8, 1e-8
 """Intensities at 1 GeV, both of index 2.5."""
+PSF_WIDTHS = (1.5, 1.1, 0.85, 0.6)
+"""Of the four PSF types, each of which has half of that area."""
+RECORDED = [("BIT_MASK(EVENT_CLASS,128,P8R3)", "1:1"), ("ENERGY", "300:100000"), ("POS(RA,DEC)", "CIRCLE(83.6,22.0,6)")]
 
 CONFIG = """\
 data: {evfile: photons.fits, scfile: spacecraft.fits}
@@ -82,13 +87,8 @@ def bits(values):
     return (values[:, None] >> np.arange(31, -1, -1)) & 1 > 0
 
 
-def write_photons(path, photons, good, cuts=()):
-    cuts = [
-        ("BIT_MASK(EVENT_CLASS,128,P8R3)", "1:1"),
-        ("ENERGY", "300:100000"),
-        ("POS(RA,DEC)", "CIRCLE(83.6,22.0,6)"),
-        *cuts,
-    ]
+def write_photons(path, photons, good, cuts=(), recorded=RECORDED):
+    cuts = [*recorded, *cuts]
     header = {f"DS{kind}{n}": cut[i] for n, cut in enumerate(cuts, start=1) for i, kind in enumerate(("TYP", "VAL"))}
     columns = {key: bits(values) if key.upper().startswith("EVENT_") else values for key, values in photons.items()}
     times = dict(zip(("START", "STOP"), np.array(good, float).T, strict=True))
@@ -110,7 +110,7 @@ def draw_photons(rows, density, seed=0, source=(83.7, 22.2)):
     places = np.vstack(
         [
             np.tile(unit(*source), (own, 1)),
-            _scattered(
+            scattered(
                 np.tile(unit(*CENTRE), (diffuse, 1)), np.arccos(1 - cone / 2 / np.pi * random.random(diffuse)), random
             ),
         ]
@@ -118,7 +118,7 @@ def draw_photons(rows, density, seed=0, source=(83.7, 22.2)):
     row = random.choice(len(boresights), total, p=rows["LIVETIME"] / rows["LIVETIME"].sum())
     cosines = (places * boresights[row]).sum(axis=1)
     offsets = psf_sigma(energies) * np.sqrt(2 * GAMMA * (random.random(total) ** (1 / (1 - GAMMA)) - 1))
-    seen = _scattered(places, offsets, random)
+    seen = scattered(places, offsets, random)
     # The isotropic spectrum is by convention one of measured energies.
     dispersed = (np.arange(total) < own) | (random.random(total) < GALACTIC / (GALACTIC + ISOTROPIC))
     zeniths = np.degrees(np.arccos((seen * unit(rows["RA_ZENITH"], rows["DEC_ZENITH"])[row]).sum(axis=1).clip(-1, 1)))
@@ -141,7 +141,7 @@ def draw_photons(rows, density, seed=0, source=(83.7, 22.2)):
     return {key: values[kept[np.argsort(photons["TIME"][kept])]] for key, values in photons.items()}
 
 
-def _scattered(vectors, offsets, random):
+def scattered(vectors, offsets, random):
     aside = np.cross(vectors, random.normal(size=vectors.shape))
     return np.cos(offsets)[:, None] * vectors + np.sin(offsets)[:, None] * aside / np.linalg.norm(
         aside, axis=1, keepdims=True
@@ -149,7 +149,7 @@ def _scattered(vectors, offsets, random):
 
 
 def write_response(folder):
-    """P8R3_SOURCE_V3 for FRONT and BACK, and its isotropic spectra, laid out as the data folder is."""
+    """P8R3_SOURCE_V3 by conversion and by PSF type, and its isotropic spectra, laid out as the data folder is."""
     edges, cosines = np.geomspace(5, 4e6, 60), np.linspace(0.2, 1, 33)
     axes = {"ENERG_LO": edges[:-1], "ENERG_HI": edges[1:], "CTHETA_LO": cosines[:-1], "CTHETA_HI": cosines[1:]}
     middles = (cosines[1:] + cosines[:-1]) / 2
@@ -164,13 +164,17 @@ def write_response(folder):
         "psf/psf": ("RPSF", king, "PSF_SCALING_PARAMS", [[0.03, 1e-3, -0.8]]),
         "edisp/edisp": ("ENERGY DISPERSION", gaussian, "EDISP_SCALING_PARAMS", [[0, 0, 0, 0, 0, RESOLUTION]]),
     }
-    for name, (title, values, other, terms) in kinds.items():
-        columns = axes | {key: np.broadcast_to(one, (32, 59)).ravel() for key, one in values.items()}
+    partitions = {"FB": {"FRONT": 1, "BACK": 1}, "PSF": {f"PSF{n}": width for n, width in enumerate(PSF_WIDTHS)}}
+    for (name, (title, values, other, terms)), (partition, parts) in product(kinds.items(), partitions.items()):
         hdus = [fits.PrimaryHDU()]
-        for part in ("FRONT", "BACK"):
+        for part, width in parts.items():
+            factors = {"EFFAREA": 2 / len(parts), "SCORE": width}
+            columns = axes | {
+                key: np.broadcast_to(one * factors.get(key, 1), (32, 59)).ravel() for key, one in values.items()
+            }
             hdus.append(table(f"{title}_{part}", {key: one[None].astype("f4") for key, one in columns.items()}))
             hdus.append(table(f"{other}_{part}", {"TERMS": np.array(terms, "f4")}))
-        (path := folder / f"caldb/bcf/{name}_P8R3_SOURCE_V3_FB.fits").parent.mkdir(parents=True)
+        (path := folder / f"caldb/bcf/{name}_P8R3_SOURCE_V3_{partition}.fits").parent.mkdir(parents=True, exist_ok=True)
         fits.HDUList(hdus).writeto(path)
     (folder / "diffuse").mkdir()
     for part in ("", "_FRONT", "_BACK"):

@@ -21,7 +21,16 @@ from gammalike.storage import open_fits
 
 _EXPECTED = "a LAT photon file"
 PHOTON = np.dtype(
-    [("time", "f8"), ("energy", "f4"), ("ra", "f4"), ("dec", "f4"), ("glon", "f4"), ("glat", "f4"), ("type", "u2")]
+    [
+        ("time", "f8"),
+        ("energy", "f4"),
+        ("ra", "f4"),
+        ("dec", "f4"),
+        ("glon", "f4"),
+        ("glat", "f4"),
+        ("type", "u2"),
+        ("class", "u2"),
+    ]
 )
 _AT_ONCE = 500_000
 
@@ -117,8 +126,10 @@ def _has_bit(rows: Piece, name: str, mask: int | None) -> Array:
 
 def _photons(rows: Piece) -> Array:
     photons = np.empty(len(rows.rows), PHOTON)
-    for field, column in zip(PHOTON.names or (), ("TIME", "ENERGY", "RA", "DEC", "L", "B", "EVENT_TYPE"), strict=True):
-        missing = 0 if field == "type" else np.nan
+    for field, column in zip(
+        PHOTON.names or (), ("TIME", "ENERGY", "RA", "DEC", "L", "B", "EVENT_TYPE", "EVENT_CLASS"), strict=True
+    ):
+        missing = 0 if column.startswith("EVENT") else np.nan
         photons[field] = missing if column not in rows else rows[column]  # noqa: SIM401
     return photons
 

@@ -15,7 +15,7 @@ from gammalike.lat.observation import Observation, Recipe
 from gammalike.lat.photons import directions
 from gammalike.lat.selection import PARTITIONS, TYPES
 from gammalike.likelihood.component import Component
-from gammalike.likelihood.sparse.all_sky import AllSky, DiffuseMaps
+from gammalike.likelihood.sparse.all_sky import GRADES, AllSky, DiffuseMaps
 from gammalike.likelihood.sparse.levels import levelled
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, PHOTON_ORDER, grid_of, order_within, pixels_at
 from gammalike.likelihood.sparse.simulation import MOST_PHOTONS
@@ -29,6 +29,8 @@ from gammalike.sky.values import Array
 log = logging.getLogger("gammalike")
 
 _PSF_BITS = (4, 8, 16, 32)
+# CLEAN and ULTRACLEANVETO. A photon's grade is how many of them it is in.
+_CLEANER_CLASSES = (256, 1024)
 # How far the 68% radius of the types' mixed PSFs may be from that of the component's own.
 _SAME_PSF = 0.2
 _EVEN_ORDER, _FINEST_ORDER, _BINS_AT_ONCE = 6, 8, 3_000_000
@@ -75,8 +77,12 @@ def whole_sky(recipes: Sequence[Recipe], backgrounds: Sequence[Sequence[Backgrou
         )
         for name in names
     }
-    sky = AllSky(tuple(part.component for part in parts), diffuse, np.empty(0, int), np.empty(0, int))
-    return levelled(sky.with_photons(np.concatenate(pixels), np.concatenate(planes)))
+    classes, none = np.concatenate([part.photons["class"] for part in parts]), np.empty(0, int)
+    grades = np.sum([classes & bit > 0 for bit in _CLEANER_CLASSES], axis=0)
+    sky = AllSky(
+        tuple(part.component for part in parts), diffuse, none, none, none, np.full((first, GRADES), 1 / GRADES)
+    )
+    return levelled(sky.with_photons(np.concatenate(pixels), np.concatenate(planes), grades))
 
 
 def _by_psf_type(whole: _Part, recipe: Recipe) -> list[_Part] | None:
@@ -135,4 +141,6 @@ def _diffuse_maps(parents: list[Component], parts: list[_Part], emission: list[D
                 [some.with_options(counts=empty)], [one or Diffuse()]
             )[0]
     rows = np.concatenate([starts[part.parent] + np.arange(len(part.shares)) for part in parts])
-    return DiffuseMaps(maps, rows, np.concatenate([part.shares for part in parts]))
+    shares, even = np.concatenate([part.shares for part in parts]), np.full((len(rows), GRADES), 1 / GRADES)
+    # An isotropic spectrum includes the charged particles that pass the cuts.
+    return DiffuseMaps(maps, rows, shares, even, all(one.cube for one in emission if one))

@@ -5,17 +5,17 @@ simulation takes one pixel, draws the photons round it with a source added there
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gammalike.likelihood.logarithm import log
-from gammalike.likelihood.sparse.all_sky import AllSky
+from gammalike.likelihood.sparse.all_sky import GRADES, AllSky
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, PHOTON_ORDER, parents, pixel_area, pixel_count
 from gammalike.likelihood.sparse.scanner import Stencil, best_ts, ratio_at
 from gammalike.parallel import inner, kernel
-from gammalike.response.radial import NODES
+from gammalike.response.radial import NODES, Profiles
 from gammalike.significance.tail import Tail
 from gammalike.sky.healpix_grid import healpy
 from gammalike.sky.values import Array
@@ -34,24 +34,25 @@ _NEAR = np.array(
 )
 # The added source's photons, in units of about those of a 4σ excess.
 _AMPLITUDES = np.array([0.0, 0.6, 1.0, 1.0, 1.5, 2.2, 3.2, 4.5])
-_PHOTON_BUDGET, _LEAST, _MOST = 3e7, 8_000, 320_000
+_PHOTON_BUDGET, _LEAST, _MOST = 3e7, 8_000, 160_000
 _TRUSTED_ERROR = 0.15
 
 
 class _Stencils(NamedTuple):
-    """Every test spectrum's `Stencil` as one, whose planes run through the spectra."""
+    """Every test spectrum's `Stencil` as one. Its planes run through the spectra, and each grade counts as a plane."""
 
     joined: Stencil
     planes: int
 
     @classmethod
-    def of(cls, stencils: Sequence[Stencil]) -> "_Stencils":
-        first, images = stencils[0], [one.image for one in stencils]
-        tables: Any = {
-            key: np.hstack([getattr(one, key) for one in images]) for key in ("density", "enclosed", "lines")
-        }
-        arrays: Any = {key: np.hstack([getattr(one, key) for one in stencils]) for key in ("cuts", "shares", "inside")}
-        return cls(first._replace(image=first.image._replace(**tables), **arrays), len(first.cuts))
+    def of(cls, stencils: Sequence[Stencil], mix: Array) -> "_Stencils":
+        def joined(arrays: Iterable[Array]) -> Array:
+            return np.hstack(list(arrays)).repeat(GRADES, axis=-1)
+
+        density, enclosed = (joined(getattr(one.image, key) for one in stencils) for key in ("density", "enclosed"))
+        cuts, shares, inside = (joined(getattr(one, key) for one in stencils) for key in ("cuts", "shares", "inside"))
+        image, graded = Profiles.of(density, enclosed, cuts, 0.0, 1), np.tile(mix.ravel(), len(stencils))
+        return cls(Stencil(image, cuts, shares * graded, inside * graded, 1.0), mix.size)
 
 
 def simulate_peaks(sky: AllSky, stencils: Sequence[Stencil], order: int, seed: int) -> dict[str, Any]:
@@ -63,9 +64,11 @@ def simulate_peaks(sky: AllSky, stencils: Sequence[Stencil], order: int, seed: i
     size = int(np.clip(_PHOTON_BUDGET / (mean_density @ (math.pi * radii**2) + 1), _LEAST, _MOST)) // BATCHES
     # Evenly spaced pixel numbers cover the sky evenly.
     places = ((np.arange(size) + random.random(size)) / size * pixel_count(PHOTON_ORDER)).astype(np.int64)
-    densities = sky.background(planes, places[:, None]) * sky.live[:, parents(places, PHOTON_ORDER, CELL_ORDER)].T
-    sides = _sides(order, parents(places, PHOTON_ORDER, order))
-    peaks, weights = _simulate(_Stencils.of(stencils), np.ascontiguousarray(densities), sides, radii, random)
+    live = sky.live[:, parents(places, PHOTON_ORDER, CELL_ORDER)].T
+    parts = [(one.density(planes, places[:, None]) * live)[:, :, None] * one.mix for one in sky.diffuse.values()]
+    densities = np.ascontiguousarray(np.sum(parts, axis=0).reshape(size, -1))
+    sides, joined = _sides(order, parents(places, PHOTON_ORDER, order)), _Stencils.of(stencils, sky.gamma_mix)
+    peaks, weights = _simulate(joined, densities, sides, radii.repeat(GRADES), random)
     bins, weights = np.searchsorted(LEVELS, peaks, side="right") - 1, weights * pixel_count(order)
     sums = [np.bincount(bins, values, len(LEVELS))[::-1].cumsum()[::-1] for values in (weights, weights**2)]
     return {"sums": np.array(sums), "simulations": size}

@@ -210,3 +210,16 @@ def check_written(code, out):
         with fits.open(path) as hdus:
             hdus.verify("exception")
         assert str(gl.read(path)) in out
+
+
+def test_allsky_writes_a_catalogue_and_a_healpix_map(run, sky_files, catalogue):
+    import healpy
+
+    code, out, _ = run("allsky", str(sky_files / "sky.yaml"), "-o", "out", "--workers", "1")
+    assert code == 0
+    assert catalogue.status in out
+    assert list(Table.read("out/sources.fits", hdu=1)["name"]) == list(catalogue.table["name"])
+    image, best = healpy.read_map("out/tsmap.fits"), catalogue.table[0]
+    peak = healpy.pix2ang(healpy.get_nside(image), image.argmax(), lonlat=True)
+    assert peak == pytest.approx((best["glon"], best["glat"]), abs=0.15)
+    assert not Path("out/.pieces").exists()

@@ -13,6 +13,9 @@ from gammalike.likelihood.instrument import Instrument
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, PHOTON_ORDER, order_within, parents, pixel_area, pixel_count
 from gammalike.sky.values import Array
 
+GRADES = 3
+"""How surely a photon is a gamma ray and not a charged particle, from 0 up. It does not change the response."""
+
 # How many bins span the core of each plane's PSF. Binning then widens it by under half a per cent.
 _PER_CORE = 8.0
 
@@ -28,6 +31,14 @@ class DiffuseMaps(NamedTuple):
     maps: Array
     rows: Array
     factors: Array
+    mix: Array
+    """(planes, grades): the share of each."""
+    gamma_rays_only: bool
+
+    def summed(self) -> "DiffuseMaps":
+        """With all its planes as one."""
+        image = np.bincount(self.rows, self.factors, len(self.maps)).astype(np.float32) @ self.maps
+        return self._replace(maps=image[None], rows=np.zeros(1, int), factors=np.ones(1))
 
     @property
     def order(self) -> int:
@@ -58,6 +69,9 @@ class AllSky:
     pixels: Array
     """Of each photon, in rising order."""
     planes: Array
+    grades: Array
+    gamma_mix: Array
+    """(planes, grades): the shares of gamma rays."""
     catalogues: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
 
@@ -77,14 +91,15 @@ class AllSky:
         """(planes, cells): where there is exposure."""
         return np.vstack([view.weights > 0 for view in self.instrument.views])
 
-    def with_photons(self, pixels: Array, planes: Array) -> Self:
+    def with_photons(self, pixels: Array, planes: Array, grades: Array) -> Self:
         """With these in place of its own, but for any in a cell with no exposure."""
         kept = np.flatnonzero(self.live[planes, parents(pixels, PHOTON_ORDER, CELL_ORDER)])
-        order = kept[np.lexsort([planes[kept], pixels[kept]])]
-        return self.changed(pixels=pixels[order].astype(np.int64), planes=planes[order].astype(np.int16))
-
-    def with_factors(self, factors: Mapping[str, Array]) -> Self:
-        return self.changed(diffuse={name: one._replace(factors=factors[name]) for name, one in self.diffuse.items()})
+        order = kept[np.lexsort([grades[kept], planes[kept], pixels[kept]])]
+        return self.changed(
+            pixels=pixels[order].astype(np.int64),
+            planes=planes[order].astype(np.int16),
+            grades=grades[order].astype(np.int8),
+        )
 
     def changed(self, **fields: Any) -> Self:
         changed = replace(self, **fields)
@@ -97,15 +112,15 @@ class AllSky:
         firsts = np.arange(pixel_count(CELL_ORDER) + 1) << 2 * (PHOTON_ORDER - CELL_ORDER)
         return np.searchsorted(self.pixels, firsts)
 
-    def background(self, planes: Array, pixels: Array) -> Array:
-        """The summed `DiffuseMaps.density`."""
-        return np.asarray(sum(one.density(planes, pixels) for one in self.diffuse.values()))
-
     def digest(self, *, photons: bool = True) -> str:
         """Changes with anything that a search depends on."""
         arrays = [self.instrument.psf.density, self.instrument.rule.energies, *self.instrument.rule.shares]
         arrays += [view.pixel_exposure for view in self.instrument.views]
-        arrays += [array for one in self.diffuse.values() for array in one] + [self.pixels, self.planes] * photons
+        arrays += (
+            [array for one in self.diffuse.values() for array in one]
+            + [self.gamma_mix]
+            + [self.pixels, self.planes, self.grades] * photons
+        )
         digest = hashlib.sha256(repr(list(self.diffuse)).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array).data)

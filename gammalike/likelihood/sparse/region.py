@@ -21,17 +21,21 @@ class PhotonBins(Bins):
         chosen = np.concatenate([np.arange(starts[cell], starts[cell + 1]) for cell in cells])
         planes = sky.planes[chosen].astype(np.int64)
         orders = bin_orders(instrument)
-        codes = planes << 40 | parents(sky.pixels[chosen], PHOTON_ORDER, orders[planes])
+        grades = sky.grades[chosen].astype(np.int64)
+        codes = planes << 40 | grades << 36 | parents(sky.pixels[chosen], PHOTON_ORDER, orders[planes])
         codes, first, counts = np.unique(codes, return_index=True, return_counts=True)
-        self.plane, self.pixel, self.counts = codes >> 40, codes & (1 << 40) - 1, counts.astype(float)
+        self.plane, self.pixel, self.counts = planes[first], codes & (1 << 36) - 1, counts.astype(float)
         self.size, self.sum_weight = len(codes), np.zeros(len(codes))
         self.crowded, self.edges = np.zeros(instrument.plane_count, bool), [view.edges for view in instrument.views]
         self.starts = np.searchsorted(self.plane, np.arange(instrument.plane_count + 1))
         self.areas = pixel_area(orders[self.plane])
         self.geometry = _squares(centres_of(orders[self.plane], self.pixel), self.areas)
         self.corners = np.zeros((self.size, 1, 3))
+        # The likelihood does not mind that each bin is divided by the gamma rays' share of its grade. Sources then
+        # need not know of grades.
+        kinds, places = (self.plane, grades[first]), sky.pixels[chosen[first]]
         self._backgrounds = {
-            name: (self.areas * one.density(self.plane, sky.pixels[chosen[first]]), one.totals(cells))
+            name: (self.areas * one.density(self.plane, places) * (one.mix / sky.gamma_mix)[kinds], one.totals(cells))
             for name, one in sky.diffuse.items()
         }
 

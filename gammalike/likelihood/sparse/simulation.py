@@ -16,8 +16,8 @@ from gammalike.sky.values import Array
 
 MOST_PHOTONS = 30_000_000
 
-Photons = tuple[Array, Array]
-"""Their pixels and planes."""
+Photons = tuple[Array, Array, Array]
+"""Their pixels, planes and grades."""
 
 
 @serial_blas
@@ -51,7 +51,12 @@ def _diffuse_photons(diffuse: DiffuseMaps, plane: int, random: np.random.Generat
     below = np.cumsum(diffuse.maps[diffuse.rows[plane]], dtype=float)
     count, shift = random.poisson(diffuse.factors[plane] * below[-1]), 2 * (PHOTON_ORDER - diffuse.order)
     homes = np.searchsorted(below, np.sort(random.uniform(0, below[-1], count)))
-    return (homes << shift) + random.integers(0, 1 << shift, count), np.full(count, plane)
+    planes = np.full(count, plane)
+    return (homes << shift) + random.integers(0, 1 << shift, count), planes, _grades(diffuse.mix, planes, random)
+
+
+def _grades(mix: Array, planes: Array, random: np.random.Generator) -> Array:
+    return np.asarray((mix.cumsum(axis=1)[planes, :-1] < random.random((len(planes), 1))).sum(axis=1))
 
 
 def source_photons(
@@ -72,4 +77,5 @@ def source_photons(
     x, centres = np.minimum(x, 4)[:, None], vectors[owners]
     aside = np.cross(centres, random.normal(size=centres.shape))
     aside *= np.sqrt(x * (1 - x / 4)) / np.linalg.norm(aside, axis=1, keepdims=True)
-    return (pixels_at(PHOTON_ORDER, centres * (1 - x / 2) + aside), rows // image.per_plane), counts.sum(axis=1)
+    pixels, planes = pixels_at(PHOTON_ORDER, centres * (1 - x / 2) + aside), rows // image.per_plane
+    return (pixels, planes, _grades(sky.gamma_mix, planes, random)), counts.sum(axis=1)
