@@ -38,8 +38,8 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_in_the_manual_run(page, products, monkeypatch):
-    monkeypatch.chdir(products)
+def test_the_examples_in_the_manual_run(page, products, monkeypatch, request):
+    monkeypatch.chdir(request.getfixturevalue("sky_files") if page.name == "allsky.md" else products)
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
         exec(block, namespace)
