@@ -20,13 +20,13 @@ __all__ = [
     "CutoffPowerLaw3", "CutoffPowerLaw4", "Dataset", "DelayedCutoffPowerLaw", "Disk", "DiskPrior", "Dispersion",
     "Exposure", "FieldPrior", "Gaussian", "GaussianLine", "GaussianPSF", "GaussianPrior", "HealpixGrid", "InputError",
     "Joint", "KingPSF", "Likelihood", "LogParabola", "LogUniformPrior", "Model", "Parameter", "PieceError", "Point",
-    "Population", "PowerLaw", "PowerLawPrior", "SkyMap", "SmoothBrokenPowerLaw", "Source", "TablePSF",
+    "Population", "PowerLaw", "PowerLawPrior", "Report", "SkyMap", "SmoothBrokenPowerLaw", "Source", "TablePSF",
     "TableSpectrum", "Template", "UniformPrior", "WcsGrid", "__version__", "associate", "calibrate", "compare",
     "curvature", "demo_field", "detection_probability", "evidence", "evidence_map", "extension", "fetch",
     "find_sources", "fit", "goodness_of_fit", "light_curve", "likelihood_weights", "limit_map", "load", "load_sky",
     "localize", "photon_probabilities", "plr", "plr_map", "population_study", "posterior", "predict", "read",
     "read_xml", "search_sky", "sed", "sensitivity_map", "simulate", "simulate_fits", "simulate_sky",
-    "source_significance", "ts_map", "upper_limit", "write_xml",
+    "source_significance", "to_4fgl", "ts_map", "upper_limit", "write_regions", "write_xml",
 ]  # fmt: skip
 
 

@@ -12,6 +12,7 @@ from gammalike.fitting.position import localize as localize
 from gammalike.fitting.statistic_map import evidence_map as evidence_map
 from gammalike.fitting.statistic_map import plr_map as plr_map
 from gammalike.lat.downloads import fetch as fetch
+from gammalike.lat.gammapy_files import read_any
 from gammalike.lat.xml_reader import read_xml as read_xml
 from gammalike.lat.xml_writer import write_xml as write_xml
 from gammalike.likelihood.component import Component as Component
@@ -58,6 +59,9 @@ from gammalike.models.sources import Source as Source
 from gammalike.models.spectra import CutoffPowerLaw as CutoffPowerLaw
 from gammalike.models.spectra import LogParabola as LogParabola
 from gammalike.models.spectra import PowerLaw as PowerLaw
+from gammalike.report.exchange import to_4fgl as to_4fgl
+from gammalike.report.exchange import write_regions as write_regions
+from gammalike.report.page import Report as Report
 from gammalike.response.dispersion import Dispersion as Dispersion
 from gammalike.response.exposure import Exposure as Exposure
 from gammalike.response.psf import GaussianPSF as GaussianPSF
@@ -80,9 +84,9 @@ from gammalike.significance.source import source_significance as source_signific
 from gammalike.sky.healpix_grid import HealpixGrid as HealpixGrid
 from gammalike.sky.skymap import SkyMap as SkyMap
 from gammalike.sky.wcs_grid import WcsGrid as WcsGrid
-from gammalike.storage import PathLike, read_saved
+from gammalike.storage import PathLike
 
 
 def read(path: PathLike) -> Any:
-    """Reopen any result, dataset, model or map that was saved with its `write` method."""
-    return read_saved(path)
+    """Reopen any result, dataset, model or map that was saved with its `write` method; or a gammapy dataset."""
+    return read_any(path)

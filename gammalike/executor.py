@@ -1,5 +1,6 @@
 """One way to run independent pieces of work: on threads, on local processes, or on a Dask cluster."""
 
+import logging
 import pickle
 import tempfile
 from abc import ABC, abstractmethod
@@ -8,16 +9,19 @@ from concurrent.futures import CancelledError, Future, as_completed
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from gammalike.errors import InputError
+from gammalike.errors import InputError, PieceError
 from gammalike.parallel import one_thread, serial_blas, thread_count, thread_map
 
 S = TypeVar("S")
 T = TypeVar("T")
 R = TypeVar("R")
+
+log = logging.getLogger("gammalike")
 
 MOST_WORKERS = 1024
 _FRUITLESS_ROUNDS = 3
@@ -135,9 +139,14 @@ class Cluster(_Remote):
         self._client = client
 
     def _ship(self, shared: Any) -> Any:
-        # A batch queue may take any time to start the first worker.
-        self._client.wait_for_workers(1)
-        return self._client.scatter([_Whole(shared)], broadcast=True, hash=False)[0]
+        try:
+            if not self._client.nthreads():
+                # A batch queue may take any time to start the first.
+                log.warning("The Dask scheduler has no worker. Waiting for one.")
+                self._client.wait_for_workers(1)
+            return self._client.scatter([_Whole(shared)], broadcast=True, hash=False)[0]
+        except (OSError, RuntimeError, AttributeError) as error:
+            raise PieceError(f"The Dask cluster was lost: {error}") from error
 
     def _submit(self, function: Callable, handle: Any, items: list) -> list[Future]:
         pool = self._client.get_executor(pure=False)
@@ -154,7 +163,7 @@ class _Whole:
 def _submitted(pool: Any, *call: Any) -> Future:
     try:
         return pool.submit(*call)
-    except (RuntimeError, CancelledError) as error:
+    except (OSError, RuntimeError, CancelledError) as error:
         # The pool, or the shared data, was lost a moment ago.
         failed: Future = Future()
         failed.set_exception(error)
@@ -190,7 +199,7 @@ def _loaded(path: Path) -> Any:
 @contextmanager
 def executor_for(scheduler: Any, local: Executor | None = None, *, workers: int | None = None) -> Iterator[Executor]:
     """A Dask scheduler's address or `Client`; or else the `local` executor, by default so many processes."""
-    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MOST_WORKERS):
+    if workers is not None and not (isinstance(workers, Integral) and 1 <= workers <= MOST_WORKERS):
         raise InputError(f"workers must be a whole number from 1 to {MOST_WORKERS}, not {workers!r}.")
     with ExitStack() as stack:
         if scheduler is not None:
@@ -201,7 +210,7 @@ def executor_for(scheduler: Any, local: Executor | None = None, *, workers: int 
             )
         elif local:
             yield local
-        elif (workers := workers or thread_count()) == 1:
+        elif (workers := int(workers or thread_count())) == 1:
             yield OneCore()
         else:
             yield Processes(workers, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gammalike-"))))

@@ -18,6 +18,7 @@ from astropy.utils.exceptions import AstropyWarning
 
 from gammalike._version import __version__
 from gammalike.errors import InputError
+from gammalike.notebook import Displayed
 
 FORMAT_VERSION = 1
 
@@ -77,6 +78,15 @@ def table_hdu(table: Table, name: str) -> fits.BinTableHDU:
     return hdu
 
 
+def write_table(table: Table, path: Path) -> None:
+    """As ECSV, or else as FITS."""
+    if path.suffix == ".ecsv":
+        table.write(text := io.StringIO(), format="ascii.ecsv")
+        path.write_text(text.getvalue(), encoding="utf-8")
+    else:
+        table_hdu(table, "SOURCES").writeto(path)
+
+
 def hdu_table(hdu: fits.BinTableHDU) -> Table:
     """The inverse of `table_hdu`."""
     buffer = io.BytesIO()
@@ -88,7 +98,7 @@ def hdu_table(hdu: fits.BinTableHDU) -> Table:
     return table
 
 
-class Saved:
+class Saved(Displayed):
     """Something that can be written to a FITS file and reopened with `gammalike.read`."""
 
     kinds: ClassVar[dict[str, type["Saved"]]] = {}

@@ -30,9 +30,11 @@ from gammalike.cli.options import (
     SearchIndices,
     Seed,
     StatisticName,
+    WithReport,
     circle,
 )
-from gammalike.cli.outputs import Outputs
+from gammalike.cli.outputs import Outputs, SearchOutputs
+from gammalike.cli.scripting import announce, offer_json
 from gammalike.cli.terminal import show, show_side_by_side, show_sources, show_table, working
 from gammalike.errors import InputError, PieceError
 
@@ -56,15 +58,17 @@ def _options(
 
 
 @app.command()
-def demo(output: Output = Path("gammalike-demo"), seed: Seed = 1, overwrite: Overwrite = False) -> None:
+def demo(
+    output: Output = Path("gammalike-demo"), report: WithReport = True, seed: Seed = 1, overwrite: Overwrite = False
+) -> None:
     """Simulate a field, search it, and compare with what was put in."""
-    outputs = Outputs(output, _SEARCH_FILES, overwrite)
+    outputs = SearchOutputs(output, overwrite, report=report)
     with working("Simulating and searching a field on the Galactic ridge"):
         from gammalike.search.demo import compare_with_truth
 
         data, model, truth = gl.demo_field(seed)
         found = gl.find_sources(data, model, seed=seed)
-        outputs.save(found, found.ts_map, found.plot)
+        outputs.save_search(found, data, None)
     show(data.components[0])
     show_sources(found.table, found.status)
     show_table(compare_with_truth(found.table, truth), "What was put in, and what was found")
@@ -87,15 +91,18 @@ def find(
     calibration_file: CalibrationFile = None,
     significance: Annotated[bool, typer.Option(help="Give each source its global p-value, evidence and PLR.")] = True,
     counterparts: Counterparts = None,
+    report: WithReport = True,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
 ) -> None:
     """Search for the point sources that the model lacks."""
-    outputs = Outputs(output, _SEARCH_FILES, overwrite)
+    outputs = SearchOutputs(output, overwrite, report=report)
     with working("Searching"):
+        data, model = gl.load(config, model=model_file)
         found = gl.find_sources(
-            *gl.load(config, model=model_file),
+            data,
+            model,
             min_ts=min_ts,
             false_alarm=false_alarm,
             index=indices or None,
@@ -108,7 +115,7 @@ def find(
             counterparts=counterparts or None,
             seed=seed,
         )
-        outputs.save(found, found.ts_map, found.plot)
+        outputs.save_search(found, data, config)
     show_sources(found.table, found.status)
     show(*(f"Flag: {flag}" for flag in found.flags), outputs)
 
@@ -287,10 +294,12 @@ def fetch(
     """Download instrument responses, diffuse models, catalogues and example data."""
     with working("Fetching"):
         folder = gl.fetch(*names or ())
+    announce("folder", str(folder))
     show(f"The files are in {folder}")
 
 
-_SEARCH_FILES = ["sources.fits", "tsmap.fits", "tsmap.png"]
+for group in (app, measuring.app, surveys.app):
+    offer_json(group)
 
 
 def _calibration(file: Path | None) -> Any:

@@ -42,6 +42,7 @@ Counterparts = Annotated[
     list[str] | None,
     typer.Option(metavar="CATALOGUE", help="Where to look for counterparts.  [default: model.catalogs]"),
 ]
+WithReport = Annotated[bool, typer.Option("--report/--no-report", help="Write report.html.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the random numbers.")]
 DiskRadius = Annotated[float | None, typer.Option("--disk", metavar="DEG", help="Test a disk of this radius.")]

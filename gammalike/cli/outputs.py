@@ -1,10 +1,16 @@
 """A command's output folder."""
 
+import shlex
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gammalike as gl
+from gammalike.cli.scripting import announce
 from gammalike.errors import InputError
+from gammalike.notebook import png_bytes
 
 
 class Outputs:
@@ -23,26 +29,50 @@ class Outputs:
             )
 
     def save(self, *contents: Any) -> None:
-        """One for each name: a result, a `plot` method, or text."""
+        """One for each name: a result, text, the `plot` method of a picture, or a function of the file's path."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder, prefix=".partial-") as staging:
             for name, content in zip(self.names, contents, strict=True):
                 _write(Path(staging, name), content)
             for name in self.names:
                 Path(staging, name).replace(self.folder / name)
+        announce("files", [str(self.folder / name) for name in self.names])
 
     def __str__(self) -> str:
         return f"Wrote {', '.join(self.names)} in {self.folder}"
+
+
+class SearchOutputs(Outputs):
+    """Those of the commands that list sources."""
+
+    def __init__(self, folder: Path, overwrite: bool, *, report: bool) -> None:
+        names = ["sources.fits", "tsmap.fits", "tsmap.png", "sources.ecsv", "sources.reg", "sources_4fgl.fits"]
+        super().__init__(folder, [*names, "report.html"], overwrite)
+        self.names, self._report = self.names if report else names, report
+
+    def save_search(self, found: Any, data: Any, config: Path | None) -> None:
+        from gammalike.storage import write_table
+
+        notes = {"Command": shlex.join(["gammalike", *sys.argv[1:]])}
+        notes |= {"Configuration": config.read_text(encoding="utf-8-sig", errors="replace")} if config else {}
+        tables = (
+            partial(write_table, found.table),
+            partial(gl.write_regions, found),
+            partial(write_table, gl.to_4fgl(found)),
+        )
+        self.save(found, found.ts_map, found.plot, *tables, *[gl.Report(found, data, notes=notes).write] * self._report)
+        if not self._report:
+            # It would describe the results that have just been replaced.
+            (self.folder / "report.html").unlink(missing_ok=True)
 
 
 def _write(path: Path, content: Any) -> None:
     if isinstance(content, str):
         path.write_text(content, encoding="utf-8")
     elif path.suffix == ".png":
-        from matplotlib.figure import Figure
-
-        figure = Figure()
-        content(figure)
-        figure.savefig(path, dpi=120, pil_kwargs={"compress_level": 3})
+        path.write_bytes(png_bytes(content))
+    elif callable(content):
+        content(path)
     else:
         content.write(path)
+        announce(path.stem, content)

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import gammalike as gl
-from gammalike.cli.options import Config, Counterparts, Output, Overwrite, Scheduler, Seed
-from gammalike.cli.outputs import Outputs
+from gammalike.cli.options import Config, Counterparts, Output, Overwrite, Scheduler, Seed, WithReport
+from gammalike.cli.outputs import Outputs, SearchOutputs
 from gammalike.cli.terminal import show, show_sources, working
 
 app = typer.Typer()
@@ -35,13 +35,14 @@ def allsky(
     tile_nside: Annotated[int | None, typer.Option(help="Of the tiles.  [default: by the number of photons]")] = None,
     tile_frame: Annotated[str, typer.Option(metavar="galactic|icrs", help="Of the tiles.")] = "galactic",
     counterparts: Counterparts = None,
+    report: WithReport = True,
     scheduler: Scheduler = None,
     workers: Workers = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
 ) -> None:
     """Make a catalogue of the whole sky. Run it again after a break, and it goes on."""
-    outputs = Outputs(output, ["sources.fits", "tsmap.fits", "tsmap.png", "false_sources.png"], overwrite)
+    outputs = SearchOutputs(output, overwrite, report=report)
     with working("Searching the sky"):
         sky = gl.load_sky(config, psf_types=psf_types)
         found = gl.search_sky(
@@ -57,7 +58,7 @@ def allsky(
             resume=output / _PIECES,
             seed=seed,
         )
-        outputs.save(found, found.ts_map, found.plot, found.plot_false_sources)
+        outputs.save_search(found, None, config)
     _finish(output)
     show(sky)
     show_sources(found.table[:_SHOWN], found.status + f". The first {_SHOWN}:" * (len(found.table) > _SHOWN))

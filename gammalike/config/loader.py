@@ -13,6 +13,7 @@ from gammalike.errors import InputError
 from gammalike.lat.cache import cached
 from gammalike.lat.defaults import free_detectable
 from gammalike.lat.diffuse import energy_range, with_diffuse
+from gammalike.lat.gammapy_files import read_any
 from gammalike.lat.observation import Observation, Recipe, reaching_circle, require_distinct
 from gammalike.lat.products import read_model_cube, read_weights
 from gammalike.likelihood.component import ENERGY_TOLERANCE, Component, same_edges
@@ -23,7 +24,7 @@ from gammalike.models.records import emitter_to_record
 from gammalike.models.sources import Background
 from gammalike.parallel import serial_blas
 from gammalike.sky.directions import frame_name
-from gammalike.storage import PathLike, read_saved
+from gammalike.storage import PathLike
 
 
 @serial_blas
@@ -116,7 +117,7 @@ class Configuration:
 
 
 def _saved_components(settings: Settings, backgrounds: list[Background]) -> list[Component]:
-    saved = read_saved(settings.data.dataset or "")
+    saved = read_any(settings.data.dataset or "")
     saved = saved.data if isinstance(saved, Weights) else saved
     if not isinstance(saved, Dataset):
         raise InputError(f"{settings.data.dataset} holds a {saved.kind}, where a dataset was expected.")

@@ -47,7 +47,8 @@ def load_sky(path: PathLike, *, psf_types: bool = True) -> AllSky:
         raise InputError(f"{path}: {error}") from None
     described = configuration.described(sky.energy_range).values()
     flags = tuple(f"{one.name}: extrapolated" for one in described if one.diffuse and one.diffuse.extrapolated)
-    return sky.changed(catalogues=tuple(configuration.catalogues), flags=flags)
+    files = tuple(dict.fromkeys(file.name for recipe in recipes for file in recipe.files))
+    return sky.changed(catalogues=tuple(configuration.catalogues), flags=sky.flags + flags, files=files)
 
 
 def _on_cells(settings: Settings) -> Settings:

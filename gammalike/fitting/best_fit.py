@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from astropy.io import fits
@@ -25,6 +25,8 @@ from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.sky.values import Array, in_unit, positive, read_only
 from gammalike.storage import Saved, hdu_table, table_hdu
+
+_SUMMARY = ("name", "flux", "flux_error", "index", "index_error", "npred", "ts", "log_bayes_factor", "plr")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +53,8 @@ class Fit(Saved, kind="fit"):
     flags: tuple[str, ...]
     data: Any = field(default=None, kw_only=True)
     """What was fitted. It is not saved."""
+
+    shown_columns: ClassVar = _SUMMARY
 
     @cached_property
     def table(self) -> Table:
@@ -115,8 +119,7 @@ class Fit(Saved, kind="fit"):
             lines += [f"{name} = {parameter}" for name, parameter in self.model.parameters.items()]
         else:
             lines += map(repr, self.model.backgrounds)
-            columns = ["name", "flux", "flux_error", "index", "index_error", "npred", "ts", "log_bayes_factor", "plr"]
-            lines += [summary(self.table, columns)] if self.model.sources else []
+            lines += [summary(self.table, _SUMMARY)] if self.model.sources else []
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:

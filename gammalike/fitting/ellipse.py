@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from gammalike.sky.directions import ellipse_outline
 from gammalike.sky.values import Array
 
 DROP_68, DROP_95 = -2 * math.log(0.32), -2 * math.log(0.05)
@@ -42,6 +43,10 @@ class Ellipse:
     def widened(self, radius: float) -> Self:
         """With `radius` added to both axes in quadrature."""
         return type(self)(math.hypot(self.semi_major, radius), math.hypot(self.semi_minor, radius), self.position_angle)
+
+    def outline(self, points: int = 200) -> Array:
+        """(2, points) offsets to the east and the north, in degrees."""
+        return ellipse_outline(self.semi_major, self.semi_minor, self.position_angle, points)
 
     def contains(self, east: float, north: float) -> bool:
         """Whether an offset from the centre, in degrees, lies inside."""

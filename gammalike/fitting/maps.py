@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from astropy.coordinates import SkyCoord
@@ -65,6 +65,8 @@ class TSMap(Saved, kind="tsmap"):
     response: tuple[float, ...]
     photons: float
     shape: str = ""
+
+    pictured: ClassVar = True
 
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:

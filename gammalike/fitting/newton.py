@@ -64,6 +64,10 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
         lower, upper = (np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach))
         curvature = secant.curvature(at)
         step, gain = bounded_step(curvature, at.gradient, lower, upper)
+        if not math.isfinite(gain):
+            if secant.forget():
+                continue
+            break
         if gain < tolerance or (previous.any() and at.log_likelihood + 4 * gain + 1 < goal):
             return Summit(values, at, gain)
         # Moving a source means folding it again, so those that have all but arrived wait for the rest.

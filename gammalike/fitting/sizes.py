@@ -35,10 +35,10 @@ def size_of(source: Source) -> float:
     return float(list(source.shape.parameters.values())[-1].value)
 
 
-def largest_size(folder: Folder, source: Source, kind: type[Extended]) -> float:
-    """A 68% radius of 2°, or more for a wide PSF, as far as the field can tell that from its background."""
+def largest_size(folder: Folder, source: Source, kind: type[Extended], usual: float = 2.0) -> float:
+    """A `usual` 68% radius in degrees, or more for a wide PSF, as far as the field can tell it from its background."""
     field = math.degrees(math.sqrt(max(view.used_area for view in folder.instrument.views)))
-    return min(max(2.0, 3 * image_width(folder, source)), field / 3, 20) * PER_R68[kind]
+    return min(max(usual, 3 * image_width(folder, source)), field / 3, 20) * PER_R68[kind]
 
 
 def scan_sizes(folder: Folder, model: Model, name: str, kind: type[Extended], largest: float) -> tuple[Array, Array]:

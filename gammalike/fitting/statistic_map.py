@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from astropy.coordinates import SkyCoord
@@ -46,6 +46,8 @@ class StatisticMap(Saved, kind="statistic_map"):
     model: Model
     response: tuple[float, ...]
     photons: float
+
+    pictured: ClassVar = True
 
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:

@@ -15,6 +15,7 @@ from gammalike.likelihood.terms import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.shapes import Extended
 from gammalike.models.sources import Source
+from gammalike.models.spectra import PowerLaw
 from gammalike.sky.directions import named_axes, to_lonlat
 from gammalike.sky.values import FLUX_UNIT, Array
 from gammalike.storage import hdu_table
@@ -36,6 +37,9 @@ COLUMNS = {
     "flux_error": (FLUX_UNIT, "{:.2e}", "from the Hessian"),
     "index": (None, "{:.2f}", "positive for a falling spectrum"),
     "index_error": (None, "{:.2f}", "from the Hessian"),
+    "pivot_energy": ("MeV", "{:.5g}", "where a power law's flux density is known best"),
+    "flux_density": (f"{FLUX_UNIT} MeV-1", "{:.3e}", "dN/dE at the pivot energy"),
+    "flux_density_error": (f"{FLUX_UNIT} MeV-1", "{:.2e}", "from the Hessian"),
     "npred": (None, "{:.1f}", "predicted photons in the bins used"),
     "ts": (None, "{:.1f}", "source removed, other free parameters refitted"),
     "ts_search": (None, "{:.1f}", "highest search-map value near the source"),
@@ -99,11 +103,41 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
             "index": source.spectrum.typical_index,
             "index_error": math.sqrt(covariance_of(["index"])[0, 0]) or math.nan,
         }
+    if isinstance(source.spectrum, PowerLaw):
+        row |= _at_pivot(folder, source.spectrum, spectral)
     to_arc = np.array([max(math.cos(math.radians(row["dec"])), 1e-12), 1])
     position = covariance_of(["ra", "dec"]) * np.outer(to_arc, to_arc)
     if (np.diag(position) > 0).all():
         row |= ellipse_columns(*(Ellipse.from_matrix(drop * position) for drop in (DROP_68, DROP_95)))
     return row
+
+
+def _at_pivot(folder: Folder, spectrum: PowerLaw, covariance: Array) -> dict[str, float]:
+    """Where the density's error is independent of the index's; or if that has none, at the photons' typical energy."""
+    (norm, index), instrument = (one.value for one in spectrum.parameters.values()), folder.instrument
+    logs = np.log(instrument.rule.centres)
+    pivot = math.exp(
+        np.average(logs, weights=instrument.photons(spectrum.unit_form(instrument.rule.energies)) + 1e-300)
+    )
+    (form,), ((slope,),) = spectrum.form(np.array([pivot]), [index])
+    variance, shift = covariance[0, 0] * form**2, 0.0
+    if norm > 0 and covariance[1, 1] > 0:
+        shift = np.clip(slope + covariance[0, 1] / norm / covariance[1, 1], -30, 30)
+        variance -= (covariance[0, 1] * form) ** 2 / covariance[1, 1]
+    fall, error = math.exp(-index * shift), math.sqrt(variance) if variance > 0 else math.nan
+    return {
+        "pivot_energy": pivot * math.exp(shift),
+        "flux_density": norm * form * fall,
+        "flux_density_error": error * fall,
+    }
+
+
+def ellipses_of(row: Mapping[str, Any]) -> dict[str, Ellipse]:
+    """A row keeps only the area of its 68% ellipse, which is given the shape of the other."""
+    if not math.isfinite(row["r95"]):
+        return {"68%": Ellipse(row["r68"], row["r68"], 0.0), "95%": Ellipse.unbounded()}
+    axes, angle = np.array([row["semi_major_95"], row["semi_minor_95"]]), row["position_angle"]
+    return {f"{level}%": Ellipse(*(axes * row[f"r{level}"] / row["r95"]).tolist(), angle) for level in (68, 95)}  # type: ignore[call-arg]
 
 
 def ellipse_columns(inner: Ellipse, outer: Ellipse) -> dict[str, float]:

@@ -16,7 +16,7 @@ from gammalike.lat.photons import directions
 from gammalike.lat.selection import PARTITIONS, TYPES
 from gammalike.likelihood.component import Component
 from gammalike.likelihood.sparse.all_sky import GRADES, AllSky, DiffuseMaps
-from gammalike.likelihood.sparse.levels import levelled
+from gammalike.likelihood.sparse.levels import levelled, require_whole
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, PHOTON_ORDER, grid_of, order_within, pixels_at
 from gammalike.likelihood.sparse.simulation import MOST_PHOTONS
 from gammalike.models.sources import Background, Diffuse
@@ -57,12 +57,14 @@ def whole_sky(recipes: Sequence[Recipe], backgrounds: Sequence[Sequence[Backgrou
         raise InputError(
             f"The selection leaves {total:,} photons, above the limit of {MOST_PHOTONS:,}. Raise selection.emin."
         )
-    parents, parts = [], []
+    parents, parts, flags = [], [], set[str]()
     for number, (recipe, livetime, own) in enumerate(zip(recipes, livetimes, chosen, strict=True)):
         empty = SkyMap(np.zeros((len(recipe.edges) - 1, recipe.grid.size), np.int8), recipe.grid, recipe.edges)
         parents.append(recipe.component(empty, livetime))
         whole = _Part(parents[-1], number, np.ones(len(recipe.edges) - 1), own.photons)
-        parts += (_by_psf_type(whole, recipe) if psf_types else None) or [whole]
+        wanted = psf_types and recipe.selection.evtype in PARTITIONS
+        parts += (split := _by_psf_type(whole, recipe) if wanted else None) or [whole]
+        flags |= {"psf_types_unused"} if wanted and not split else set()
 
     pixels, planes, first = [], [], 0
     for part in parts:
@@ -82,13 +84,16 @@ def whole_sky(recipes: Sequence[Recipe], backgrounds: Sequence[Sequence[Backgrou
     sky = AllSky(
         tuple(part.component for part in parts), diffuse, none, none, none, np.full((first, GRADES), 1 / GRADES)
     )
-    return levelled(sky.with_photons(np.concatenate(pixels), np.concatenate(planes), grades))
+    sky = sky.with_photons(np.concatenate(pixels), np.concatenate(planes), grades)
+    require_whole(sky)
+    return levelled(sky).changed(flags=tuple(flags))
 
 
 def _by_psf_type(whole: _Part, recipe: Recipe) -> list[_Part] | None:
     """Each type with its own PSF and its share of the exposure; None if they cannot be told apart."""
     kinds, parent = whole.photons["type"] & sum(_PSF_BITS), whole.component
-    if recipe.selection.evtype not in PARTITIONS or not len(kinds) or not np.isin(kinds, _PSF_BITS).all():
+    if not np.isin(kinds, _PSF_BITS).all():
+        log.warning("The photons' PSF types are not used, because EVENT_TYPE does not give one for each.")
         return None
     irfs, names = recipe.selection.irfs(recipe.irfs), [TYPES[bit] for bit in _PSF_BITS]
     try:

@@ -83,6 +83,11 @@ def generator(seed: Any) -> np.random.Generator:
         raise InputError(f"seed must be a whole number that is not negative, not {seed!r}.") from None
 
 
+def recorded(seed: Any) -> int | None:
+    """A valid seed as a result keeps it."""
+    return int(seed) if isinstance(seed, int | np.integer) else None
+
+
 def simulate(data: Dataset, model: Model, *, seed: int | np.random.Generator | None = None) -> Dataset:
     """The same observation with Poisson counts drawn from `model`."""
     random = generator(seed)

@@ -64,10 +64,13 @@ def bounded_step(information: Array, gradient: Array, lower: Array, upper: Array
 
 @kernel
 def solve(matrix: Array, vector: Array, chosen: Array, factor: Array, out: Array) -> None:
-    """Solve the chosen rows and columns by Cholesky's method, with a floor on the pivots."""
+    """Solve the chosen rows and columns by Cholesky's method, with a ridge for when they are singular.
+
+    A floor on the pivots alone would let rounding errors grow from one row to the next, until they overflow.
+    """
     for i in range(len(chosen)):
         for j in range(i + 1):
-            rest = matrix[chosen[i], chosen[j]]
+            rest = matrix[chosen[i], chosen[j]] * (1 + _RIDGE * (i == j))
             for k in range(j):
                 rest -= factor[i, k] * factor[j, k]
             factor[i, j] = rest / factor[j, j] if j < i else math.sqrt(max(rest, _RIDGE * matrix[chosen[i], chosen[i]]))

@@ -13,6 +13,7 @@ from gammalike.fitting.best_fit import Fit, fit_with
 from gammalike.fitting.table import summary
 from gammalike.likelihood.component import ENERGY_TOLERANCE
 from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import Counts, counts_of, with_norm
 from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
@@ -26,6 +27,8 @@ from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.sky.values import Array, increasing, positive
 
+BRIEF_CONFIDENCE = 0.95
+BRIEF_COLUMNS = ("e_min", "e_ref", "e_max", "e2dnde", "e2dnde_errn", "e2dnde_errp", "e2dnde_ul", "ts", "is_ul")
 _REFITS = ("norms", "none")
 # Far above a cutoff the model's own slope exceeds anything that a flux point can mean.
 _STEEPEST = 10.0
@@ -51,6 +54,8 @@ class Sed(Tabulated, kind="sed"):
     confidence: float
     model: Model
     flags: tuple[str, ...]
+
+    pictured: ClassVar = True
 
     def __post_init__(self) -> None:
         self.table.meta.update(SED_TYPE="likelihood", UL_CONF=self.confidence)
@@ -93,7 +98,7 @@ def sed(
         As in `upper_limit`.
     refit
         "norms" refits the free normalisations of the backgrounds and of overlapping sources in each band that
-        measures them, and        "none" holds them at their fit to all energies.
+        measures them, and "none" holds them at their fit to all energies.
     """
     if refit not in _REFITS:
         raise unknown("refit mode", refit, _REFITS)
@@ -106,6 +111,21 @@ def sed(
     rows = [row | flux_row(curve, per_photon, confidence) for row, curve, per_photon in made]
     table = _with_likelihoods(Table(rows), [curve for _, curve, _ in made])
     return Sed(table, _band(best, target.source, chosen), name, confidence, best.model, tuple(best.flags_of(name)))
+
+
+def brief_spectrum(folder: Folder, model: Model, name: str) -> list[dict[str, Any]]:
+    """Rows of E² dN/dE for a source of a fitted model, with the rest of it held."""
+    bands, rows = _Bands(Target(folder, model, model.source(name), math.nan), refit=False), []
+    for ends in pairwise(band_edges(folder.data, None, 2.0)):
+        row, curve, per_photon = bands.measure(*ends)
+        row |= flux_row(
+            curve,
+            per_photon * row["e_ref"] ** 2 * row["ref_dnde"] / row["ref_flux"] if curve else math.nan,
+            BRIEF_CONFIDENCE,
+        )
+        kept = {key: float(row[key.replace("e2dnde", "flux")]) for key in BRIEF_COLUMNS}
+        rows.append(kept | {"is_ul": bool(row["is_ul"])})
+    return rows
 
 
 def band_edges(data: Dataset, wanted: Any, per_decade: float) -> Array:

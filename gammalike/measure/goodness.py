@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from astropy.io import fits
@@ -58,6 +58,8 @@ class Goodness(Saved, kind="goodness"):
     table: Table
     spectrum_test: Significance
     model: Model
+
+    pictured: ClassVar = True
 
     def peaks(self, sigma: float = 3.0) -> Table:
         """The excesses and deficits beyond this significance, largest first."""
@@ -116,7 +118,7 @@ def goodness_of_fit(data: Dataset, model: Model, *, index: float = 2.0, seed: in
     counts, means = to_bands @ np.bincount(data.bins.plane, data.bins.counts, len(centres)), parts.sum(axis=1)
     columns = {"e_min": edges[:-1], "e_max": edges[1:], "counts": counts, "model": means}
     table = styled(columns | {"sigma": signed_sigma(counts[None], means[None]), "parts": parts})
-    return Goodness(_residual_map(data, best, index), table, _deviance_test(counts, means, random), best)
+    return Goodness(residual_map(data, best, index), table, _deviance_test(counts, means, random), best)
 
 
 def _deviance_test(counts: Array, means: Array, random: np.random.Generator) -> Significance:
@@ -129,7 +131,7 @@ def _deviance_test(counts: Array, means: Array, random: np.random.Generator) -> 
     return Significance(ts, log_p, float(error), "simulation", reason, "local", flags, _SIMULATIONS)
 
 
-def _residual_map(data: Dataset, model: Model, index: float) -> SkyMap:
+def residual_map(data: Dataset, model: Model, index: float) -> SkyMap:
     """The counts in each plane's core and ring are added with weights that depend on the model alone."""
     instrument, targets = data.instrument, targets_in(data, None)
     photons = instrument.photons(probe_spectrum(data, index)(instrument.rule.energies))

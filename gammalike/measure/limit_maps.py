@@ -1,7 +1,7 @@
 """Maps of the upper limit on a point source's flux, and of the flux that would be detected."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from astropy.io import fits
@@ -29,6 +29,8 @@ class FluxMap(Saved, kind="flux_map"):
 
     flux: SkyMap
     meaning: str
+
+    pictured: ClassVar = True
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the map. Returns the axes."""

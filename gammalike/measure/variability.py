@@ -59,6 +59,8 @@ class LightCurve(Tabulated, kind="light_curve"):
     flare: Significance
     model: Model
 
+    pictured: ClassVar = True
+
     def plot(self, ax: Any = None) -> Any:
         """Draw the fluxes and limits against time. Returns the axes."""
         from gammalike.plots.measurements import draw_light_curve

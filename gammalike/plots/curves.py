@@ -81,3 +81,29 @@ def draw_detection(title: str, fluxes: Array, probability: Array, error: Array, 
     )
     ax.set_title(title, parse_math=False)
     return ax
+
+
+def mark_on_curve(ax: Any, heights: Array, values: Array) -> Any:
+    """Number sources on a falling curve, highest first. Those beyond its end are counted in the corner."""
+    limits = ax.get_xlim(), ax.get_ylim()
+    shown = np.flatnonzero((heights <= limits[0][1]) & (values >= limits[1][0]))
+    ax.plot(heights[shown], values[shown], "o", color="C3", markersize=5 if len(shown) < 30 else 2.5, label="sources")
+    for turn, row in enumerate(shown[:: len(shown) // 16 + 1]):
+        offset = (7, 7) if turn % 2 else (-9, -12)
+        ax.annotate(
+            row + 1,
+            (heights[row], values[row]),
+            offset,
+            textcoords="offset points",
+            color="C3",
+            fontsize=8,
+            ha="center",
+        )
+    if beyond := np.isfinite(heights).sum() - len(shown):
+        text = f"{f'Sources 1 to {beyond} lie' if beyond > 1 else 'Source 1 lies'} beyond the end of the curve"
+        ax.annotate(
+            text, (0.02, 0.02), xycoords="axes fraction", color="C3", fontsize=9, bbox={"color": "white", "pad": 1}
+        )
+    ax.set(xlim=limits[0], ylim=limits[1])
+    ax.legend(loc="upper right")
+    return ax

@@ -14,14 +14,11 @@ from gammalike.sky.values import Array
 def draw_ellipses(name: str, centre: Array, ellipses: Mapping[str, Any], start: Any, ax: Any) -> Any:
     """Ellipses in arcminutes from `centre`, with north up and east to the left."""
     ax = plain_axes(ax, (6.5, 6))
-    turn = np.linspace(0, 2 * np.pi, 200)
     for (label, ellipse), style in zip(ellipses.items(), ("-", "--"), strict=False):
         if math.isinf(ellipse.semi_major):
             ax.plot([], [], style, color="C0", label=f"{label}: unbounded")
             continue
-        along, across = 60 * ellipse.semi_major * np.cos(turn), 60 * ellipse.semi_minor * np.sin(turn)
-        sin, cos = (math.sin(math.radians(ellipse.position_angle)), math.cos(math.radians(ellipse.position_angle)))
-        ax.plot(along * sin + across * cos, along * cos - across * sin, style, color="C0", label=label)
+        ax.plot(*60 * ellipse.outline(), style, color="C0", label=label)
     ax.plot(0, 0, "+", color="C0", markersize=10, label="best position")
     if start is not None:
         ax.plot(*60 * np.degrees(axes_at(centre)[1:] @ to_vector(*start)), "x", color="C1", label="start")

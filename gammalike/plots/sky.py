@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 
-from gammalike.sky.directions import named_axes, separation, to_lonlat, to_vector
+from gammalike.sky.directions import ellipse_outline, local_axes, named_axes, separation, to_lonlat, to_vector
 from gammalike.sky.healpix_grid import HealpixGrid
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
@@ -71,31 +71,45 @@ def draw_map(skymap: SkyMap, ax: Any, *, label: str, **style: Any) -> tuple[Any,
     return ax, image.grid
 
 
+def draw_photons(photons: SkyMap, scale: SkyMap, blur: float, title: str, ax: Any) -> Any:
+    """Smoothed by a Gaussian of `blur` degrees, in colours that suit the map `scale`."""
+    from matplotlib.colors import PowerNorm
+    from scipy.ndimage import gaussian_filter
+
+    image, other = as_image(photons), as_image(scale)
+    known, pixels = np.isfinite(image.data), min(max(blur / image.grid.pixel_size, 1.0), 10)
+    shares = np.where(known, gaussian_filter(known.astype(float), pixels), np.nan)
+    shown, reference = (gaussian_filter(np.nan_to_num(one.data), pixels) / shares for one in (image, other))
+    top = max(1.5 * np.nanquantile(reference, 0.998), 1e-9)
+    ax = draw_map(image.with_data(shown), ax, label="Photons per pixel", norm=PowerNorm(0.5, 0, top))[0]
+    ax.set_title(f"{title}, smoothed by {pixels * image.grid.pixel_size:.2g}°")
+    return ax
+
+
 def draw_ts_map(ts: SkyMap, ax: Any, *, title: str, known: Array, found: Table | None) -> Any:
     root = np.sqrt(ts.data)
     # One bright source must not hide those near the threshold.
     top = min(max(np.nanmax(root), 5), 10)
     label = r"√TS" + (f"  (peak {np.nanmax(root):.0f})" if np.nanmax(root) > top else "")
-    ax, grid = draw_map(ts.with_data(root), ax, label=label, vmin=0, vmax=top)
+    ax, _ = draw_map(ts.with_data(root), ax, label=label, vmin=0, vmax=top)
     ax.set_title(f"TS map: {title}")
-    return _mark_sources(ax, grid, known, found)
+    return mark_sources(ax, known, found)
 
 
 def draw_statistic_map(values: SkyMap, ax: Any, *, label: str, title: str, known: Array, found: Table | None) -> Any:
     lowest, peak = np.nanmin(values.data), np.nanmax(values.data)
     top = min(max(peak, 5), 20)
     shown = values.with_data(np.minimum(values.data, top))
-    ax, grid = draw_map(
-        shown, ax, label=label + f"  (peak {peak:.0f})" * int(peak > top), vmin=max(lowest, -3), vmax=top
-    )
+    ax, _ = draw_map(shown, ax, label=label + f"  (peak {peak:.0f})" * int(peak > top), vmin=max(lowest, -3), vmax=top)
     ax.set_title(f"{label}: {title}", fontsize=9)
-    return _mark_sources(ax, grid, known, found)
+    return mark_sources(ax, known, found)
 
 
-def _mark_sources(ax: Any, grid: WcsGrid, known: Array, found: Table | None) -> Any:
-    """Crosses on the `known` directions, and numbered rings on the rows of `found`."""
+def mark_sources(ax: Any, known: Array, found: Table | None) -> Any:
+    """Crosses on the `known` directions, and on the rows of `found` numbered rings, 95% ellipses and disks."""
     from matplotlib.patheffects import withStroke
 
+    grid = WcsGrid(ax.wcs, (1, 1))
     outlined = {"path_effects": [withStroke(linewidth=2.2, foreground="0.1")]}
     if len(known):
         ax.plot(
@@ -112,6 +126,13 @@ def _mark_sources(ax: Any, grid: WcsGrid, known: Array, found: Table | None) -> 
         ax.plot(
             *places, "o", color="cyan", fillstyle="none", markersize=12, markeredgewidth=0.9, label="found", **outlined
         )
+        for row in found:
+            ellipse = row["semi_major_95"], row["semi_minor_95"], row["position_angle"]
+            for sizes, line in zip([ellipse, (row["radius"], row["radius"], 0.0)], ("-", "--"), strict=True):
+                if np.isfinite(sizes).all():
+                    offsets = np.radians(ellipse_outline(*sizes, points=60))
+                    outline = np.column_stack([np.ones(60), *offsets]) @ local_axes(row["ra"], row["dec"])
+                    ax.plot(*grid.to_pixel(outline), line, color="cyan", linewidth=0.7)
         for number, place in enumerate(places.T[:_MOST_LABELS]):
             # Each number goes on the side away from the nearest other source.
             others = np.delete(places.T, number, axis=0) - place

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from astropy.io import fits
 from astropy.table import Table
@@ -17,7 +17,7 @@ from gammalike.fitting.statistic_map import StatisticMap
 from gammalike.fitting.table import read_source_table, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.prediction import generator, require_data_and_model
+from gammalike.likelihood.prediction import generator, recorded, require_data_and_model
 from gammalike.models.model import Model
 from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
@@ -83,6 +83,10 @@ class Search(Saved, kind="search"):
     calibration: Calibration | None
     flags: tuple[str, ...]
     statistic_map: StatisticMap | None = None
+    seed: int | None = None
+
+    pictured: ClassVar = True
+    shown_columns: ClassVar = SUMMARY_COLUMNS
 
     @property
     def statistic(self) -> str:
@@ -118,6 +122,7 @@ class Search(Saved, kind="search"):
             "statistic_map": other_record,
             "false_alarm": self.false_alarm,
             "flags": self.flags,
+            "seed": self.seed,
             "ts_map": map_record,
             "calibration": curve_record,
         }
@@ -135,6 +140,7 @@ class Search(Saved, kind="search"):
             record["calibration"] and Calibration.from_hdus(hdus, record["calibration"]),
             tuple(record["flags"]),
             StatisticMap.from_hdus(hdus, record["statistic_map"]) if record.get("statistic_map") else None,
+            record.get("seed"),
         )
 
 
@@ -235,7 +241,18 @@ def find_sources(
     other = None if chosen.name == "ts" else StatisticMap.from_layers(first, mapper, refit)
     if other:
         table["ts_search"].description = f"highest {LABELS[chosen.name]} of the search map near the source"
-    return Search(table, final, result.log_likelihood, tsmap, threshold, false_alarm, calibration, tuple(flags), other)
+    return Search(
+        table,
+        final,
+        result.log_likelihood,
+        tsmap,
+        threshold,
+        false_alarm,
+        calibration,
+        tuple(flags),
+        other,
+        recorded(seed),
+    )
 
 
 def with_final_names(

@@ -19,6 +19,8 @@ _MARGIN, _PER_TILE = 1.0, 30.0
 _CLUSTER = 8.0
 # A bright disk is far off at any size but its own, and so many points close by always earn a full fit.
 _SURELY_TILED = 3
+# The share of its range that a disk may fill; and in degrees, the 68% radius that one with many tiles may then reach.
+_FILLED, _WIDEST = 0.98, 6.0
 # By Akaike's criterion, what the four parameters of a point and the radius of a disk cost in TS.
 _POINT_COST, _RADIUS_COST = 8.0, 2.0
 
@@ -65,9 +67,18 @@ def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early:
     refitter = Refitter(folder, model)
     fits = (fit_size(refitter, rest, name, Disk, starts, largest, tolerance=0.03) for rest in rests)
     best = max(fits, key=lambda disk: disk.log_likelihood - needed(disk.model))
-    # A disk that fills its range is making up for the diffuse model, and is no source.
-    return (
-        best.model
-        if best.log_likelihood > needed(best.model) and size_of(best.model.source(name)) < 0.98 * largest
-        else None
+    if best.log_likelihood <= needed(best.model):
+        return None
+    if size_of(best.model.source(name)) < _FILLED * largest:
+        return best.model
+    # A disk that fills its range is making up for the diffuse model, and is no source. If it has many points to
+    # replace, it is still a better account than they are.
+    if len(model) - len(best.model) < _SURELY_TILED:
+        return None
+    widest = largest_size(folder, source, Disk, _WIDEST)
+    inside = [tile for tile, distance in distances.items() if distance < widest and tile in best.model]
+    grown = (
+        fit_size(refitter, rest, name, Disk, np.array([largest]), widest, tolerance=0.03)
+        for rest in [best.model, *[best.model.without(*inside)] * bool(inside)]
     )
+    return max(grown, key=lambda disk: disk.log_likelihood - needed(disk.model)).model

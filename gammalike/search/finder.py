@@ -83,20 +83,23 @@ class Finder:
 
         `early` in the search only those in a cluster are tried, before it grows. At its end each is tried once.
         """
-        widened = []
+        widened, failed = [], set[str]()
         for name in list(self.found):
             points = [one for one in self.found if isinstance(self.model.source(one).shape, Point)]
-            if name not in points or name in self._sized:
+            if name not in points or name in self._sized or name in failed:
                 continue
+            cluster = set(points).intersection(self._within(self.model, self.model.source(name), _NEIGHBOURING))
             if not early:
                 self._sized.add(name)
-            elif len(set(points).intersection(self._within(self.model, self.model.source(name), _NEIGHBOURING))) < 3:
+            elif len(cluster) < 3:
                 continue
             if (model := as_disk(self.folder, self.model, name, points, early=early)) is not None:
                 self.model, self.found = model, [one for one in self.found if one in model]
                 widened.append(model.source(name))
                 self._safe.clear()
                 self._climb()
+            elif early:
+                failed |= cluster
         if widened:
             self.prune()
         return widened

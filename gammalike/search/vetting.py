@@ -31,11 +31,16 @@ def vet(finder: Finder, *, on_map: bool) -> dict[str, Test]:
 
 
 def measure_found(
-    finder: Finder, *, on_map: bool, with_peaks: bool = True, reported: Collection[str] | None = None
+    finder: Finder,
+    *,
+    on_map: bool,
+    with_peaks: bool = True,
+    with_bayes: bool = True,
+    reported: Collection[str] | None = None,
 ) -> tuple[Fit, dict[str, dict[str, Any]]]:
     """Fit everything jointly with the positions free, and describe each source that still passes.
 
-    If only some are to be `reported`, the data are a tile, where the evidence and the PLR do not apply.
+    If only some are to be `reported`, the data are a tile, which is mapped only round its sources.
     """
     folder, targets, summits = finder.folder, finder.mapper.targets, finder.settle(reported)
     while True:
@@ -45,7 +50,7 @@ def measure_found(
         if not _drop_failed(finder, tests, on_map):
             break
 
-    rows, bayes = {}, BayesColumns(folder, finder.pinned()) if with_peaks and reported is None else None
+    rows, bayes = {}, BayesColumns(folder, finder.pinned()) if with_peaks and with_bayes else None
     wanted = [name for name in tests if name in summits]
     for name in track(wanted, "Measuring", len(wanted)):
         (ts, peak, null), shape = tests[name], result.model.source(name).shape

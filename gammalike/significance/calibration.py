@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from astropy.io import fits
@@ -72,6 +72,8 @@ class Calibration(Saved, kind="calibration"):
     simulations: int
     settings: Settings | None
     mean_weight: float = 1.0
+
+    pictured: ClassVar = True
 
     @property
     def statistic(self) -> str | None:

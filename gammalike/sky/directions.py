@@ -60,6 +60,13 @@ def separation(first: Array, second: Array) -> Array:
     return np.degrees(2 * np.arcsin(np.minimum(np.linalg.norm(first - second, axis=-1) / 2, 1)))
 
 
+def ellipse_outline(semi_major: float, semi_minor: float, position_angle: float, points: int) -> Array:
+    """(2, points) offsets to the east and the north. The angle is in degrees east of north."""
+    turn, angle = np.linspace(0, 2 * np.pi, points), math.radians(position_angle)
+    axes = np.array([[math.sin(angle), math.cos(angle)], [math.cos(angle), -math.sin(angle)]])
+    return np.asarray(axes @ [semi_major * np.cos(turn), semi_minor * np.sin(turn)])
+
+
 def frame_axes(frame: Any) -> Array:
     """Rows: the x, y and z axes of an astropy frame in ICRS, so that `in_frame @ axes` is in ICRS."""
     if isinstance(frame, ICRS):

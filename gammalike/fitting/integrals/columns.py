@@ -11,25 +11,40 @@ from gammalike.fitting.refit import Outcome
 from gammalike.fitting.statistic import ZETA, flux_prior, flux_rule
 from gammalike.fitting.testable import fits_kernels, is_seen
 from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.poisson import image_width
+from gammalike.likelihood.sparse.region import Region
 from gammalike.models.model import Model
-from gammalike.models.position_priors import FieldPrior
+from gammalike.models.position_priors import DiskPrior, FieldPrior
+from gammalike.models.shapes import Extended
 
 _PRECISION = Precision(0.15, at_peak=True)
 # Above this ln B, the PLR is 1 to every digit of a table.
 _CERTAIN = 25.0
+# In widths of a source's image.
+_NEAR = 4.0
 
 
 class BayesColumns:
     def __init__(self, folder: Folder, model: Model) -> None:
         """`model` is the fitted one with all its sources. Away from each, one map of it serves for them all."""
         self.folder, self.model = folder, model
-        self._rule = flux_rule(folder.data, flux_prior(folder.data, None))
+        data: Any = getattr(folder.data, "sky", folder.data)
+        self._flux = flux_prior(data, None)
+        self._rule = flux_rule(data, self._flux)
         self._plateaus: dict[tuple, Plateau] = {}
 
     def fill(self, row: dict[str, Any], null: Outcome) -> dict[str, Any]:
         """A source's row with the columns added, where they apply. `null` is the refit without that source."""
         folder, source = self.folder, self.model.source(row["name"])
-        priors = SourcePriors.of(folder, source, {})
+        given: dict[str, Any] = {}
+        share = 0.0
+        if isinstance(folder.data, Region):
+            if isinstance(source.shape, Extended):
+                return row
+            # The prior spans the whole sky, and what is asked is whether a source lies in this part of it.
+            disk = DiskPrior((source.shape.ra.value, source.shape.dec.value), _NEAR * image_width(folder, source))
+            given, share = {"position": disk, "flux": self._flux}, math.log(disk.solid_angle / 4 / math.pi)
+        priors = SourcePriors.of(folder, source, given)
         if not fits_kernels(self.model, source) or not is_seen(folder, source) or priors.dimensions > MOST_DIMENSIONS:
             return row
         if null.log_likelihood == -math.inf:
@@ -53,4 +68,4 @@ class BayesColumns:
                 SourceIntegral(folder, rest, priors, [], levelled, _PRECISION, plateau).log_complement
             )
         flags = ",".join(filter(None, [row["flags"], "evidence_rough" * marginal.tangled]))
-        return row | {"log_bayes_factor": marginal.log_whole, "plr": plr, "flags": flags}
+        return row | {"log_bayes_factor": marginal.log_whole + share, "plr": plr, "flags": flags}

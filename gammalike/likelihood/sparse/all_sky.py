@@ -74,6 +74,8 @@ class AllSky:
     """(planes, grades): the shares of gamma rays."""
     catalogues: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """The names of those that it was read from."""
 
     @cached_property
     def instrument(self) -> Instrument:

@@ -3,15 +3,45 @@
 import numpy as np
 from scipy.special import pdtrc
 
+from gammalike.errors import InputError
 from gammalike.likelihood.sparse.all_sky import GRADES, AllSky
-from gammalike.likelihood.sparse.pixels import CELL_ORDER, PHOTON_ORDER, order_within, parents, pixel_area, pixel_count
+from gammalike.likelihood.sparse.pixels import (
+    CELL_ORDER,
+    PHOTON_ORDER,
+    centres_of,
+    order_within,
+    parents,
+    pixel_area,
+    pixel_count,
+)
+from gammalike.sky.directions import named_axes, to_lonlat
 from gammalike.sky.values import Array
 
 # A pixel whose photons are this unlikely probably holds a source, and is left out.
 _CLUSTERED = 1e-3
 # So many photons' worth of belief that a plane is like the background's other planes: in its level, and its grades.
 _LEVEL_PRIOR, _GRADE_PRIOR = 10.0, 50.0
+# In photons: how many a pixel needs to show the sky's level, and how many an empty one may lack.
+_TELLING, _MISSED, _MOST_SCALE = 10, 30, 2.0
 _MOST_PHOTONS, _ROUNDS, _STEPS = 300_000, 3, 40
+
+
+def require_whole(sky: AllSky) -> None:
+    """Refuse photons that were cut to a part of the exposed sky. Their edge would come out as sources."""
+    counts, cells = np.diff(sky.cell_starts), np.arange(pixel_count(CELL_ORDER))
+    means = sum(one.summed().maps.reshape(len(cells), -1).sum(axis=1, dtype=float) for one in sky.diffuse.values())
+    for order in range(CELL_ORDER + 1):
+        seen, expected = (np.reshape(one, (pixel_count(order), -1)).sum(axis=1) for one in (counts, means))
+        if not (full := (seen > 0) & (expected > 0)).any() or np.median(seen[full]) < _TELLING:
+            return
+        # One bright source in a sky that is otherwise nearly empty must not set the scale.
+        scale = min(np.median(seen[full] / expected[full]), _MOST_SCALE)
+        if (missing := scale * expected * (seen == 0)).max() > _MISSED:
+            glon, glat = to_lonlat(centres_of(order, missing.argmax()[None])[0] @ named_axes("galactic").T)
+            raise InputError(
+                f"there is no photon round l {glon:.0f}°, b {glat:+.0f}°, where the exposure promises "
+                f"{missing.max():.0f}. The photons must cover the whole sky; cut the catalogue afterwards instead."
+            )
 
 
 def levelled(sky: AllSky) -> AllSky:

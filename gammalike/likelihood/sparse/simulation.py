@@ -26,14 +26,19 @@ def simulate_sky(sky: AllSky, model: Model | None = None, *, seed: Any = None) -
     require_sky(sky)
     if model is not None and not isinstance(model, Model):
         raise InputError(f"model must be a Model, not {type(model).__name__}.")
-    random, instrument, drawn = generator(seed), sky.instrument, []
-    for source in model.sources if model else ():
+    random = generator(seed)
+    return with_diffuse_photons(sky, photons_of(sky, model or Model(), random), random)
+
+
+def photons_of(sky: AllSky, model: Model, random: np.random.Generator, factor: float = 1.0) -> list[Photons]:
+    """Of each of its sources, at `factor` times its flux."""
+    instrument, drawn = sky.instrument, []
+    for source in model.sources:
         if isinstance(source.shape, Template):
             raise InputError(f"{source.name!r} has a template for its shape, which simulate_sky cannot draw from.")
-        spectrum = source.spectrum(instrument.rule.energies)
-        image = instrument.profiles(source.shape)
+        spectrum, image = factor * source.spectrum(instrument.rule.energies), instrument.profiles(source.shape)
         drawn.append(source_photons(sky, image, source.shape.vector[None], spectrum[None], random)[0])
-    return with_diffuse_photons(sky, drawn, random)
+    return drawn
 
 
 def require_sky(sky: Any) -> None:

@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from gammalike.errors import PieceError
+from gammalike.errors import InputError, PieceError
 from gammalike.executor import Executor
 from gammalike.progress import track
 from gammalike.storage import PathLike, write_atomically
@@ -26,6 +26,7 @@ Piece = dict[str, Any]
 
 _PREFIX = "pieces-"
 _NAMED = 10
+_SAVED = "The finished pieces are saved, and the same call goes on from them."
 
 
 class Pieces:
@@ -33,6 +34,8 @@ class Pieces:
         """Pieces are taken up again only by a job with the same `identity`, run by the same code."""
         self._executor, self._folder = executor, None
         if folder is not None:
+            if Path(folder).is_file():
+                raise InputError(f"resume must be a folder, but {folder} is a file.")
             key = hashlib.sha256(identity().encode() + _code()).hexdigest()[:32]
             self._folder = Path(folder) / f"{_PREFIX}{key}"
 
@@ -41,17 +44,22 @@ class Pieces:
         done = {name: piece for name in items if (piece := self._saved(step, name)) is not None}
         names, failed = [name for name in items if name not in done], {}
         outcomes = self._executor.outcomes(function, shared, [items[name] for name in names])
-        for number, outcome in track(outcomes, step, len(names)):
-            if isinstance(outcome, Exception):
-                failed[names[number]] = outcome
-            else:
-                done[names[number]] = outcome
-                self._save(step, names[number], outcome)
+        try:
+            for number, outcome in track(outcomes, step, len(names)):
+                if isinstance(outcome, Exception):
+                    failed[names[number]] = outcome
+                else:
+                    done[names[number]] = outcome
+                    self._save(step, names[number], outcome)
+        except PieceError as error:
+            if self._folder and _SAVED not in str(error):
+                raise PieceError(f"{error}\n{_SAVED}") from error
+            raise
         if failed:
             causes = [f"{name}: {type(failed[name]).__name__}: {failed[name]}" for name in names if name in failed]
             lines = [f"{step} failed in {len(failed)} of {len(items)} pieces.", *causes[:_NAMED]]
             lines += [f"Also: {', '.join(list(failed)[_NAMED:])}"] * (len(failed) > _NAMED)
-            lines += ["The other pieces are saved, and the same call goes on from them."] * bool(self._folder)
+            lines += [_SAVED] * bool(self._folder)
             raise PieceError("\n".join(lines)) from next(iter(failed.values()))
         return [done[name] for name in items]
 

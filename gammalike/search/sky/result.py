@@ -1,8 +1,8 @@
 """The catalogue of the whole sky."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from astropy.io import fits
@@ -10,15 +10,18 @@ from astropy.table import Table
 
 from gammalike.fitting.table import read_source_table, summary
 from gammalike.likelihood.sparse.pixels import grid_of, pixel_count
+from gammalike.measure.tables import styled
 from gammalike.models.model import Model
 from gammalike.search.catalogue import SUMMARY_COLUMNS
 from gammalike.significance.sigma import to_p, to_sigma
 from gammalike.significance.tail import Tail
+from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array, number, read_only
 from gammalike.storage import Saved, hdu_table, table_hdu
 
 _SHOWN = 20
+_RECORDED = ("threshold", "false_discovery", "indices", "flags", "data_summary", "files", "seed")
 
 
 def chance_columns(noise: Tail, row: dict[str, Any]) -> dict[str, Any]:
@@ -37,8 +40,12 @@ class SkySearch(Saved, kind="sky search"):
     ----------
     table, model
         The sources, highest `ts_search` first.
+    spectra
+        Their flux points, as E² dN/dE with 95% limits, each with the rest of the model held.
     ts_map
         HEALPix, with no source in the model.
+    counts, predicted
+        Coarse maps of the photons and of the final model.
     threshold, false_discovery
         The lowest `ts_search` that is listed, and the share of false sources that set it, if one did.
     indices
@@ -49,15 +56,24 @@ class SkySearch(Saved, kind="sky search"):
 
     table: Table
     model: Model
+    spectra: Table
     ts_map: SkyMap
+    counts: SkyMap
+    predicted: SkyMap
     threshold: float
     false_discovery: float | None
-    _noise: Tail
-    _candidates: Array
-    _floor: float
     indices: tuple[float, ...]
     tiles: Table
     flags: tuple[str, ...]
+    data_summary: str
+    files: tuple[str, ...]
+    seed: int | None
+    _noise: Tail
+    _candidates: Array
+    _floor: float
+
+    pictured: ClassVar = True
+    shown_columns: ClassVar = SUMMARY_COLUMNS
 
     def expected_false(self, threshold: float | None = None) -> float:
         """How many sources noise alone would put above a `ts_search`, by default the catalogue's threshold."""
@@ -78,9 +94,6 @@ class SkySearch(Saved, kind="sky search"):
         for name, display in {"threshold": "{:.2f}", "expected_false": "{:.3g}", "error": "{:.2g}"}.items():
             table[name].format = display
         return table
-
-    def with_table(self, table: Table) -> Self:
-        return replace(self, table=table)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the TS map of the whole sky with the sources ringed. Returns the axes."""
@@ -103,7 +116,7 @@ class SkySearch(Saved, kind="sky search"):
     def __repr__(self) -> str:
         lines = [self.status]
         if len(self.table):
-            lines.append(summary(self.table[:_SHOWN], [*SUMMARY_COLUMNS[:10], "sigma_global", "counterpart", "flags"]))
+            lines.append(summary(self.table[:_SHOWN], SUMMARY_COLUMNS))
         lines += [f"and {len(self.table) - _SHOWN} more"] * (len(self.table) > _SHOWN)
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
@@ -113,30 +126,34 @@ class SkySearch(Saved, kind="sky search"):
         tables = {
             "SOURCES": self.table,
             "FALSE_SOURCES": self.false_sources,
+            "SPECTRA": self.spectra,
             "TILES": self.tiles,
             "NOISE": Table({"ts": noise.levels, "peaks": noise.p, "error": noise.error}),
             "NONZERO_TS": Table({"pixel": listed, "ts": image[listed]}),
         }
-        record = {key: getattr(self, key) for key in ("threshold", "false_discovery", "indices", "flags")}
+        record = {key: getattr(self, key) for key in _RECORDED}
         record |= {"model": self.model.to_record(), "order": (len(image) // 12).bit_length() // 2, "power": noise.power}
         record |= {"candidates": self._candidates.tolist(), "floor": self._floor}
-        return [table_hdu(table, name) for name, table in tables.items()], record
+        photons = map_hdu(np.array([self.counts.data, self.predicted.data]), self.counts.grid, "PHOTONS")
+        return [*(table_hdu(table, name) for name, table in tables.items()), photons], record
 
     @classmethod
     def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
         image, listed = np.zeros(pixel_count(record["order"]), np.float32), hdus["NONZERO_TS"].data
         image[listed["pixel"]] = listed["ts"]
         levels, peaks, error = (read_only(hdus["NOISE"].data[name]) for name in ("ts", "peaks", "error"))
+        (counts, predicted), grid = read_map(hdus["PHOTONS"])
+        plain: Any = {key: tuple(record[key]) if isinstance(record[key], list) else record[key] for key in _RECORDED}
         return cls(
-            read_source_table(hdus["SOURCES"]),
-            Model.from_record(record["model"]),
-            SkyMap(image, grid_of(record["order"])),
-            record["threshold"],
-            record["false_discovery"],
-            Tail(levels, peaks, error, record["power"]),
-            np.array(record["candidates"]),
-            record["floor"],
-            tuple(record["indices"]),
-            hdu_table(hdus["TILES"]),
-            tuple(record["flags"]),
+            table=read_source_table(hdus["SOURCES"]),
+            model=Model.from_record(record["model"]),
+            spectra=styled(hdu_table(hdus["SPECTRA"])),
+            ts_map=SkyMap(image, grid_of(record["order"])),
+            counts=SkyMap(counts, grid),
+            predicted=SkyMap(predicted, grid),
+            tiles=hdu_table(hdus["TILES"]),
+            _noise=Tail(levels, peaks, error, record["power"]),
+            _candidates=np.array(record["candidates"]),
+            _floor=record["floor"],
+            **plain,
         )

@@ -10,8 +10,7 @@ from scipy.spatial import KDTree
 
 from gammalike.errors import InputError
 from gammalike.executor import IN_LINE, Executor, executor_for
-from gammalike.fitting.ellipse import Ellipse
-from gammalike.fitting.table import summary
+from gammalike.fitting.table import ellipses_of, summary
 from gammalike.likelihood.prediction import generator
 from gammalike.likelihood.sparse.all_sky import AllSky
 from gammalike.likelihood.sparse.levels import levelled
@@ -50,6 +49,8 @@ class PopulationStudy(Tabulated, kind="population study"):
     table: Table
     sources: Table
     skies: Table
+
+    pictured: ClassVar = True
 
     @property
     def purity(self) -> float:
@@ -127,7 +128,7 @@ def _one_sky(shared: tuple[AllSky, Population, Plan, Executor, PathLike | None],
     sky, population, plan, executor, resume = shared
     truth = population.draw(random := np.random.default_rng(seed))
     simulated, truth["photons"] = observe(sky, truth, random)
-    survey, pieces = plan.start(levelled(simulated), executor, resume, seed)
+    survey, pieces = plan.start(levelled(simulated), executor, resume, seed, in_full=False)
     found = plan.search(survey, pieces, plan.calibrate(survey, pieces, random))
     pieces.discard()
     piece: Piece = {name: np.array(found.table[name]) for name in _FOUND}
@@ -144,12 +145,8 @@ def _matched(found: Table, truth: Table, pixel: float, reach: float) -> dict[str
         axes, radius = local_axes(row["ra"], row["dec"]), np.fmin(_MATCHED_WITHIN * row["semi_major_95"] + pixel, reach)
         if near := sorted(set(tree.query_ball_point(axes[0], math.radians(radius))) - taken):
             taken.add(best := max(near, key=truth["photons"].__getitem__))
-            outer = Ellipse(row["semi_major_95"], row["semi_minor_95"], row["position_angle"])
             offset = np.degrees(axes[1:] @ vectors[best])
-            # The table has the 68% ellipse's area alone.
-            inside = [
-                math.isinf(row["r95"]) or outer.contains(*offset * row["r95"] / row[key]) for key in ("r68", "r95")
-            ]
+            inside = [ellipse.contains(*offset) for ellipse in ellipses_of(row).values()]
             columns[:, number] = *truth[best]["flux", "index", "photons"], *inside
     return dict(zip(_MATCHED, columns, strict=True))
 
@@ -179,7 +176,7 @@ def _by_flux(edges: Array, injected: Array, sources: dict[str, Array], skies: in
     table = Table(rows)
     # An empty bin lies among the brightest, where all are found.
     corrected = table["found"] / np.maximum(np.nan_to_num(table["completeness"], nan=1.0), 1e-300)
-    corrected[table["completeness"] == 0] = math.nan
+    corrected[(table["completeness"] == 0) & (table["found"] > 0)] = math.nan
     for name, numbers in {"true": injected, "found": table["found"], "corrected": corrected}.items():
         table[f"{name}_above"] = np.cumsum(numbers[::-1])[::-1] / skies
     return styled(table)

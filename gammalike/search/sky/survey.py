@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,19 @@ from astropy.table import Table
 from gammalike.errors import InputError, unknown
 from gammalike.executor import Executor, executor_for
 from gammalike.fitting.mapper import check_indices
-from gammalike.likelihood.prediction import generator
+from gammalike.likelihood.prediction import generator, recorded
 from gammalike.likelihood.sparse.all_sky import AllSky
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, grid_of, pixel_count
 from gammalike.likelihood.sparse.simulation import require_sky
+from gammalike.measure.flux_points import BRIEF_COLUMNS
+from gammalike.measure.tables import styled
 from gammalike.models.model import Model
 from gammalike.models.sources import SEARCH_INDICES
 from gammalike.parallel import serial_blas
 from gammalike.search.association import open_catalogues, with_counterparts
 from gammalike.search.catalogue import with_final_names
 from gammalike.search.sky.candidates import directions, measuring_task, merged, worth_measuring
+from gammalike.search.sky.images import counts_image, model_image
 from gammalike.search.sky.pieces import Piece, Pieces
 from gammalike.search.sky.result import SkySearch, chance_columns
 from gammalike.search.sky.tile_search import Survey, calibrate_batch, measure_tile, search_tile
@@ -83,7 +87,7 @@ def search_sky(
     with executor_for(scheduler, workers=workers) as executor:
         survey, pieces = plan.start(sky, executor, resume, seed)
         found = plan.search(survey, pieces, plan.calibrate(survey, pieces, random))
-    return found.with_table(with_counterparts(found.table, catalogues))
+    return replace(found, table=with_counterparts(found.table, catalogues), seed=recorded(seed))
 
 
 class Plan:
@@ -102,8 +106,12 @@ class Plan:
             raise unknown("tile_nside", tile_nside, map(str, NSIDES))
         self.nside, self.frame = int(tile_nside or usual_nside(sky)), frame_name(tile_frame)
 
-    def start(self, sky: AllSky, executor: Executor, resume: PathLike | None, seed: Any) -> tuple[Survey, Pieces]:
-        return Survey(sky, self.indices), Pieces(executor, resume, lambda: repr([sky.digest(), vars(self), seed]))
+    def start(
+        self, sky: AllSky, executor: Executor, resume: PathLike | None, seed: Any, *, in_full: bool = True
+    ) -> tuple[Survey, Pieces]:
+        return Survey(sky, self.indices, in_full), Pieces(
+            executor, resume, lambda: repr([sky.digest(), vars(self), seed])
+        )
 
     def calibrate(self, survey: Survey, pieces: Pieces, random: np.random.Generator) -> Tail:
         seeds = {f"batch {number}": seed for number, seed in enumerate(random.integers(2**63, size=BATCHES).tolist())}
@@ -135,18 +143,30 @@ class Plan:
         table, model, _ = with_final_names(Model(one for one in sources if one.name in final), final, (), "ts_search")
         unfinished = (tile.name for tile, piece in zip(tiles, searched, strict=True) if not piece["finished"])
         counted = np.sort(np.r_[heights[heights < threshold], table["ts_search"]])
+        spectra = {name: points for piece in measured for name, points in piece["spectra"].items() if name in final}
         return SkySearch(
-            table,
-            model,
-            _whole_map(survey.order, tiles, searched),
-            threshold,
-            None if self.min_ts else self.share,
-            noise,
-            counted,
-            floor,
-            self.indices,
-            _tile_table(sky, tiles, norms),
-            (*sky.flags, *(f"{name}: search_unfinished" for name in unfinished)),
+            table=table,
+            model=model,
+            spectra=styled(
+                Table(
+                    [{"name": final[name]["name"]} | point for name in spectra for point in spectra[name]] or None,
+                    names=("name", *BRIEF_COLUMNS),
+                )
+            ),
+            ts_map=_whole_map(survey.order, tiles, searched),
+            counts=counts_image(sky),
+            predicted=model_image(sky, tiles, norms, model),
+            threshold=threshold,
+            false_discovery=None if self.min_ts else self.share,
+            indices=self.indices,
+            tiles=_tile_table(sky, tiles, norms),
+            flags=(*sky.flags, *(f"{name}: search_unfinished" for name in unfinished)),
+            data_summary=repr(sky),
+            files=sky.files,
+            seed=None,
+            _noise=noise,
+            _candidates=counted,
+            _floor=floor,
         )
 
     def _floor(self, sky: AllSky, noise: Tail) -> float:

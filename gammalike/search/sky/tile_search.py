@@ -15,6 +15,7 @@ from gammalike.likelihood.sparse.all_sky import AllSky
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, children, grid_of, order_within, pixels_round
 from gammalike.likelihood.sparse.region import Region
 from gammalike.likelihood.sparse.scanner import Stencil, positive_ts
+from gammalike.measure.flux_points import brief_spectrum
 from gammalike.models.model import Model
 from gammalike.models.sources import Background, SearchRegion, Source
 from gammalike.search.finder import Finder
@@ -37,6 +38,8 @@ class Survey:
 
     sky: AllSky
     indices: tuple[float, ...]
+    in_full: bool = True
+    """Whether each source gets its flux points, evidence and PLR."""
 
     @cached_property
     def stencils(self) -> list[Stencil]:
@@ -129,13 +132,14 @@ def measure_tile(survey: Survey, task: Measuring) -> Piece:
     finder = survey.finder(folder, np.unique(np.concatenate(near)), model, task.threshold)
     finder.found = names
     finder.prune()
-    result, rows = measure_found(finder, on_map=True, reported=task.own)
+    result, rows = measure_found(finder, on_map=True, with_bayes=survey.in_full, reported=task.own)
     final = finder.pinned()
     return {
         "rows": [
             {key: value if isinstance(value, str) else float(value) for key, value in row.items()}
             for row in rows.values()
         ],
+        "spectra": {name: brief_spectrum(folder, final, name) for name in rows if survey.in_full},
         "sources": Model(final.source(name) for name in rows).to_record(),
         "norms": {one.name: one.parameters["norm"].value for one in result.model.backgrounds},
     }
