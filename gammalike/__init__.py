@@ -22,10 +22,10 @@ __all__ = [
     "Joint", "KingPSF", "Likelihood", "LogParabola", "LogUniformPrior", "Model", "Parameter", "PieceError", "Point",
     "Population", "PowerLaw", "PowerLawPrior", "Report", "SkyMap", "SmoothBrokenPowerLaw", "Source", "TablePSF",
     "TableSpectrum", "Template", "UniformPrior", "WcsGrid", "__version__", "associate", "calibrate", "compare",
-    "curvature", "demo_field", "detection_probability", "evidence", "evidence_map", "extension", "fetch",
-    "find_sources", "fit", "goodness_of_fit", "light_curve", "likelihood_weights", "limit_map", "load", "load_sky",
-    "localize", "photon_probabilities", "plr", "plr_map", "population_study", "posterior", "predict", "read",
-    "read_xml", "search_sky", "sed", "sensitivity_map", "simulate", "simulate_fits", "simulate_sky",
+    "curvature", "data_folder", "demo_field", "detection_probability", "evidence", "evidence_map", "extension",
+    "fetch", "find_sources", "fit", "goodness_of_fit", "light_curve", "likelihood_weights", "limit_map", "load",
+    "load_sky", "localize", "photon_probabilities", "plr", "plr_map", "population_study", "posterior", "predict",
+    "read", "read_xml", "search_sky", "sed", "sensitivity_map", "simulate", "simulate_fits", "simulate_sky",
     "source_significance", "to_4fgl", "ts_map", "upper_limit", "write_regions", "write_xml",
 ]  # fmt: skip
 

@@ -13,6 +13,7 @@ from gammalike.fitting.statistic_map import evidence_map as evidence_map
 from gammalike.fitting.statistic_map import plr_map as plr_map
 from gammalike.lat.downloads import fetch as fetch
 from gammalike.lat.gammapy_files import read_any
+from gammalike.lat.resources import data_folder as data_folder
 from gammalike.lat.xml_reader import read_xml as read_xml
 from gammalike.lat.xml_writer import write_xml as write_xml
 from gammalike.likelihood.component import Component as Component

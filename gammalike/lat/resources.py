@@ -35,6 +35,7 @@ def registry() -> dict[str, Resource]:
 
 
 def data_folder() -> Path:
+    """Where `fetch` puts the public files and the examples."""
     return Path(os.environ.get("GAMMALIKE_DATA") or user_cache_path("gammalike") / "data").expanduser()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,10 @@ class Field:
     @property
     def inputs(self) -> dict[str, str]:
         data, indices = self.data, ", ".join(f"{index:g}" for index in self.found.ts_map.indices)
-        files = dict.fromkeys(path.name for recipe in data.recipes for path in recipe.files)
+        cubes = [one.diffuse.cube for one in self.found.model.backgrounds if one.diffuse and one.diffuse.cube]
+        files = dict.fromkeys(
+            Path(path).name for path in [*(one for recipe in data.recipes for one in recipe.files), *cubes]
+        )
         search = f'Test indices {indices}; refit "{self.found.ts_map.refit}"; statistic {LABELS[self.statistic]}'
         inputs = {"Data": "\n".join(map(repr, data.components)), "Files": ", ".join(files), "Search": search}
         return inputs | {"Calibration": repr(self.found.calibration) * self.calibrated}
@@ -85,9 +89,9 @@ class Field:
     def plot_photons(self, ax: Any, *, model: bool) -> Any:
         from gammalike.plots.sky import draw_photons
 
-        cores = self.data.instrument.psf.core
-        # Half of the typical PSF's core keeps sources sharp and still tames the noise.
-        blur = math.degrees(math.sqrt(np.median(cores))) / 2
+        bins, cores = self.data.bins, self.data.instrument.psf.core
+        # A part of the typical photon's PSF core keeps sources sharp and still tames the noise.
+        blur = math.degrees(math.sqrt(np.median(np.r_[cores[bins.plane[bins.counts > 0]], cores.min()]))) / 4
         ax = draw_photons(self._images[model], self._images[1], blur, "Model" if model else "Counts", ax)
         return self._marked(ax)
 

@@ -35,7 +35,7 @@ def map_hdu(data: Array, grid: Grid, name: str, unit: str = "") -> Any:
         NSIDE=grid.nside,
         ORDER=grid.nside.bit_length() - 1,
         ORDERING="NESTED" if grid.nested else "RING",
-        COORDSYS="GAL" if grid.frame == "galactic" else "EQU",
+        COORDSYS="GAL" if grid.frame == "galactic" else "CEL",
         INDXSCHM="EXPLICIT" if partial else "IMPLICIT",
     )
     return hdu

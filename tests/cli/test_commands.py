@@ -1,6 +1,9 @@
 import errno
+import json
 import subprocess
 import sys
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -223,3 +226,38 @@ def test_allsky_writes_a_catalogue_and_a_healpix_map(run, sky_files, catalogue):
     peak = healpy.pix2ang(healpy.get_nside(image), image.argmax(), lonlat=True)
     assert peak == pytest.approx((best["glon"], best["glat"]), abs=0.15)
     assert not Path("out/.pieces").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "path"),
+    [
+        (["find", "--no-significance", "--no-report"], ["sources", "table", 0, "flux"]),
+        (["fit"], ["fit", "model", "known.density", "error"]),
+        (["tsmap"], ["tsmap", "ts", "max"]),
+        (["localize", "known"], ["localization", "r95"]),
+        (["significance", "known"], ["significance", "sigma"]),
+        (["calibrate", "--simulations", "64"], ["calibration", "table", 0, "p"]),
+        (["limit", "known"], ["limit", "flux"]),
+        (["sed", "known", "--no-curvature"], ["sed", "table", 0, "e2dnde"]),
+        (["extension", "known"], ["extension", "radius"]),
+        (["residuals"], ["residuals", "spectrum_test", "p"]),
+        (["weights"], ["weights", "systematic"]),
+        (["simulate"], ["model", "known.index", "value"]),
+    ],
+)
+def test_json_is_all_that_is_printed_and_every_file_is_valid(run, arguments, path):
+    code, out, _ = run(arguments[0], "config.yaml", *arguments[1:], "-o", "out", "--json")
+    parsed = json.loads(out)
+    assert code == 0
+    assert reduce(getitem, path, parsed) > 0
+    assert set(parsed["files"]) == {str(file) for file in Path("out").iterdir()}
+    for file in Path("out").glob("*.fits"):
+        with fits.open(file) as hdus:
+            hdus.verify("exception")
+
+
+def test_a_report_does_not_outlive_the_results_that_it_describes(run):
+    assert run("find", "config.yaml", "-o", "out", "--no-significance")[0] == 0
+    assert "counts: counts.fits" in Path("out/report.html").read_text(encoding="utf-8")
+    assert run("find", "config.yaml", "-o", "out", "--no-significance", "--no-report", "--overwrite")[0] == 0
+    assert not Path("out/report.html").exists()

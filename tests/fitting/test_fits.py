@@ -256,3 +256,12 @@ def test_a_source_beside_an_unexposed_area_keeps_its_flux():
     fluxes = [one.values["s.flux"] for one in fits]
     np.testing.assert_allclose(fluxes, 3e-9, rtol=0.6)
     assert np.median(fluxes) == pytest.approx(3e-9, rel=0.2)
+
+
+def test_a_step_stays_finite_when_there_are_far_fewer_photons_than_parameters():
+    from gammalike.likelihood.quadratic import bounded_step
+
+    random = np.random.default_rng(1)
+    slopes = random.normal(size=(150, 60)) * 10 ** random.uniform(-3, 3, (150, 60))
+    step, gain = bounded_step(slopes @ slopes.T, random.normal(size=150), -np.ones(150), np.ones(150))
+    assert np.isfinite(step).all() and gain > 0

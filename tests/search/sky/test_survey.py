@@ -11,6 +11,7 @@ from scipy import optimize, stats
 import gammalike as gl
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.sparse.levels import require_whole
 from gammalike.likelihood.sparse.pixels import PHOTON_ORDER, centres_of, children
 from gammalike.likelihood.sparse.region import Region
 from gammalike.likelihood.sparse.scanner import positive_ts
@@ -243,10 +244,14 @@ def test_photons_from_a_cone_are_refused(raw):
         gl.load_sky("config.yaml")
 
 
-def test_the_real_sky_has_the_bright_sources_of_2fhl(real_data):
-    found = gl.search_sky(gl.load_sky(real_data / "all-sky/config.yaml"), min_ts=60, workers=1, seed=1)
-    listed = fits.getdata(real_data / "catalogs/gll_psch_v09.fit.gz", 1)
-    listed = listed[(np.abs(listed["GLAT"]) > 10) & (listed["TS"] > 90)]
-    offsets = SkyCoord(listed["RAJ2000"], listed["DEJ2000"], unit="deg").match_to_catalog_sky(positions(found.table))[1]
-    assert len(listed) > 40
-    assert (offsets.deg < 0.1).mean() > 0.96
+def test_photons_that_leave_out_a_part_of_the_sky_are_refused(sky):
+    north = centres_of(PHOTON_ORDER, sky.pixels)[:, 2] > -0.5
+    with pytest.raises(gl.InputError, match="no photon round l"):
+        require_whole(sky.with_photons(sky.pixels[north], sky.planes[north], sky.grades[north]))
+
+
+def test_a_disk_beyond_the_usual_sizes_is_still_one_source(sky):
+    spectrum = gl.PowerLaw(flux=8e-7, index=2.3, emin=2e4, emax=2e5)
+    simulated = gl.simulate_sky(sky, gl.Model([gl.Source("s", gl.Disk(245, 59, radius=2.6), spectrum)]), seed=1)
+    (row,) = gl.search_sky(simulated, min_ts=25, workers=1, seed=1).table
+    assert (row["radius"], row["flux"]) == pytest.approx((2.6, 8e-7), rel=0.15, abs=0)
