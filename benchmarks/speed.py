@@ -202,7 +202,10 @@ def main():
     null_simulations()
     print("\n| Command, on the Galactic centre | Time | In gammapy maps | Memory |\n|---|---|---|---|")
     config = fields.data_folder().resolve() / "galactic-centre/config.yaml"
-    runs = {"find --no-significance": ("find", config, "--no-significance")}
+    runs = {
+        f"find {options}": ("find", config, *options.split())
+        for options in ("--no-significance --no-report", "--no-report")
+    }
     runs |= {name: (name, config) for name in ("find", "fit", "tsmap", "simulate", "calibrate")}
     runs |= {"localize": ("localize", config, "3FHL J1804.7-2144e"), "demo": ("demo",), "--help": ("--help",)}
     results = {f"`{name}`": sorted(command(*arguments) for _ in range(3))[1] for name, arguments in runs.items()}

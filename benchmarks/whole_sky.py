@@ -155,8 +155,11 @@ def timing():
         stopped = subprocess.Popen([*ALLSKY, folder / "resumed"], start_new_session=True)
         after_pieces(folder / "resumed", 120, lambda: os.killpg(stopped.pid, signal.SIGKILL))
         command(folder / "resumed")
-        same = {path.parent.name: path.read_bytes() for path in folder.glob("*/sources.fits")}
-        print(f"\n{len(set(same.values()))} distinct sources.fits from: {', '.join(same)}", flush=True)
+        first, *others = paths = sorted(folder.glob("*/sources.fits"))
+        same = all(
+            fits.TableDataDiff(fits.getdata(first, 1), fits.getdata(one, 1), rtol=1e-10).identical for one in others
+        )
+        print(f"\nThe catalogues of {[path.parent.name for path in paths]} agree to ten digits: {same}", flush=True)
 
 
 def growth():

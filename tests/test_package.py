@@ -44,3 +44,16 @@ def test_the_examples_in_the_manual_run(page, products, monkeypatch, request):
     for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
         exec(block, namespace)
     assert namespace["gl"] is gl
+
+
+def test_the_manual_lists_every_public_name_and_its_links_lead_somewhere():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/python.md").read_text(encoding="utf-8")))
+    assert set(gl.__all__) - listed == {"__version__"}
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("tutorials/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            assert (target := page.parent / file if file else page).exists(), (page.name, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], (
+                page.name,
+                anchor,
+            )

@@ -11,7 +11,8 @@ from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.fitting.minuit import inside_limits
 from gammalike.fitting.newton import climb
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.poisson import SkyLikelihood, image_width, locating_photons
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.likelihood.terms import fixed_counts
 from gammalike.sky.values import Array
 
 _ANGLES = np.arange(8) * np.pi / 4
@@ -23,7 +24,7 @@ _IRREGULAR = 0.35
 _FAINT_ALLOWANCE, _WIDTH_ALLOWANCE = 2.0, np.array([3.0, 6.0])
 _MAX_WIDTH_VARIANCE = 0.1
 # With a handful of photons the PSF's tail matters more than either. This is over their number plus two.
-_FEW_ALLOWANCE = np.array([0.95, 1.6])
+_FEW_ALLOWANCE = np.array([1.3, 2.5])
 
 
 class Regions(NamedTuple):
@@ -64,7 +65,7 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
 
     ellipses, misfit, reach = [], 0.0, np.ones(len(_RAYS))
     allowance = _FAINT_ALLOWANCE / max(ts, 1e-3) + _WIDTH_ALLOWANCE * _width_variance(folder, result, name, width)
-    allowance = np.maximum(allowance, _FEW_ALLOWANCE / (locating_photons(folder, result.model.source(name)) + 2))
+    allowance = np.maximum(allowance, _FEW_ALLOWANCE / (fixed_counts(folder, result.model.source(name))[1] + 2))
     for drop in np.array([DROP_68, DROP_95]) * (1 + allowance):
         level = math.sqrt(drop)
         if ts > drop:

@@ -282,20 +282,8 @@ class SkyLikelihood:
 
 def image_width(folder: Folder, source: Source) -> float:
     """Roughly the radius of the part of a source's image that locates it, in degrees."""
-    photons, sharpness = _by_plane(folder, source)
-    return math.degrees(math.sqrt(photons.sum() / (photons @ sharpness)))
-
-
-def locating_photons(folder: Folder, source: Source) -> float:
-    """How many equally sharp photons the source's are worth. A few sharp ones outweigh many others."""
-    photons, sharpness = _by_plane(folder, source)
-    norm = next(iter(source.spectrum.parameters.values())).value
-    return float(norm * (photons @ sharpness) * (photons @ sharpness / (photons @ sharpness**2)))
-
-
-def _by_plane(folder: Folder, source: Source) -> tuple[Array, Array]:
-    """The photons for a normalisation of 1, and the inverse of their images' squared widths."""
     instrument = folder.instrument
     profiles = instrument.profiles(source.shape)
     photons = instrument.photons(source.spectrum.unit_form(instrument.rule.energies)) + 1e-300
-    return photons, 1 / (profiles.core + profiles.rim**2 / 4 + instrument.pixel_areas / 4)
+    squares = profiles.core + profiles.rim**2 / 4 + instrument.pixel_areas / 4
+    return math.degrees(math.sqrt(photons.sum() / (photons @ (1 / squares))))

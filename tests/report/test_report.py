@@ -16,7 +16,7 @@ from gammalike.report.plain import plain
 from gammalike.storage import write_table
 from tests import fields
 
-HOSTILE = "<script>document.title='run'</script> $\\x$ {é}"
+HOSTILE = "<script>document.title='run'</script> {x} $\\x$ é"
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 import math
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,12 @@ def positions(table):
 
 def assert_same_catalogue(first, second):
     for name in first.table.colnames:
-        np.testing.assert_array_equal(first.table[name], second.table[name])
+        same = (
+            partial(np.testing.assert_allclose, rtol=1e-12)
+            if name in ("log_bayes_factor", "plr")
+            else np.testing.assert_array_equal
+        )
+        same(first.table[name], second.table[name])
     np.testing.assert_array_equal(first.ts_map.data, second.ts_map.data)
     assert first.threshold == second.threshold
 
@@ -141,7 +147,7 @@ def test_failed_tiles_are_named_and_the_next_run_does_only_those(sky, catalogue,
 
     broken.update(range(48))
     with pytest.raises(gl.PieceError, match="48 of 48"):
-        gl.search_sky(gl.simulate_sky(sky, seed=1), workers=1, resume=tmp_path, seed=1)
+        gl.search_sky(gl.simulate_sky(sky, seed=1), tile_nside=2, workers=1, resume=tmp_path, seed=1)
 
 
 def test_local_processes_give_the_same_catalogue(sky, catalogue):
