@@ -51,7 +51,8 @@ def test_the_manual_lists_every_public_name_and_its_links_lead_somewhere():
     assert set(gl.__all__) - listed == {"__version__"}
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("tutorials/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            assert (target := page.parent / file if file else page).exists(), (page.name, file)
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], (
                 page.name,

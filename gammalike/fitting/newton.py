@@ -108,7 +108,7 @@ def _rescale_norms(likelihood: SkyLikelihood, values: Array) -> tuple[Array, Sta
     norms = likelihood.is_norm
     at = likelihood.at(values)
     for _ in range(12):
-        photons_per_unit = at.slopes[1]
+        photons_per_unit = at.slopes.totals
         seen = norms & (photons_per_unit > 0)
         per_photon = np.divide(1, photons_per_unit, out=np.zeros(len(values)), where=seen)
         factor = 1 + at.gradient * per_photon

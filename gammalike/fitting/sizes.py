@@ -55,7 +55,7 @@ def scan_sizes(folder: Folder, model: Model, name: str, kind: type[Extended], la
     ]
     likelihood = SkyLikelihood(folder, model, norms)
     state, gains = likelihood.at(likelihood.start), []
-    slopes, totals = state.slopes
+    slopes, totals = state.slopes.matrix(), state.slopes.totals
     photons = np.maximum(totals, 1e-300)
     matrix = np.vstack([np.zeros(bins.size), slopes * state.inverse / photons[:, None]])
     lower, size = np.r_[0, -likelihood.start * totals], len(matrix)
@@ -90,3 +90,13 @@ def promising(sizes: Array, gains: Array) -> Array:
     padded = np.r_[-math.inf, gains, -math.inf]
     summits = (gains > padded[:-2]) & (gains > padded[2:]) & (gains > max(0.5 * gains.max(), 2))
     return sizes[summits] if summits.any() else sizes[-1:]
+
+
+def between_scanned(sizes: Array, gains: Array, starts: Array) -> Array:
+    """Each start at the top of the parabola through its gain and its neighbours', in the logarithm of the size."""
+    moved = starts.copy()
+    for number, place in enumerate(np.flatnonzero(np.isin(sizes, starts))):
+        if 0 < place < len(sizes) - 1:
+            larger, own, smaller = gains[place - 1 : place + 2]
+            moved[number] *= 2 ** ((larger - smaller) / (4 * own - 2 * larger - 2 * smaller))
+    return moved

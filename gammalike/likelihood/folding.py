@@ -2,7 +2,8 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,7 +19,8 @@ from gammalike.sky.values import Array
 
 T = TypeVar("T")
 
-_CACHE_BYTES = 100e6
+# The cache holds about so many footprints, within limits on its bytes.
+_KEPT_FOOTPRINTS, _CACHE_BYTES = 100, (100e6, 2e9)
 _THREADED_BINS = 60_000
 _NUDGE, _SIZE_STEP = 1e-5, 1e-3
 
@@ -40,15 +42,27 @@ class Folder:
     def __init__(self, data: Dataset) -> None:
         self.data, self.bins, self.instrument = data, data.bins, data.instrument
         self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._bytes = 0
+        self._bytes, self._passing = 0, False
+        self._most_bytes = np.clip(_KEPT_FOOTPRINTS * 8 * self.instrument.psf.per_plane * self.bins.size, *_CACHE_BYTES)
+
+    @contextmanager
+    def passing(self) -> Iterator[None]:
+        """What is made meanwhile will hardly be wanted again, so it takes no room from the rest."""
+        before, self._passing = self._passing, True
+        try:
+            yield
+        finally:
+            self._passing = before
 
     def remembered(self, key: Any, make: Callable[[], T]) -> T:
         """`make()`, which returns a tuple, or what it returned for this key a short while ago."""
         if key not in self._kept:
             made: Any = make()
+            if self._passing and self._most_bytes > _CACHE_BYTES[0]:
+                return made
             self._kept[key] = made, sum(getattr(part, "nbytes", 0) for part in made) + 1000
             self._bytes += self._kept[key][1]
-            while self._bytes > _CACHE_BYTES and len(self._kept) > 1:
+            while self._bytes > self._most_bytes and len(self._kept) > 1:
                 self._bytes -= self._kept.popitem(last=False)[1][1]
         self._kept.move_to_end(key)
         return self._kept[key][0]
@@ -122,19 +136,13 @@ class Folder:
         larger = self._source(grown, axes_at(vector), slopes=False)
         return Footprint((larger.bins - here.bins[:1]) / step, (larger.totals - here.totals[:1]) / step, here.exposure)
 
-    def add(self, footprint: Footprint, order: int, coefficients: Array, out: Array) -> float:
-        """Add to `out` the counts in the listed bins for these (planes, profiles) coefficients; return their total."""
-        return _add_planes(footprint.bins[order], footprint.totals[order], coefficients, self.bins.starts, out)
-
 
 @kernel
-def _add_planes(shares: Array, totals: Array, coefficients: Array, starts: Array, out: Array) -> float:
-    total = 0.0
+def add_planes(shares: Array, coefficients: Array, starts: Array, out: Array) -> None:
+    """Add to `out`, which begins at bin `starts[0]`, a footprint's shares times (planes, profiles) coefficients."""
     for plane in range(len(coefficients)):
-        target = out[starts[plane] : starts[plane + 1]]
+        target = out[starts[plane] - starts[0] : starts[plane + 1] - starts[0]]
         for j in range(len(shares)):
             share, coefficient = shares[j, starts[plane] : starts[plane + 1]], coefficients[plane, j]
-            total += coefficient * totals[plane, j]
             for i in range(len(target)):
                 target[i] += coefficient * share[i]
-    return total

@@ -1,12 +1,12 @@
 """A model's counts, emitter by emitter and plane by plane, for fits of normalisations alone."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.terms import fixed_term
+from gammalike.likelihood.terms import counts_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.sources import Emitter
@@ -16,23 +16,6 @@ E = TypeVar("E", bound=Emitter)
 
 # The squared correlation of two images from which refitting one matters to the other.
 _OVERLAP = 0.003
-
-
-class Counts(NamedTuple):
-    listed: Array
-    """In the bins that the likelihood visits."""
-    totals: Array
-    """For each plane, weighted and over the whole map."""
-
-
-def counts_of(folder: Folder, emitters: Sequence[Emitter]) -> Counts:
-    """Of these emitters together."""
-    counts = Counts(np.zeros(folder.bins.size), np.zeros(folder.instrument.plane_count))
-    for emitter in emitters:
-        term, values = fixed_term(folder, emitter), [one.value for one in emitter.parameters.values()]
-        term.add_counts(values, counts.listed)
-        counts.totals[:] += term.plane_totals(values)
-    return counts
 
 
 def unlinked(emitters: Sequence[Emitter]) -> Model:

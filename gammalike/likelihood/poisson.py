@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.jacobian import Jacobian
 from gammalike.likelihood.logarithm import log_term
-from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term, fixed_counts
+from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term, counts_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Template
@@ -37,26 +39,23 @@ class _Varying(NamedTuple):
 class State:
     """The likelihood at one point. The derivatives are worked out when first asked for."""
 
-    def __init__(self, emitters: list[_Varying], counts: Array, fixed: tuple[Array, float], values: Array) -> None:
-        self.values, self.counts, self._emitters = values.tolist(), counts, emitters
+    def __init__(self, emitters: list[_Varying], bins: Bins, fixed: tuple[Array, float], values: Array) -> None:
+        self.values, self.counts, self._starts, self._emitters = values.tolist(), bins.counts, bins.starts, emitters
         self.expected = fixed[0].copy()
         """In the listed bins."""
         self.total = fixed[1] + sum(one.term.add_counts(one.values(self.values), self.expected) for one in emitters)
         """Weighted, over all bins."""
-        logarithms, self.inverse = log_term(counts, self.expected)
+        logarithms, self.inverse = log_term(self.counts, self.expected)
         self.log_likelihood = logarithms - self.total
 
     @cached_property
-    def slopes(self) -> tuple[Array, Array]:
-        """The derivatives of the expected counts in the listed bins, and of their weighted total over all bins."""
-        jacobian, totals = np.zeros((len(self.values), len(self.counts))), np.zeros(len(self.values))
-        for one in self._emitters:
-            one.term.add_slopes(one.values(self.values), one.sloped, jacobian, totals)
-        return jacobian, totals
+    def slopes(self) -> Jacobian:
+        parts = [part for one in self._emitters for part in one.term.slopes(one.values(self.values), one.sloped)]
+        return Jacobian(parts, len(self.values), self._starts)
 
     def gradient_if(self, inverse: Array) -> Array:
         """The gradient with these derivatives, if 1 / expected counts were `inverse`."""
-        return np.asarray(self.slopes[0] @ (self.counts * inverse) - self.slopes[1])
+        return np.asarray(self.slopes.dot(self.counts * inverse) - self.slopes.totals)
 
     @cached_property
     def gradient(self) -> Array:
@@ -65,14 +64,7 @@ class State:
     @cached_property
     def information(self) -> Array:
         """The Gauss-Newton matrix, Σ n ∂λ ∂λ / λ²: never negative, and close to the Hessian of −ln L."""
-        jacobian, information = self.slopes[0], np.zeros((len(self.values),) * 2)
-        factors = np.sqrt(self.counts) * self.inverse
-        # Pieces of this size stay in the processor's cache.
-        width = max(60_000 // max(len(jacobian), 1), 512)
-        for first in range(0, len(factors), width):
-            scaled = jacobian[:, first : first + width] * factors[first : first + width]
-            information += scaled @ scaled.T
-        return information
+        return self.slopes.gram(np.sqrt(self.counts) * self.inverse)
 
 
 class SkyLikelihood:
@@ -96,7 +88,7 @@ class SkyLikelihood:
         self._shared = {row_of[p.link] for p in everything.values() if p.link in row_of}
         self._held = {row_of[name] for name in held}
         self.varying: list[_Varying] = []
-        self._fixed, self._fixed_total = np.zeros(folder.bins.size), 0.0
+        fixed = []
         self.is_norm = np.zeros(len(self.names), bool)
         self.is_spatial = np.zeros(len(self.names), bool)
         self._strides = np.full(len(self.names), math.inf)
@@ -106,9 +98,9 @@ class SkyLikelihood:
             if rows:
                 self.varying.append(self._prepare(emitter, rows))
             else:
-                counts, total = fixed_counts(folder, emitter)
-                self._fixed += counts
-                self._fixed_total += total
+                fixed.append(emitter)
+        listed, totals = counts_of(folder, fixed)
+        self._fixed = listed, float(totals.sum())
         self.start = np.array([parameter.value for parameter in self.parameters.values()], float)
         self.lower, self.upper = np.array([p.limits for p in self.parameters.values()]).reshape(-1, 2).T.copy()
         self._latest: State | None = None
@@ -145,7 +137,7 @@ class SkyLikelihood:
 
     def at(self, values: Array) -> State:
         if self._latest is None or self._latest.values != values.tolist():
-            self._latest = State(self.varying, self.counts, (self._fixed, self._fixed_total), values)
+            self._latest = State(self.varying, self.folder.bins, self._fixed, values)
         return self._latest
 
     def log_likelihood(self, values: Array) -> float:
@@ -193,9 +185,8 @@ class SkyLikelihood:
         """One emitter's part of the gradient, with counts / expected held at `ratio` and one value changed."""
         own = [value + change * (place == changed) for place, value in enumerate(own)]
         rows = [(place, i) for i, (place, _) in enumerate(varying.rows)]
-        jacobian, slopes = np.zeros((len(rows), len(ratio))), np.zeros(len(rows))
-        varying.term.add_slopes(own, rows, jacobian, slopes)
-        return np.asarray(jacobian @ ratio - slopes)
+        jacobian = Jacobian(varying.term.slopes(own, rows), len(rows), self.folder.bins.starts)
+        return np.asarray(jacobian.dot(ratio) - jacobian.totals)
 
     def strides(self, values: Array) -> Array:
         """How far each parameter can move before the model stops being roughly linear in it."""

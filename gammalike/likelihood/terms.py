@@ -3,14 +3,19 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.likelihood.folding import Folder, Footprint
-from gammalike.models.shapes import Extended
+from gammalike.likelihood.folding import Folder, Footprint, add_planes
+from gammalike.likelihood.jacobian import Part
+from gammalike.models.shapes import Extended, Shape
 from gammalike.models.sources import Background, Emitter, Source
 from gammalike.sky.directions import axes_at, local_axes
 from gammalike.sky.values import Array
+
+_MANY = 20
 
 Rows = Sequence[tuple[int, int]]
 """Pairs of a parameter's place among the emitter's own, and its row in a Jacobian."""
@@ -36,19 +41,19 @@ class Term(ABC):
 
     def add_counts(self, values: Sequence[float], out: Array) -> float:
         """Add the counts in the listed bins to `out`, and return the weighted total over all bins."""
-        return self.folder.add(self._footprint(values), 0, values[0] * self._coefficients(values)[0], out)
+        footprint, coefficients = self._footprint(values), values[0] * self._coefficients(values)[0]
+        add_planes(footprint.bins[0], coefficients, self.folder.bins.starts, out)
+        return float(np.vdot(footprint.totals[0], coefficients))
 
     def plane_totals(self, values: Sequence[float]) -> Array:
         """The weighted total of each plane."""
         return np.asarray(values[0] * (self._footprint(values).totals[0] * self._coefficients(values)[0]).sum(axis=1))
 
-    def add_slopes(self, values: Sequence[float], rows: Rows, jacobian: Array, totals: Array) -> None:
-        """Add the derivatives of the counts to rows of `jacobian`, and those of their total to `totals`."""
+    def slopes(self, values: Sequence[float], rows: Rows) -> list[Part]:
+        """The derivatives of the counts, as parts of a `Jacobian`."""
         footprint, coefficients = self._footprint(values), self._coefficients(values)
-        for place, row in rows:
-            if place < self.spectral:
-                scaled = coefficients[place] * (values[0] if place else 1.0)
-                totals[row] += self.folder.add(footprint, 0, scaled, jacobian[row])
+        spectral = ((place, row) for place, row in rows if place < self.spectral)
+        return [Part(row, footprint, 0, coefficients[place] * (values[0] if place else 1.0)) for place, row in spectral]
 
 
 class BackgroundTerm(Term):
@@ -102,28 +107,27 @@ class SourceTerm(Term):
     def _coefficients(self, values: Sequence[float]) -> Array:
         return self.folder.instrument.rule.coefficients(self._forms(values) * self._footprint(values).exposure[0])
 
-    def add_slopes(self, values: Sequence[float], rows: Rows, jacobian: Array, totals: Array) -> None:
-        super().add_slopes(values, rows, jacobian, totals)
+    def slopes(self, values: Sequence[float], rows: Rows) -> list[Part]:
+        parts = super().slopes(values, rows)
         spatial = [(place - self.spectral + 1, row) for place, row in rows if place >= self.spectral]
         if not spatial:
-            return
+            return parts
         folder, footprint, axes = self.folder, self._footprint(values), self.axes(values)
         turn = axes[1:] @ axes_at(axes[0])[1:].T
         coefficients = folder.instrument.rule.coefficients(values[0] * self._forms(values)[0] * footprint.exposure)
         for order, row in spatial:
             if order == 3 and isinstance(self.source.shape, Extended):
                 slope = folder.size_slope(self.source.shape, values[-1], axes[0])
-                totals[row] += folder.add(slope, 0, coefficients[0], jacobian[row])
+                parts.append(Part(row, slope, 0, coefficients[0]))
                 continue
             per_degree = math.radians(math.cos(math.radians(values[self.spectral + 1])) if order == 1 else 1)
             shares = per_degree * turn[order - 1]
-            totals[row] += folder.add(
-                footprint, 0, shares[0] * coefficients[1] + shares[1] * coefficients[2], jacobian[row]
-            )
+            parts.append(Part(row, footprint, 0, shares[0] * coefficients[1] + shares[1] * coefficients[2]))
             for compass, share in enumerate(shares.tolist(), start=1):
                 # Away from the poles a chart's axes stay within a hair of east and north.
                 if abs(share) > 1e-4 * per_degree:
-                    totals[row] += folder.add(footprint, compass, share * coefficients[0], jacobian[row])
+                    parts.append(Part(row, footprint, compass, share * coefficients[0]))
+        return parts
 
     def yield_and_slopes(self, values: Sequence[float]) -> Array:
         instrument = self.folder.instrument
@@ -134,15 +138,69 @@ def fixed_term(folder: Folder, emitter: Emitter) -> Term:
     return SourceTerm(folder, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(folder, emitter)
 
 
+class Counts(NamedTuple):
+    listed: Array
+    """In the bins that the likelihood visits."""
+    totals: Array
+    """For each plane, weighted and over the whole map."""
+
+
+def counts_of(folder: Folder, emitters: Sequence[Emitter]) -> Counts:
+    """Of these emitters together."""
+    # A catalogue's fixed sources are the same in every fit of a field, so their sum is kept in place of each.
+    frozen = [one for one in emitters if not any(p.free or p.fitted or p.link for p in one.parameters.values())]
+    if len(frozen) < _MANY:
+        return _summed(folder, emitters)
+
+    def fold() -> Counts:
+        counts = _summed(folder, [])
+        for emitter in frozen:
+            term, values = fixed_term(folder, emitter), [one.value for one in emitter.parameters.values()]
+            with folder.passing():
+                term.add_counts(values, counts.listed)
+            counts.totals[:] += term.plane_totals(values)
+        return counts
+
+    names = {id(one) for one in frozen}
+    kept, rest = (
+        folder.remembered(tuple(map(_key, frozen)), fold),
+        _summed(folder, [e for e in emitters if id(e) not in names]),
+    )
+    return Counts(kept.listed + rest.listed, kept.totals + rest.totals)
+
+
 def fixed_counts(folder: Folder, emitter: Emitter) -> tuple[Array, float]:
     """An emitter's counts in the listed bins, and their weighted total over all bins."""
-    values = [parameter.value for parameter in emitter.parameters.values()]
+    listed, totals = _summed(folder, [emitter])
+    return listed, float(totals.sum())
 
-    def fold() -> tuple[Array, float]:
-        counts = np.zeros(folder.bins.size)
-        return counts, fixed_term(folder, emitter).add_counts(values, counts)
 
+def _summed(folder: Folder, emitters: Sequence[Emitter]) -> Counts:
+    counts = Counts(np.zeros(folder.bins.size), np.zeros(folder.instrument.plane_count))
+    for emitter in emitters:
+        coefficients, totals, vector = folder.remembered(_key(emitter), partial(_small_parts, folder, emitter))
+        footprint = (
+            folder.source(emitter.shape, _size_of(emitter.shape), vector, slopes=False)
+            if isinstance(emitter, Source)
+            else folder.background(emitter.name)
+        )
+        add_planes(footprint.bins[0], coefficients, folder.bins.starts, counts.listed)
+        counts.totals[:] += totals
+    return counts
+
+
+def _small_parts(folder: Folder, emitter: Emitter) -> tuple[Array, Array, Array]:
+    """The coefficients of its footprint, its total in each plane, and any direction."""
+    term, values = fixed_term(folder, emitter), [parameter.value for parameter in emitter.parameters.values()]
+    vector = term.axes(values)[0] if isinstance(term, SourceTerm) else np.empty(0)
+    return values[0] * term._coefficients(values)[0], term.plane_totals(values), vector
+
+
+def _size_of(shape: Shape) -> float | None:
+    return list(shape.parameters.values())[-1].value if isinstance(shape, Extended) else None
+
+
+def _key(emitter: Emitter) -> tuple:
     parts = (emitter.shape, emitter.spectrum) if isinstance(emitter, Source) else (emitter,)
-    return folder.remembered(
-        (*map(type, parts), *(item for part in parts for item in part.constants.items()), *values), fold
-    )
+    constants = (item for part in parts for item in part.constants.items())
+    return *map(type, parts), *constants, *(parameter.value for parameter in emitter.parameters.values())

@@ -9,8 +9,8 @@ from gammalike.errors import InputError
 from gammalike.fitting.mapper import probe_spectrum
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.planes import counts_of
 from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.likelihood.terms import counts_of
 from gammalike.measure.target import fitted
 from gammalike.models.model import Model
 from gammalike.models.spectra import LogParabola, PowerLaw

@@ -17,7 +17,17 @@ from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.position import position_peaks
 from gammalike.fitting.profile import Profiler
 from gammalike.fitting.refit import Outcome, Refitter
-from gammalike.fitting.sizes import SHAPES, SMALLEST, fit_size, largest_size, promising, scan_sizes, size_of, spread
+from gammalike.fitting.sizes import (
+    SHAPES,
+    SMALLEST,
+    between_scanned,
+    fit_size,
+    largest_size,
+    promising,
+    scan_sizes,
+    size_of,
+    spread,
+)
 from gammalike.fitting.table import describe
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
@@ -171,7 +181,8 @@ class _Study:
         folder, name = self.folder, self.name = point.folder, point.source.name
         self._kind, self._largest, self._simulations, self._random = kind, largest, simulations, random
         self.point = refitter = Refitter(folder, point.model)
-        starts = promising(*scan_sizes(folder, point.model, name, kind, largest))
+        scan = scan_sizes(folder, point.model, name, kind, largest)
+        starts = between_scanned(*scan, promising(*scan))
         self.best = fit_size(refitter, point.model, name, kind, starts, largest)
         source = self.best.model.source(name)
         if size_of(source) > image_width(folder, point.source):

@@ -11,9 +11,10 @@ from gammalike.fitting.statistic import photon_flux
 from gammalike.fitting.testable import is_linked, require_testable
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.planes import counts_of, overlapping
+from gammalike.likelihood.planes import overlapping
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.likelihood.terms import counts_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Point

@@ -150,7 +150,7 @@ def _sky_scores(problem: Problem, point: Model) -> _Scores:
     likelihood = SkyLikelihood(folder, point)
     state = likelihood.at(likelihood.start)
     return _Scores(
-        likelihood.names, state.slopes[0] * state.inverse, state.counts, likelihood.strides(likelihood.start)
+        likelihood.names, state.slopes.matrix() * state.inverse, state.counts, likelihood.strides(likelihood.start)
     )
 
 

@@ -116,3 +116,21 @@ def test_a_bad_value_is_named_with_its_place(key, bad):
     cube[2, 3, 4] = bad
     with pytest.raises(gl.InputError, match=rf"{key}.*{bad} at index \(2, 3, 4\)"):
         component.with_options(**{key: cube})
+
+
+def test_a_large_fit_takes_its_derivatives_in_strips_and_its_fixed_sources_as_one_sum(monkeypatch):
+    field = fields.dense()
+    sources = [field.source(f"s{n}", 0.1 * n - 1, 0.07 * n - 1, 300) for n in range(24)]
+    data, model = field.observe(*sources)
+    model = model.frozen().freed("background", "s0", "s0.position", "s9")
+
+    def evaluate():
+        likelihood = SkyLikelihood(Folder(data), model)
+        state = likelihood.at(likelihood.start)
+        return state.log_likelihood, state.gradient, state.information
+
+    grouped = evaluate()
+    monkeypatch.setattr("gammalike.likelihood.jacobian._MOST_DENSE", 0)
+    monkeypatch.setattr("gammalike.likelihood.terms._MANY", 100)
+    for first, second in zip(grouped, evaluate(), strict=True):
+        np.testing.assert_allclose(first, second, rtol=1e-7)

@@ -48,8 +48,10 @@ class Rest(NamedTuple):
         state = likelihood.at(likelihood.start)
         expected = np.maximum(state.expected, _LEAST_MEAN)
         room = (np.array([likelihood.lower, likelihood.upper]) - likelihood.start) / scales
-        slopes = state.slopes[0] * scales[:, None] / expected
-        return cls(1 / expected, slopes, state.slopes[1] * scales, room, state.counts @ np.log(expected) - state.total)
+        slopes = state.slopes.matrix() * scales[:, None] / expected
+        return cls(
+            1 / expected, slopes, state.slopes.totals * scales, room, state.counts @ np.log(expected) - state.total
+        )
 
     def log_volume(self, counts: Array) -> float:
         """See `marginal.log_volume`. The model must be at its maximum."""

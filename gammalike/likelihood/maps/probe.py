@@ -82,7 +82,9 @@ class Null(NamedTuple):
         hessian = hessian[np.ix_(used, used)] * np.outer(scale, scale)
         covariance = np.zeros_like(hessian)
         covariance[np.ix_(loose, loose)] = np.linalg.inv(hessian[np.ix_(loose, loose)] + 1e-9 * np.eye(loose.sum()))
-        slopes = np.multiply((state.slopes[0][used] * inverse).T, scale, order="C")
+        slopes = np.compress(used, state.slopes.matrix().T, axis=1)
+        slopes *= scale
+        slopes *= inverse[:, None]
         return cls(
             inverse, slopes, hessian, covariance, np.where(loose, 0.0, gradient[used] * scale), lower, upper, bends
         )
