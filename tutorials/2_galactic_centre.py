@@ -32,7 +32,7 @@ found
 
 # %% [markdown]
 # Compare `ts` with `sigma_global`. The faintest sources have √TS above 5, but among 80,000 pixels noise often does as
-# well. They are real all the same, as their counterparts show.
+# well. That 3FHL lists them too checks the arithmetic and no more, since it was made from these same photons.
 #
 # ## What is left
 #

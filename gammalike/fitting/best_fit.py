@@ -200,4 +200,4 @@ def _source_rows(result: Fit) -> Table:
     for source in track(sources, "Testing sources", len(sources)):
         null = refitter.refit(result.model.without(source.name)).outcome
         rows.append(bayes.fill(row_of(folder, result, source.name, refitter.ts_against(null)), null))
-    return source_table(rows)
+    return source_table(rows, result.data.energy_range)

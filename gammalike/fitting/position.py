@@ -173,7 +173,7 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
 
     @serial_blas
     def tabulate() -> Table:
-        return source_table([BayesColumns(Folder(data), final).fill(row, null)])
+        return source_table([BayesColumns(Folder(data), final).fill(row, null)], data.energy_range)
 
     return Localization(name, final, ts, inner, outer, systematic, every_flag, tabulate)
 

@@ -60,14 +60,18 @@ def column(name: str, values: Any) -> Column:
     )
 
 
-def source_table(rows: Sequence[Mapping[str, Any]]) -> Table:
-    """Every column is present, in an empty table too. What a row lacks is NaN or empty."""
-    return Table([column(name, [row.get(name, "" if name in _TEXT else math.nan) for row in rows]) for name in COLUMNS])
+def source_table(rows: Sequence[Mapping[str, Any]], energies: tuple[float, float] | None) -> Table:
+    """Every column is present, in an empty table too. What a row lacks is NaN or empty.
+
+    `energies` is the range of its fluxes.
+    """
+    columns = [column(name, [row.get(name, "" if name in _TEXT else math.nan) for row in rows]) for name in COLUMNS]
+    return Table(columns, meta=dict(zip(("EMIN", "EMAX"), energies or (), strict=False)))
 
 
 def read_source_table(hdu: Any) -> Table:
-    stored = hdu_table(hdu)
-    return source_table([dict(row) for row in stored])
+    stored, header = hdu_table(hdu), hdu.header
+    return source_table([dict(row) for row in stored], (header["EMIN"], header["EMAX"]) if "EMIN" in header else None)
 
 
 def describe(folder: Folder, model: Model, name: str, names: Sequence[str], covariance: Array) -> dict[str, Any]:

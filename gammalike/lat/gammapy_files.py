@@ -12,17 +12,30 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.response.dispersion import Dispersion
 from gammalike.response.exposure import Exposure
 from gammalike.response.psf import TablePSF
+from gammalike.sky.grid import Grid
 from gammalike.sky.map_hdus import image_grid, read_column, read_map
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
 from gammalike.storage import PathLike, open_fits, read_saved
 
 _UNITS = {"E": "MeV", "ENERGY_TRUE": "MeV", "RAD": "deg", "MIGRA": ""}
+# How far the PSF's width, or the response in an energy bin, may vary within a component; unless that takes too many.
+_ALIKE, _MOST_COMPONENTS = 0.025, 12
 
 
 class _Axis(NamedTuple):
     edges: Array
     centres: Array
+
+
+class _Response(NamedTuple):
+    """A PSF or a dispersion that varies over the field."""
+
+    values: Array
+    """(its own pixels, true energies, angles or measured bins)"""
+    homes: Array
+    """For each pixel of the counts, the nearest of its own that is not empty."""
+    true: _Axis
 
 
 def read_any(path: PathLike) -> Any:
@@ -32,30 +45,53 @@ def read_any(path: PathLike) -> Any:
     if not from_gammapy:
         return read_saved(path)
     with open_fits(path, "a gammapy MapDataset") as hdus:
-        return Dataset(_component(hdus))
+        return Dataset(_components(hdus))
 
 
-def _component(hdus: fits.HDUList) -> Component:
+def _components(hdus: fits.HDUList) -> list[Component]:
+    """A component has one PSF and one dispersion, so the field is divided where those differ."""
+    _require_supported(hdus)
+    counts = SkyMap(*read_map(hdus["COUNTS"]), edges := _axis(hdus, "COUNTS", "E").edges)
+    masks = [read_map(hdus[name])[0] > 0 for name in ("MASK_SAFE", "MASK_FIT") if name in hdus]
+    mask = np.all(np.broadcast_arrays(np.ones(counts.data.shape, bool), *masks), axis=0)
+    psf, angles = _response(hdus, "PSF", counts.grid), _axis(hdus, "PSF", "RAD").centres
+    dispersion = _dispersion(hdus, counts.grid, edges)
+    exposure, background = (
+        _exposure(hdus, stepped=bool(dispersion)),
+        "BACKGROUND" in hdus and read_map(hdus["BACKGROUND"])[0],
+    )
+    features = [_widths(psf, angles, edges)[psf.homes]]
+    features += [_yields(dispersion, exposure)[dispersion.homes]] if dispersion else []
+    if not (groups := _alike(np.hstack(features), mask.any(axis=0).ravel())):
+        raise InputError("its masks leave no bin to analyse.")
+    components = []
+    for number, (members, typical) in enumerate(groups, start=1):
+        own, matrix = mask & members.reshape(counts.grid.shape), None
+        if dispersion:
+            matrix = dispersion.values[dispersion.homes[typical]].copy()
+            # Stacking empties the bins below a threshold. They are masked, and need only be valid.
+            empty = np.flatnonzero(matrix.max(axis=0) <= 1e-6)
+            own[empty], matrix[np.searchsorted(dispersion.true.edges[1:-1], edges[empty]), empty] = False, 2e-6
+        component = Component(
+            counts,
+            exposure=exposure,
+            psf=_table_psf(psf.values[psf.homes[typical]], angles, psf.true.centres, edges),
+            dispersion=dispersion and Dispersion(dispersion.true.edges, matrix),
+            background=None if background is False else background,
+            mask=None if own.all() else own,
+            name=f"part {number}" * (len(groups) > 1),
+        )
+        components.append(component)
+    return components
+
+
+def _require_supported(hdus: fits.HDUList) -> None:
     if "COUNTS_OFF" in hdus:
         raise InputError("this is an on-off dataset, whose background is not a model. Save its to_map_dataset().")
     if missing := [name for name in ("EXPOSURE", "PSF") if name not in hdus]:
         raise InputError(f"this gammapy dataset has no {missing[0].lower()}.")
-    counts = SkyMap(*read_map(hdus["COUNTS"]), edges := _axis(hdus, "COUNTS", "E").edges)
-    centre, (planes, grid) = np.nanmean(counts.grid.centres, axis=0), read_map(hdus["EXPOSURE"])
-    unit = hdus["EXPOSURE"].header.get("BUNIT") or "cm2 s"
-    # Each plane is the exposure at the centre of its true bin, wherever those bins lie.
-    exposure = Exposure.from_array(
-        planes * u.Unit(unit).to("cm2 s"), grid, _axis(hdus, "EXPOSURE", "ENERGY_TRUE").edges
-    )
-    masks = [read_map(hdus[name])[0] > 0 for name in ("MASK_SAFE", "MASK_FIT") if name in hdus]
-    return Component(
-        counts,
-        exposure=exposure,
-        psf=_psf(hdus, centre, edges),
-        dispersion=_dispersion(hdus, centre, edges) if "EDISP" in hdus else None,
-        background=read_map(hdus["BACKGROUND"])[0] if "BACKGROUND" in hdus else None,
-        mask=np.all(np.broadcast_arrays(*masks), axis=0) if masks else None,
-    )
+    if "ENERGY_TRUE" not in hdus["PSF_BANDS"].columns.names:
+        raise InputError("its PSF is a function of measured energy (a RecoPSFMap), where one of true energy is needed.")
 
 
 def _axis(hdus: fits.HDUList, name: str, axis: str) -> _Axis:
@@ -66,40 +102,85 @@ def _axis(hdus: fits.HDUList, name: str, axis: str) -> _Axis:
     return _Axis(np.append(low, high[-1]), centres)
 
 
-def _at_centre(hdus: fits.HDUList, name: str, centre: Array) -> Array:
-    """A response as (true energies, the rest), from the pixel nearest to the field's centre that has one."""
-    hdu, energies = hdus[name], len(_axis(hdus, name, "ENERGY_TRUE").centres)
-    if not hdu.is_image:
-        return np.array(hdu.data["DATA"], float).reshape(energies, -1)
-    values = np.nan_to_num(hdu.data.reshape(energies, -1, hdu.shape[-2] * hdu.shape[-1]))
-    closeness = np.where(values.any(axis=(0, 1)), np.nan_to_num(image_grid(hdu).centres @ centre, nan=-1.5), -2)
-    return np.array(values[:, :, closeness.argmax()], float)
+def _exposure(hdus: fits.HDUList, *, stepped: bool) -> Exposure:
+    """Each plane is the exposure at the centre of its true bin, wherever those bins lie.
+
+    A dispersion is constant over each true bin. The exposure is then `stepped` too, which is how gammapy folds them.
+    """
+    (planes, grid), edges = read_map(hdus["EXPOSURE"]), _axis(hdus, "EXPOSURE", "ENERGY_TRUE").edges
+    planes = planes * u.Unit(hdus["EXPOSURE"].header.get("BUNIT") or "cm2 s").to("cm2 s")
+    if not stepped:
+        return Exposure.from_array(planes, grid, edges)
+    return Exposure(planes.repeat(2, axis=0), grid, np.column_stack([edges[:-1], edges[1:] * (1 - 1e-6)]).ravel())
 
 
-def _psf(hdus: fits.HDUList, centre: Array, edges: Array) -> TablePSF:
-    hdu, energies = hdus["PSF"], _axis(hdus, "PSF", "ENERGY_TRUE").centres
-    unit = hdu.header.get("BUNIT") if hdu.is_image else hdu.columns["DATA"].unit
-    values = _at_centre(hdus, "PSF", centre) * u.Unit(unit or "sr-1").to("sr-1")
-    # Below a telescope's threshold the rows are empty. There, and beyond the last centres, the nearest row serves.
-    if not len(rows := np.flatnonzero(values.any(axis=1))):
-        raise InputError("its PSF is zero everywhere.")
-    ends = min(energies[0], edges[0]) / 2, max(energies[-1], edges[-1]) * 2
-    values = values[np.r_[rows[0], rows, rows[-1]]]
-    return TablePSF(_axis(hdus, "PSF", "RAD").centres, values, energies=np.r_[ends[0], energies[rows], ends[1]])
+def _response(hdus: fits.HDUList, name: str, grid: Grid) -> _Response:
+    from scipy.spatial import KDTree
+
+    hdu, true = hdus[name], _axis(hdus, name, "ENERGY_TRUE")
+    if hdu.is_image:
+        unit, centres = hdu.header.get("BUNIT"), image_grid(hdu).centres
+        values = hdu.data.reshape(len(true.centres), -1, len(centres)).transpose(2, 0, 1)
+    else:
+        unit, centres = hdu.columns["DATA"].unit, np.zeros((1, 3))
+        values = hdu.data["DATA"].reshape(1, len(true.centres), -1)
+    values = np.nan_to_num(values.astype(float)) * (u.Unit(unit or "sr-1").to("sr-1") if name == "PSF" else 1)
+    if not (filled := values.any(axis=(1, 2))).any():
+        raise InputError(f"its {name} is zero everywhere.")
+    return _Response(values[filled], KDTree(np.nan_to_num(centres[filled])).query(np.nan_to_num(grid.centres))[1], true)
 
 
-def _dispersion(hdus: fits.HDUList, centre: Array, edges: Array) -> Dispersion | None:
-    true, matrix = _axis(hdus, "EDISP", "ENERGY_TRUE"), _at_centre(hdus, "EDISP", centre)
+def _dispersion(hdus: fits.HDUList, grid: Grid, edges: Array) -> _Response | None:
+    if "EDISP" not in hdus:
+        return None
+    values, homes, true = _response(hdus, "EDISP", grid)
     if "MIGRA" in hdus["EDISP_BANDS"].columns.names:
         ratios = _axis(hdus, "EDISP", "MIGRA").edges
-        below = np.pad(np.cumsum(matrix * np.diff(ratios), axis=1), ((0, 0), (1, 0)))
-        matrix = np.diff(
-            [np.interp(edges / energy, ratios, row) for energy, row in zip(true.centres, below, strict=True)]
-        )
+        # How much of each bin of measured over true energy falls in each measured bin.
+        widths = np.diff(np.clip(edges / true.centres[:, None, None], ratios[:-1, None], ratios[1:, None]))
+        values = np.einsum("ptm,tmk->ptk", values, widths)
     # gammapy writes a perfect response as the overlap of the true and the measured bins. Taken for a dispersion, that
     # would blur energies by a bin's width.
     for scale in (np.asarray, np.log):
         overlap = np.diff(np.clip(scale(edges), scale(true.edges[:-1, None]), scale(true.edges[1:, None])))
-        if np.allclose(matrix, overlap / np.diff(scale(true.edges))[:, None], atol=1e-3):
+        if np.allclose(values, overlap / np.diff(scale(true.edges))[:, None], atol=1e-3):
             return None
-    return Dispersion(true.edges, matrix)
+    return _Response(values, homes, true)
+
+
+def _widths(psf: _Response, angles: Array, edges: Array) -> Array:
+    """(pixels, energies): the mean logarithm of the photons' offsets, at the counts' energies."""
+    rows = np.unique(np.searchsorted(psf.true.edges[1:-1], np.sqrt(edges[1:] * edges[:-1])))
+    shares = psf.values[:, rows] * angles * np.gradient(angles)
+    return np.asarray(shares @ np.log(angles + 1e-6) / np.maximum(shares.sum(axis=2), 1e-300))
+
+
+def _yields(dispersion: _Response, exposure: Exposure) -> Array:
+    """(pixels, measured bins): the logarithm of a typical spectrum's counts, as the dispersion alone changes them."""
+    mean, true = exposure.values.reshape(len(exposure.values), -1).mean(axis=1), dispersion.true
+    counts = (np.interp(true.centres, exposure.energies, mean) * -np.diff(true.edges**-1.5)) @ dispersion.values
+    return np.asarray(np.log(np.maximum(counts, 0.02 * counts.max(axis=0) + 1e-300)))
+
+
+def _alike(features: Array, used: Array) -> list[tuple[Array, int]]:
+    """Groups of the used pixels whose features are close, each with its most typical pixel."""
+    kinds, first, kind_of, sizes = np.unique(
+        features[used].round(2), axis=0, return_index=True, return_inverse=True, return_counts=True
+    )
+    distances = np.array([np.abs(kinds - kind).max(axis=1) for kind in kinds]).reshape(len(kinds), len(kinds))
+    for tolerance in _ALIKE * 1.3 ** np.arange(100):
+        leaders, left, near = list[int](), np.ones(len(kinds), bool), distances <= tolerance
+        while left.any() and len(leaders) < _MOST_COMPONENTS:
+            leaders.append(int(np.argmax(near @ (sizes * left))))
+            left &= ~near[leaders[-1]]
+        if not left.any():
+            break
+    groups = np.full(len(used), -1)
+    groups[used] = distances[leaders].argmin(axis=0)[kind_of.ravel()] if leaders else []
+    return [(groups == number, int(np.flatnonzero(used)[first[kind]])) for number, kind in enumerate(leaders)]
+
+
+def _table_psf(values: Array, angles: Array, energies: Array, edges: Array) -> TablePSF:
+    # Below a telescope's threshold the rows are empty. There, and beyond the last centres, the nearest row serves.
+    rows, ends = np.flatnonzero(values.any(axis=1)), (min(energies[0], edges[0]) / 2, max(energies[-1], edges[-1]) * 2)
+    return TablePSF(angles, values[np.r_[rows[0], rows, rows[-1]]], energies=np.r_[ends[0], energies[rows], ends[1]])

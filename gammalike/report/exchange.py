@@ -31,8 +31,6 @@ _RENAMED = {
     "PL_Index": "index",
     "Unc_PL_Index": "index_error",
     "Npred": "npred",
-    "Model_SemiMajor": "radius",
-    "Model_SemiMinor": "radius",
     "ASSOC1": "counterpart",
 }
 

@@ -93,6 +93,9 @@ class Report:
         return _template().render(
             title=self._title,
             subject=subject,
+            energies=f"{table.meta['EMIN']:,.7g} to {table.meta['EMAX']:,.7g} MeV"
+            if table.meta
+            else "the analysed energies",
             status=self.found.status,
             statistic=LABELS[subject.statistic],
             flags=words.explained(self.found.flags),

@@ -51,6 +51,12 @@ class Field:
         return {name: styled(brief_spectrum(folder, self.found.model, name)) for name in self.found.table["name"]}
 
     @property
+    def place(self) -> str:
+        """Where the search looked."""
+        searched, used = (np.isfinite(one.data).sum() for one in (self.found.ts_map.ts, self._images[0]))
+        return "the field" if searched >= used else f"the searched region ({searched:,} of the field's {used:,} pixels)"
+
+    @property
     def known(self) -> list[str]:
         """The emitters that the model had already, as they were refitted."""
         return [repr(one) for one in self.found.model if one.name not in set(self.found.table["name"])]
@@ -62,7 +68,8 @@ class Field:
         files = dict.fromkeys(
             Path(path).name for path in [*(one for recipe in data.recipes for one in recipe.files), *cubes]
         )
-        search = f'Test indices {indices}; refit "{self.found.ts_map.refit}"; statistic {LABELS[self.statistic]}'
+        search = f"Of {self.place}, by {LABELS[self.statistic]}; test indices {indices}; "
+        search += f'refit "{self.found.ts_map.refit}"'
         inputs = {"Data": "\n".join(map(repr, data.components)), "Files": ", ".join(files), "Search": search}
         return inputs | {"Calibration": repr(self.found.calibration) * self.calibrated}
 
@@ -116,7 +123,7 @@ class Field:
 
 class WholeSky:
     whole_sky, title = True, "Gamma-ray sources in the whole sky"
-    statistic, calibrated, has_photons, known = "ts", True, True, ()
+    statistic, calibrated, has_photons, known, place = "ts", True, True, (), "the sky"
 
     def __init__(self, found: SkySearch) -> None:
         self.found = found

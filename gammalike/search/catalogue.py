@@ -234,7 +234,9 @@ def find_sources(
             chance = calibration.p_value(row["ts_search"])
             row |= {"p_global": chance.p, "sigma_global": chance.sigma}
             row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))
-    table, final, flags = with_final_names(final, rows, result.flags, "ts" if chosen.name == "ts" else "ts_search")
+    table, final, flags = with_final_names(
+        final, rows, result.flags, "ts" if chosen.name == "ts" else "ts_search", data.energy_range
+    )
     table = with_counterparts(table, catalogues)
     flags += [] if finished else ["search_unfinished"]
     tsmap = TSMap.from_layers(first, mapper, refit)
@@ -256,7 +258,7 @@ def find_sources(
 
 
 def with_final_names(
-    model: Model, rows: dict[str, dict[str, Any]], flags: Sequence[str], rank: str
+    model: Model, rows: dict[str, dict[str, Any]], flags: Sequence[str], rank: str, energies: tuple[float, float]
 ) -> tuple[Table, Model, list[str]]:
     """Give the found sources their final names, highest `rank` first, in the table, the model and the flags."""
     named, ranked = model.without(*rows), sorted(rows, key=lambda name: (-rows[name][rank], -rows[name]["ts"]))
@@ -267,4 +269,4 @@ def with_final_names(
     named = named.with_sources(*(replace(model.source(name), name=rows[name]["name"]) for name in ranked))
     split = (flag.rpartition(": ") for flag in flags)
     renamed = [(rows[owner]["name"] if owner in rows else owner) + colon + flag for owner, colon, flag in split]
-    return source_table([rows[name] for name in ranked]), named, renamed
+    return source_table([rows[name] for name in ranked], energies), named, renamed

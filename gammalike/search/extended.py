@@ -69,6 +69,11 @@ def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early:
     best = max(fits, key=lambda disk: disk.log_likelihood - needed(disk.model))
     if best.log_likelihood <= needed(best.model):
         return None
+    # Replacing faint points of noise must not pass for extension.
+    if len(best.model) < len(model):
+        alone = refitter.refit(best.model.replaced(source), tolerance=0.03)
+        if 2 * (best.log_likelihood - alone.log_likelihood) < EXTENDED_TS:
+            return None
     if size_of(best.model.source(name)) < _FILLED * largest:
         return best.model
     # A disk that fills its range is making up for the diffuse model, and is no source. If it has many points to

@@ -35,8 +35,8 @@ def with_bands(name, values, unit, *axes, grid=FIELD.grid):
     ]
 
 
-def write(path, counts, dispersion, true=TRUE, without=()):
-    coarse, measured = gl.WcsGrid.around(FIELD.grid.coordinates[10, 12], 3, 1.0), ("E", FIELD.edges)
+def write(path, counts, dispersion, true=TRUE, without=(), across=np.pad([[1.0]], 1)):  # noqa: B008
+    coarse, measured = gl.WcsGrid.around(FIELD.grid.coordinates[10, 12], 3, 0.4), ("E", FIELD.edges)
     only_centre = np.pad([[1.0]], 1)
     psf = [COMPONENT.psf.density(energy, centres(RADII)) for energy in centres(true)]
     weights = COMPONENT.exposure.energy_weights(centres(true), COMPONENT.exposure.values.mean(axis=(1, 2)))
@@ -51,12 +51,7 @@ def write(path, counts, dispersion, true=TRUE, without=()):
             "PSF", np.multiply.outer(psf, only_centre), "sr-1", ("RAD", RADII), ("ENERGY_TRUE", true), grid=coarse
         ),
         *with_bands(
-            "EDISP",
-            np.multiply.outer(dispersion[0], only_centre),
-            "",
-            dispersion[1],
-            ("ENERGY_TRUE", true),
-            grid=coarse,
+            "EDISP", np.multiply.outer(dispersion[0], across), "", dispersion[1], ("ENERGY_TRUE", true), grid=coarse
         ),
     ]
     fits.HDUList([fits.PrimaryHDU(), *(hdu for hdu in hdus if hdu.name not in without)]).writeto(path)
@@ -91,6 +86,16 @@ def test_a_real_dispersion_is_kept(tmp_path, kind):
     given = (truth.matrix, ("E", FIELD.edges)) if kind == "kernel" else (densities, ("MIGRA", ratios))
     data = gl.read(write(tmp_path / "dataset.fits", 0 * FIELD.background, given, truth.true_edges))
     np.testing.assert_allclose(data.components[0].dispersion.matrix, truth.matrix, atol=1e-3)
+
+
+def test_each_part_of_a_stack_gets_its_own_dispersion(tmp_path):
+    truth, across = gl.Dispersion.lognormal(FIELD.edges, 0.2), np.tile([1.0, 1.0, 0.5], (3, 1))
+    given = truth.matrix, ("E", FIELD.edges)
+    data = gl.read(write(tmp_path / "dataset.fits", 0 * FIELD.background, given, truth.true_edges, across=across))
+    whole, halved = sorted(data.components, key=lambda one: -one.dispersion.matrix.sum())
+    np.testing.assert_allclose([whole.dispersion.matrix, 2 * halved.dispersion.matrix], [truth.matrix] * 2, atol=1e-6)
+    np.testing.assert_array_equal(whole.mask ^ halved.mask, np.indices(whole.mask.shape)[2] > 1)
+    assert halved.mask[0, 10, -1] and whole.mask[0, 10, 12]
 
 
 def test_a_dataset_with_no_psf_is_refused(tmp_path):

@@ -144,6 +144,7 @@ def test_tables_for_other_tools(search, tmp_path):
     write_table(found.table, tmp_path / "sources.ecsv")
     reread = Table.read(tmp_path / "sources.ecsv")
     assert (reread["name"][1], reread["flux"].unit) == (HOSTILE, found.table["flux"].unit)
+    assert (reread.meta["EMIN"], reread.meta["EMAX"]) == search[1].energy_range
     write_table(gl.to_4fgl(reread), tmp_path / "4fgl.fits")
     with fits.open(tmp_path / "4fgl.fits") as hdus:
         hdus.verify("exception")

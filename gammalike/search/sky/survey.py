@@ -140,7 +140,9 @@ class Plan:
         threshold = self._threshold(noise, np.array([row["ts_search"] for row in rows]), threshold)
         final = {row["name"]: chance_columns(noise, row) for row in rows if row["ts_search"] >= threshold}
         sources = (source for piece in measured for source in Model.from_record(piece["sources"]))
-        table, model, _ = with_final_names(Model(one for one in sources if one.name in final), final, (), "ts_search")
+        table, model, _ = with_final_names(
+            Model(one for one in sources if one.name in final), final, (), "ts_search", sky.energy_range
+        )
         unfinished = (tile.name for tile, piece in zip(tiles, searched, strict=True) if not piece["finished"])
         counted = np.sort(np.r_[heights[heights < threshold], table["ts_search"]])
         spectra = {name: points for piece in measured for name, points in piece["spectra"].items() if name in final}
