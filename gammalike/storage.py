@@ -1,5 +1,6 @@
 """Atomic, versioned FITS files."""
 
+import gzip
 import io
 import json
 import os
@@ -21,6 +22,9 @@ from gammalike.errors import InputError
 from gammalike.notebook import Displayed
 
 FORMAT_VERSION = 1
+MOST_UNPACKED = 4_000_000_000
+"""The bytes of a gzipped file that is read whole."""
+_HIGHEST_RATIO = 1032
 
 PathLike = str | os.PathLike[str]
 
@@ -55,11 +59,11 @@ def open_fits(path: PathLike, expected: str, *, streaming: bool = False) -> Iter
             # Fermitools headers draw harmless complaints; missing bytes are not harmless.
             warnings.simplefilter("ignore", AstropyWarning)
             warnings.filterwarnings("error", "File may have been truncated")
-            with (
-                Path(path).open("rb") as file,
-                fits.open(file, decompress_in_memory=not streaming, memmap=False) as hdus,
-            ):
-                yield hdus
+            with Path(path).open("rb") as file:
+                if not streaming:
+                    _require_unpackable(file)
+                with fits.open(file, decompress_in_memory=not streaming, memmap=False) as hdus:
+                    yield hdus
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except FileNotFoundError:
@@ -67,6 +71,16 @@ def open_fits(path: PathLike, expected: str, *, streaming: bool = False) -> Iter
     except (OSError, EOFError, zlib.error, LookupError, TypeError, ValueError, AstropyWarning) as error:
         cause = str(error).strip("\"'").split(". ")[0]
         raise InputError(f"{path} cannot be read as {expected}: {cause}") from None
+
+
+def _require_unpackable(file: io.BufferedReader) -> None:
+    """The size that a gzipped file states is unreliable, so one that could be too large is counted through."""
+    if file.peek(2)[:2] == b"\x1f\x8b" and os.fstat(file.fileno()).st_size * _HIGHEST_RATIO > MOST_UNPACKED:
+        with gzip.open(file) as unpacked:
+            while unpacked.read(1 << 22):
+                if unpacked.tell() > MOST_UNPACKED:
+                    raise InputError(f"it unpacks to over {MOST_UNPACKED:,} bytes. Unzip it first, if it really is that large.")
+        file.seek(0)
 
 
 def table_hdu(table: Table, name: str) -> fits.BinTableHDU:

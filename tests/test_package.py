@@ -58,3 +58,12 @@ def test_the_manual_lists_every_public_name_and_its_links_lead_somewhere():
                 page.name,
                 anchor,
             )
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    gl.SkyMap([[0.0] * 500] * 500, gl.WcsGrid.around((0, 0), 500, 0.01)).write(tmp_path / "map.fits.gz")
+    monkeypatch.setattr("gammalike.storage.MOST_UNPACKED", 2_100_000)
+    assert gl.read(tmp_path / "map.fits.gz").data.shape == (500, 500)
+    monkeypatch.setattr("gammalike.storage.MOST_UNPACKED", 1_000_000)
+    with pytest.raises(gl.InputError, match=r"map\.fits\.gz: it unpacks to over 1,000,000 bytes"):
+        gl.read(tmp_path / "map.fits.gz")
