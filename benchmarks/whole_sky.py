@@ -20,6 +20,9 @@ from astropy.io import fits
 
 import gammalike as gl
 from gammalike import progress
+from gammalike.executor import executor_for
+from gammalike.search.sky.population import observe
+from gammalike.search.sky.survey import Plan
 
 CONFIG = fields.data_folder().resolve() / "all-sky/config.yaml"
 POPULATION = gl.Population([1.5e-12, 1e-11, 1e-9], [3500, 250, 1], index=3.2, index_spread=0.6)
@@ -72,15 +75,22 @@ def catalogue():
 
 
 def simulations():
-    sky, levels = gl.load_sky(CONFIG), np.array([17, 19, 21, 23, 25, 28])
-    found, expected, skies = 0, 0, 15
-    for seed in range(skies):
-        result = gl.search_sky(gl.simulate_sky(sky, seed=seed), min_ts=levels[0], seed=seed)
-        found += (result.table["ts_search"][:, None] >= levels).sum(axis=0)
-        expected += np.array([result.expected_false(level) for level in levels])
-    print(f"| `ts_search` above, in {skies} skies with no source |", *(f"{level} |" for level in levels))
-    print("| Expected |", *(f"{one:.1f} |" for one in expected), "\n| Found |", *(f"{one} |" for one in found))
+    sky = gl.load_sky(CONFIG)
+    false_sources(sky, np.array([17, 19, 21]), range(15))
+    false_sources(sky, np.array([23, 25, 28, 32]), range(100, 242))
     print(gl.population_study(sky, POPULATION, skies=5, seed=1), flush=True)
+
+
+def false_sources(sky, levels, seeds):
+    """In skies with no source. They share one calibration, and their sources get no flux points."""
+    plan, found = Plan(sky, None, levels[0], None, None, "galactic"), 0
+    with executor_for(None) as executor:
+        noise = plan.calibrate(*plan.start(sky, executor, None, 1), np.random.default_rng(1))
+        for seed in seeds:
+            result = plan.search(*plan.start(gl.simulate_sky(sky, seed=seed), executor, None, 1, in_full=False), noise)
+            found += (result.table["ts_search"][:, None] >= levels).sum(axis=0)
+    for level, count in zip(levels, found, strict=True):
+        print(f"| {level} | {len(seeds)} | {len(seeds) * result.expected_false(level):.1f} | {count} |", flush=True)
 
 
 @contextmanager
@@ -174,8 +184,6 @@ def growth():
 
 
 def grown(factor):
-    from gammalike.search.sky.population import observe
-
     sky, random = gl.load_sky(CONFIG), np.random.default_rng(1)
     components = tuple(one.with_options(exposure=one.exposure.scaled(factor)) for one in sky.components)
     diffuse = {name: one._replace(factors=factor * one.factors) for name, one in sky.diffuse.items()}

@@ -79,7 +79,9 @@ def _require_unpackable(file: io.BufferedReader) -> None:
         with gzip.open(file) as unpacked:
             while unpacked.read(1 << 22):
                 if unpacked.tell() > MOST_UNPACKED:
-                    raise InputError(f"it unpacks to over {MOST_UNPACKED:,} bytes. Unzip it first, if it really is that large.")
+                    raise InputError(
+                        f"it unpacks to over {MOST_UNPACKED:,} bytes. Unzip it first, if it really is that large."
+                    )
         file.seek(0)
 
 

@@ -259,6 +259,11 @@ def read_settings(path: Path) -> list[Settings]:
         top = YAML(typ="safe", pure=True).load(path.read_bytes())
     except OSError as error:
         raise InputError(f"{path} cannot be read as a configuration file: {error.strerror}.") from None
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        # An impossible date, or a list where a key should be.
+        raise InputError(f"{path} cannot be read as a configuration file: {error}.") from None
     except (YAMLError, RecursionError) as error:
         problem, mark = getattr(error, "problem", None), getattr(error, "problem_mark", None)
         cause = f"line {mark.line + 1}: {problem}" if mark else "it is not YAML text"

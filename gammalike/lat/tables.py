@@ -1,5 +1,6 @@
 """Reads long FITS tables a piece at a time, and lists of such files."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ def listed_files(paths: Iterable[Path]) -> list[Path]:
     """With each text file replaced by the files that it names, one to a line and relative to itself."""
     files = []
     for path in (Path(path.parent, path.name.removeprefix("@")) for path in paths):
-        if not path.is_file() or not _is_list(path):
+        if not os.path.isfile(path) or not _is_list(path):  # noqa: PTH113  (pathlib's raises for a long name)
             files.append(path)
             continue
         try:
@@ -31,7 +32,7 @@ def listed_files(paths: Iterable[Path]) -> list[Path]:
         if not named:
             raise InputError(f"{path} is an empty list of files.")
         for file in named:
-            if not file.is_file():
+            if not os.path.isfile(file):  # noqa: PTH113
                 raise InputError(f"{path} names {str(file)[:300]}, which does not exist.")
         files += named
     return list(dict.fromkeys(file.resolve() for file in files))

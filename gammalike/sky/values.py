@@ -13,6 +13,8 @@ Index: TypeAlias = Any
 """Any integer. Kernels index with unsigned ones, which spares them the check for negative indices."""
 
 FLUX_UNIT = "cm-2 s-1"
+# Products of a few numbers within this factor of 1 do not overflow.
+_HUGE = 1e100
 
 
 def in_unit(value: Any, unit: str, name: str) -> Array:
@@ -31,6 +33,8 @@ def number(value: Any, unit: str, name: str) -> float:
     converted = in_unit(value, unit, name)
     if converted.ndim or not np.isfinite(converted):
         raise InputError(f"{name} must be one finite number, not {value}.")
+    if abs(converted) > _HUGE:
+        raise InputError(f"{name} is {value}, which is too large to compute with.")
     return float(converted)
 
 
@@ -39,6 +43,8 @@ def positive(value: Any, unit: str, name: str) -> float:
     converted = number(value, unit, name)
     if converted <= 0:
         raise InputError(f"{name} must be above zero, not {value}.")
+    if converted < 1 / _HUGE:
+        raise InputError(f"{name} is {value}, which is too small to compute with.")
     return converted
 
 

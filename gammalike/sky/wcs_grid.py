@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from astropy.wcs import WCS
+from astropy.wcs import PRJ_CODES, WCS
 from astropy.wcs.utils import proj_plane_pixel_scales, wcs_to_celestial_frame
 
 from gammalike.errors import InputError
@@ -40,14 +40,17 @@ class WcsGrid(Grid):
         step = positive(pixel_size, "deg", "pixel_size")
         wcs = WCS(naxis=2)
         prefixes = ("GLON-", "GLAT-") if frame == "galactic" else ("RA---", "DEC--")
-        wcs.wcs.ctype = [prefix + projection.upper() for prefix in prefixes]
         wcs.wcs.crval = [lon, lat]
         wcs.wcs.cdelt = [-step, step]
         wcs.wcs.crpix = [(columns + 1) / 2, (rows + 1) / 2]
+        unknown = InputError(f"Unknown projection {projection!r}. Try AIT, CAR, TAN, STG or ZEA.")
+        if projection.upper() not in PRJ_CODES:
+            raise unknown
+        wcs.wcs.ctype = [prefix + projection.upper() for prefix in prefixes]
         try:
             wcs.wcs.set()
         except ValueError:
-            raise InputError(f"Unknown projection {projection!r}. Try AIT, CAR, TAN, STG or ZEA.") from None
+            raise unknown from None
         return cls(wcs, (rows, columns))
 
     def __eq__(self, other: object) -> bool:
