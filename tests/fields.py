@@ -187,3 +187,13 @@ def high_latitude_car():
     wcs = gl.WcsGrid.around((0, 0), (48, 120), 0.5, frame="galactic", projection="CAR").wcs
     wcs.wcs.crpix[1] -= 128
     return gl.WcsGrid(wcs, (48, 120))
+
+
+def assert_same_table(first, second):
+    """A kernel just compiled and the same one read from the cache can round differently."""
+    assert first.colnames == second.colnames
+    for name in first.colnames:
+        if first[name].dtype.kind == "f":
+            np.testing.assert_allclose(first[name], second[name], rtol=1e-7, err_msg=name)
+        else:
+            np.testing.assert_array_equal(first[name], second[name], err_msg=name)

@@ -2,7 +2,6 @@ import os
 import socket
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import gammalike as gl
@@ -10,6 +9,7 @@ from gammalike import executor
 from gammalike.executor import THREADS, executor_for
 from gammalike.parallel import thread_count
 from tests import fields, raw_files
+from tests.fields import assert_same_table
 
 
 def tasks():
@@ -79,7 +79,7 @@ def test_a_cluster_gives_the_same_calibration(cluster, method):
     here, there = (
         gl.calibrate(data, model, method=method, simulations=300, scheduler=one, seed=1) for one in (None, cluster)
     )
-    np.testing.assert_array_equal(here.table, there.table)
+    assert_same_table(here.table, there.table)
 
 
 def test_a_cluster_gives_the_same_light_curve(cluster, raw):
@@ -87,7 +87,7 @@ def test_a_cluster_gives_the_same_light_curve(cluster, raw):
     here, there = (
         gl.light_curve(*gl.load("config.yaml"), "target", bins=5, scheduler=one, seed=1) for one in (None, cluster)
     )
-    np.testing.assert_array_equal(here.table, there.table)
+    assert_same_table(here.table, there.table)
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")

@@ -1,6 +1,5 @@
 import math
 import pickle
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +21,7 @@ from gammalike.search.sky.candidates import merged
 from gammalike.search.sky.tiles import tiles_of
 from gammalike.sky.directions import to_lonlat, to_vector
 from tests import whole_sky
+from tests.fields import assert_same_table
 
 TRUTH = SkyCoord(whole_sky.RA, whole_sky.DEC, unit="deg")
 
@@ -31,15 +31,9 @@ def positions(table):
 
 
 def assert_same_catalogue(first, second):
-    for name in first.table.colnames:
-        same = (
-            partial(np.testing.assert_allclose, rtol=1e-12)
-            if name in ("log_bayes_factor", "plr")
-            else np.testing.assert_array_equal
-        )
-        same(first.table[name], second.table[name])
-    np.testing.assert_array_equal(first.ts_map.data, second.ts_map.data)
-    assert first.threshold == second.threshold
+    assert_same_table(first.table, second.table)
+    np.testing.assert_allclose(first.ts_map.data, second.ts_map.data, rtol=1e-6, atol=1e-6)
+    assert first.threshold == pytest.approx(second.threshold, rel=1e-9)
 
 
 def test_each_source_is_found_once_with_its_flux_and_position(sky, catalogue):
