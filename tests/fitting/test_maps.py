@@ -95,7 +95,17 @@ def neighbourhood(name, brightness=1):
 
 
 @pytest.mark.parametrize("brightness", [1, 100], ids=["faint", "very bright"])
-@pytest.mark.parametrize("name", ["sparse", "dense", "masked", "weighted", "wide high-latitude CAR", "HEALPix"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sparse",
+        "dense",
+        "masked",
+        "HEALPix",
+        pytest.param("weighted", marks=pytest.mark.slow),
+        pytest.param("wide high-latitude CAR", marks=pytest.mark.slow),
+    ],
+)
 def test_refitted_norms_match_iminuit(name, brightness):
     field, data, model, known = neighbourhood(name, brightness)
     tsmap = gl.ts_map(data, model)

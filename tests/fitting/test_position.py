@@ -10,7 +10,11 @@ def moved(source, position):
     return gl.Source(source.name, gl.Point(position), source.spectrum)
 
 
-@pytest.mark.parametrize(("centre", "frame"), [((0, 90), "icrs"), ((0, 0), "galactic")], ids=["pole", "longitude 0"])
+@pytest.mark.parametrize(
+    ("centre", "frame"),
+    [((0, 90), "icrs"), pytest.param((0, 0), "galactic", marks=pytest.mark.slow)],
+    ids=["pole", "longitude 0"],
+)
 def test_regions_cover_and_flux_pulls_are_standard(centre, frame):
     """A short run of benchmarks/position_coverage.py."""
     field, random, trials = fields.sparse(centre, (30, 30), frame=frame), np.random.default_rng(1), 250

@@ -74,7 +74,9 @@ def test_screening_misses_no_peak(name, monkeypatch):
     assert np.mean(exhaustive.tail.levels[1:-1]) == pytest.approx(np.mean(screened.tail.levels[1:-1]), abs=0.01)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", ["sparse", *(pytest.param(name, marks=pytest.mark.slow) for name in CASES if name != "sparse")]
+)
 def test_importance_sampling_agrees_with_plain_simulation(name):
     make, settings = CASES[name]
     weighted, plain = (
@@ -91,6 +93,7 @@ def test_importance_sampling_agrees_with_plain_simulation(name):
     assert not at_five.flags
 
 
+@pytest.mark.slow
 def test_refitting_everything_agrees_with_real_maps_of_simulations():
     data, model = with_neighbour(fields.sparse(shape=(14, 14)), 300)
     model = gl.fit(data, model.freed("known.position")).model
@@ -121,6 +124,7 @@ def field_and_curve():
     return data, gl.calibrate(data, BACKGROUND, seed=1)
 
 
+@pytest.mark.slow
 def test_quoted_errors_match_the_scatter_between_seeds(field_and_curve):
     curves = [gl.calibrate(field_and_curve[0], BACKGROUND, simulations=700, seed=seed) for seed in range(20)]
     for level in (12, 30):
@@ -226,7 +230,9 @@ def test_the_finders_false_alarm_rate_is_what_was_asked_for(monkeypatch):
     assert all((found.table["p_global"] <= 0.2).all() for found in searches)
 
 
-@pytest.mark.parametrize(("method", "simulations"), [("importance", None), ("plain", 6000)])
+@pytest.mark.parametrize(
+    ("method", "simulations"), [("importance", None), pytest.param("plain", 6000, marks=pytest.mark.slow)]
+)
 def test_the_reference_field(real_data, method, simulations):
     """The expected values are from six million plain simulations by an independent code, with the PSF cut at 0.5°."""
     whole = gl.load(real_data / "galactic-centre/config.yaml")[0].components[0]

@@ -62,6 +62,7 @@ def test_few_counts_are_simulated_and_give_the_poisson_tail():
     assert abs(result.p - stats.poisson.sf(6, 0.3)) < 3 * result.error <= 0.3 * result.p
 
 
+@pytest.mark.slow
 def test_a_free_index_is_simulated_and_matches_plain_refits():
     field = fields.sparse(shape=(20, 20))
     data, model = observed(field, 5, seed=3)

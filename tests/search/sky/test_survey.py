@@ -78,7 +78,7 @@ def test_the_map_is_the_plain_sum_over_photons(sky):
     np.testing.assert_allclose(image, plain, atol=0.02)
 
 
-@pytest.mark.parametrize("index", [2.5, (1.5, 3.5)])
+@pytest.mark.parametrize("index", [2.5, pytest.param((1.5, 3.5), marks=pytest.mark.slow)])
 def test_skies_with_no_source_have_the_expected_number_of_false_ones(sky, index):
     found = gl.search_sky(gl.simulate_sky(sky, seed=3), min_ts=15.5, index=index, workers=1, seed=1)
     assert found.expected_false() > 25

@@ -279,7 +279,9 @@ def test_a_plr_is_saved_and_drawn(tmp_path):
             "improper",
         ),
         (lambda: gl.posterior(70, Counts(), priors={"signal": gl.LogUniformPrior()}), "posterior is improper"),
-        (lambda: gl.posterior(LOAVES[:2], Normal().freed("sigma")), "posterior is improper"),
+        pytest.param(
+            lambda: gl.posterior(LOAVES[:2], Normal().freed("sigma")), "posterior is improper", marks=pytest.mark.slow
+        ),
         (lambda: gl.posterior(LOAVES, Normal(), priors={"maen": (0, 1)}), "Did you mean 'mean'"),
         (lambda: gl.posterior(LOAVES, Normal(), priors={"mean": (2, 1)}), "low end below"),
         (lambda: gl.posterior(LOAVES, Normal(), priors={"mean": (1 * u.m, 2 * u.m)}), "must be a number"),

@@ -57,7 +57,7 @@ def test_a_background_of_a_few_photons_is_marginalised():
     )
 
 
-@pytest.mark.parametrize("photons", [12, 2300])
+@pytest.mark.parametrize("photons", [12, pytest.param(2300, marks=pytest.mark.slow)])
 def test_quadrature_agrees_with_dynesty(photons):
     data, model = observe(small(), photons, seed=1)
     settings = {"flux": FLUX, "radius": 0.2, "index": 2.0}
@@ -66,6 +66,7 @@ def test_quadrature_agrees_with_dynesty(photons):
     assert (quick.log_bayes_factor > 5000) == (photons > 100) and quick.error < 0.05
 
 
+@pytest.mark.slow
 def test_two_sources_against_one_agrees_with_dynesty():
     field = small()
     data, model = observe(field, 25, field.source("old", 0.1, 0.03, 150), seed=1)
@@ -79,6 +80,7 @@ def test_two_sources_against_one_agrees_with_dynesty():
 
 
 @pytest.mark.parametrize("photons", [12, 2300])
+@pytest.mark.slow
 def test_quadrature_agrees_with_emcee(photons, monkeypatch):
     monkeypatch.setattr(samplers, "_WANTED_SAMPLES", 1)
     data, model = observe(small(), photons, seed=1)
@@ -103,7 +105,13 @@ def test_quadrature_agrees_with_emcee(photons, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "photons"), [("sparse", 1600), ("dense", 3e4), ("coarse pixels", 1500), ("pole", 3e4)]
+    ("name", "photons"),
+    [
+        ("sparse", 1600),
+        pytest.param("dense", 3e4, marks=pytest.mark.slow),
+        ("coarse pixels", 1500),
+        pytest.param("pole", 3e4, marks=pytest.mark.slow),
+    ],
 )
 def test_a_posterior_far_narrower_than_a_pixel_is_laplace_s(name, photons):
     field = FIELDS[name][0]()
@@ -182,6 +190,7 @@ def test_limits_with_no_photons_and_with_no_background():
     assert gl.plr(data, alone, "new").rejects()
 
 
+@pytest.mark.slow
 def test_posteriors_cover_sources_drawn_from_their_prior():
     field, random, ranks, inside = small(), np.random.default_rng(0), [], []
     priors = {"flux": (1e-10, 1e-9), "index": 2.0, "position": gl.BoxPrior(field.centre, 0.3)}
