@@ -33,8 +33,13 @@ def galactic_centre():
     return data, model, model.with_sources(*points).freed("background.tilt")
 
 
-def lat_like(shape, edges, counts, *, pixel=0.1, sources=0, seed=0, weights=None, centre=(83.6, 22.0), frame="icrs"):
-    """A simulated field with a LAT-like PSF and exposure, a ridge, and `sources` random sources in its model."""
+def lat_like(
+    shape, edges, counts, *, pixel=0.1, sources=0, components=1, seed=0, weights=None, centre=(83.6, 22.0), frame="icrs"
+):
+    """A simulated field with a LAT-like PSF and exposure, a ridge, and `sources` random sources in its model.
+
+    Several `components` share its exposure and counts, and differ in their PSFs.
+    """
     random = np.random.default_rng(seed)
     grid = gl.WcsGrid.around(centre, shape, pixel, frame=frame)
     y, x = (np.indices(grid.shape) - (np.array(grid.shape)[:, None, None] - 1) / 2) * pixel
@@ -42,14 +47,17 @@ def lat_like(shape, edges, counts, *, pixel=0.1, sources=0, seed=0, weights=None
     spectrum = -np.diff(edges**-1.3) / (1 + 300 / np.sqrt(edges[1:] * edges[:-1]))
     background = spectrum[:, None, None] * (1 + np.exp(-0.5 * ((y - 0.3 * x) / 2) ** 2))
     energies = np.geomspace(edges[0], edges[-1], 40)
-    component = gl.Component(
-        gl.SkyMap(np.zeros(background.shape, int), grid, edges),
-        exposure=exposure,
-        psf=gl.KingPSF(np.hypot(2.2 * (energies / 100) ** -0.8, 0.04), 2.2, energies=energies),
-        background=background * counts / background.sum(),
-        weights=weights,
-    )
-    data, model = gl.Dataset(component), gl.Model([gl.Background()])
+    parts = [
+        gl.Component(
+            gl.SkyMap(np.zeros(background.shape, int), grid, edges),
+            exposure=exposure / components,
+            psf=gl.KingPSF(width * np.hypot(2.2 * (energies / 100) ** -0.8, 0.04), 2.2, energies=energies),
+            background=background * counts / background.sum() / components,
+            weights=weights,
+        )
+        for width in 2 ** ((np.arange(components) + 0.5) / components - 0.5)
+    ]
+    data, model = gl.Dataset(parts), gl.Model([gl.Background()])
     if sources:
         probe = gl.ts_map(gl.simulate(data, model, seed=random), model, refit="none")
         faint = 5 * np.nanmedian(probe.flux_error.data)

@@ -12,7 +12,7 @@ from gammalike.fitting.minuit import inside_limits
 from gammalike.fitting.newton import climb
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.terms import fixed_counts
+from gammalike.likelihood.sums import fixed_counts
 from gammalike.sky.values import Array
 
 _ANGLES = np.arange(8) * np.pi / 4

@@ -24,7 +24,7 @@ from gammalike.likelihood.quadratic import bounded_step
 from gammalike.likelihood.sparse.all_sky import AllSky
 from gammalike.likelihood.sparse.region import Region
 from gammalike.likelihood.sparse.scanner import SparseScanner
-from gammalike.likelihood.terms import fixed_counts
+from gammalike.likelihood.sums import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Disk, Gaussian, Point, Shape

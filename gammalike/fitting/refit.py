@@ -11,8 +11,11 @@ from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.models.model import Model
 
-# In tolerances.
-_LINEAR_GAIN = 10.0
+# The gain that may be left to an estimate, which is good to a tenth or better: in tolerances, and as a share of the
+# fall in ln L. A fit with `_LARGE` derivatives, where exactness is dear, leaves ten times as much.
+_LINEAR_GAIN, _LINEAR_SHARE = 10.0, 0.002
+_LARGE = 2e7
+_TOLERANCE = 1e-3
 
 
 class Outcome(NamedTuple):
@@ -21,6 +24,8 @@ class Outcome(NamedTuple):
     log_likelihood: float
     model: Model
     responding: list[str]
+    estimated: float = 0.0
+    """The part of `log_likelihood` that the other parameters would add. `model` has them as they were."""
 
 
 class Refit(NamedTuple):
@@ -35,7 +40,8 @@ class Refit(NamedTuple):
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome(self.log_likelihood, self.model, self.likelihood.names)
+        estimated = self.log_likelihood - self.summit.log_likelihood if self.log_likelihood > -math.inf else 0.0
+        return Outcome(self.log_likelihood, self.model, self.likelihood.names, estimated)
 
 
 class Refitter:
@@ -50,13 +56,14 @@ class Refitter:
         self._base = base = SkyLikelihood(folder, model)
         self._state = base.at(base.start)
         self.log_likelihood = self._state.log_likelihood
+        self._leeway = 10 if len(base.names) * folder.bins.size > _LARGE else 1
         self._owners = np.array([name.rpartition(".")[0] for name in base.names])
 
     def ts_against(self, null: Outcome) -> float:
         """Twice the drop in ln L from this model to a refit without one of its sources."""
         return max(2 * (self.log_likelihood - null.log_likelihood), 0.0)
 
-    def refit(self, model: Model, tolerance: float = 1e-3) -> Refit:
+    def refit(self, model: Model, tolerance: float = _TOLERANCE) -> Refit:
         """Maximise a changed model. Parameters that are new, or that it has changed, always take part."""
         base, free = self._base, model.free_parameters
         old, new = self.model.parameters, model.parameters
@@ -82,8 +89,16 @@ class Refitter:
                 continue
             gradient = self._state.gradient_if(summit.at.inverse) * waiting
             step, gain = bounded_step(self._state.information, gradient, *room)
-            if gain < (linear := _LINEAR_GAIN * tolerance):
+            linear = self._leeway * _LINEAR_SHARE * (self.log_likelihood - summit.log_likelihood)
+            linear = max(linear, _LINEAR_GAIN * max(tolerance, self._leeway * _TOLERANCE))
+            if gain < linear:
                 return Refit(summit.log_likelihood + gain, likelihood, summit)
-            urge = np.where(waiting, np.abs(step * gradient) + step**2 * np.diag(self._state.information), -1)
-            changed.update(self._owners[urge >= min(linear / 2, urge.max())].tolist())
+            urge = np.abs(step * gradient) + step**2 * np.diag(self._state.information)
+            ranked = list(dict.fromkeys(self._owners[waiting][np.argsort(-urge[waiting], kind="stable")].tolist()))
+            # As few join as leave the others well within what may be estimated.
+            for count in np.unique(np.geomspace(1, len(ranked), 8).round().astype(int)):
+                moving = ~waiting | np.isin(self._owners, ranked[:count])
+                if gain - bounded_step(self._state.information, gradient, *np.where(moving, room, 0))[1] < linear / 2:
+                    break
+            changed.update(ranked[:count])
             model = likelihood.model_at(summit.values)

@@ -11,7 +11,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.linear import Linear, maximise
 from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.terms import fixed_counts
+from gammalike.likelihood.sums import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import PER_R68, Disk, Extended, Gaussian

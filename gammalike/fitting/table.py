@@ -11,7 +11,7 @@ from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import unlinked
 from gammalike.likelihood.prediction import predict
-from gammalike.likelihood.terms import fixed_counts
+from gammalike.likelihood.sums import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.shapes import Extended
 from gammalike.models.sources import Source

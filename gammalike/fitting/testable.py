@@ -5,7 +5,7 @@ from typing import Any
 from gammalike.errors import InputError
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import with_norm
-from gammalike.likelihood.terms import fixed_counts
+from gammalike.likelihood.sums import fixed_counts
 from gammalike.models.model import Model
 from gammalike.models.shapes import Template
 from gammalike.models.sources import Emitter, Source

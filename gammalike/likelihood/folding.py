@@ -1,7 +1,7 @@
 """Folds sources and backgrounds through the response, into the bins that the likelihood visits."""
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -42,6 +42,8 @@ class Folder:
     def __init__(self, data: Dataset) -> None:
         self.data, self.bins, self.instrument = data, data.bins, data.instrument
         self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self.sums: deque[Any] = deque(maxlen=6)
+        """The latest of `counts_of`."""
         self._bytes, self._passing = 0, False
         self._most_bytes = np.clip(_KEPT_FOOTPRINTS * 8 * self.instrument.psf.per_plane * self.bins.size, *_CACHE_BYTES)
 

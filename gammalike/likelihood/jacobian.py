@@ -1,14 +1,16 @@
 """The derivatives of the expected counts with a model's parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gammalike.likelihood.folding import Footprint, add_planes
 from gammalike.parallel import kernel, thread_map
 from gammalike.sky.values import Array
+
+T = TypeVar("T")
 
 # Up to so many values are written out. A larger matrix is made a strip at a time, from the footprints.
 _MOST_DENSE = 4_000_000
@@ -51,33 +53,53 @@ class Jacobian:
     def dot(self, vector: Array) -> Array:
         if self._small and self._shape[1] < _THREADED_BINS:
             return np.asarray(self._dense @ vector)
-        sums = thread_map(
-            lambda p: _dot_planes(p.footprint.bins[p.order], p.coefficients, self._starts, vector), self._parts
+        shares = {(id(part.footprint.bins), part.order): part.footprint.bins[part.order] for part in self._parts}
+        sums = dict(
+            zip(shares, thread_map(lambda one: _plane_sums(one, self._starts, vector), shares.values()), strict=True)
         )
-        return np.bincount(np.array([part.row for part in self._parts], int), list(sums), self._shape[0])
+        terms = [np.vdot(sums[id(part.footprint.bins), part.order], part.coefficients) for part in self._parts]
+        return np.bincount(np.array([part.row for part in self._parts], int), terms, self._shape[0])
 
     def gram(self, factors: Array) -> Array:
         """The sum over bins of factor² times each pair of derivatives."""
+
+        def product(strip: Array, span: slice) -> Array:
+            scaled = strip * factors[span]
+            return np.asarray(scaled @ scaled.T)
+
+        return sum(self._by_strips(product), np.zeros((self._shape[0],) * 2))
+
+    def by_bin(self, chosen: Array, scales: Array, factors: Array) -> Array:
+        """(listed bins, chosen parameters) in single precision, times a scale for each parameter and each bin."""
+        out = np.empty((self._shape[1], len(scales)), np.float32)
+
+        def fill(strip: Array, span: slice) -> None:
+            out[span] = (strip[chosen] * scales[:, None] * factors[span]).clip(-1e30, 1e30).T
+
+        list(self._by_strips(fill))
+        return out
+
+    def _by_strips(self, function: Callable[[Array, slice], T]) -> Iterator[T]:
         rows, size = self._shape
         # Strips of the dense matrix stay in the processor's cache.
         width = max(_CACHED_VALUES // max(rows, 1), 512) if self._small else _STRIP
 
-        def product(first: int) -> Array:
-            last = min(first + width, size)
-            scaled = (self._dense[:, first:last] if self._small else self._strip(first, last)) * factors[first:last]
-            return np.asarray(scaled @ scaled.T)
+        def visit(first: int) -> T:
+            span = slice(first, min(first + width, size))
+            return function(self._dense[:, span] if self._small else self._strip(span.start, span.stop), span)
 
-        return sum((map if self._small else thread_map)(product, range(0, size, width)), np.zeros((rows, rows)))
+        return map(visit, range(0, size, width)) if self._small else thread_map(visit, range(0, size, width))
 
 
 @kernel
-def _dot_planes(shares: Array, coefficients: Array, starts: Array, vector: Array) -> float:
-    total = 0.0
-    for plane in range(len(coefficients)):
+def _plane_sums(shares: Array, starts: Array, vector: Array) -> Array:
+    """(planes, profiles): the product of a footprint's shares with a vector over the listed bins."""
+    sums = np.empty((len(starts) - 1, len(shares)))
+    for plane in range(len(sums)):
         own = vector[starts[plane] : starts[plane + 1]]
         for j in range(len(shares)):
             share, product = shares[j, starts[plane] : starts[plane + 1]], 0.0
             for i in range(len(own)):
                 product += own[i] * share[i]
-            total += coefficients[plane, j] * product
-    return total
+            sums[plane, j] = product
+    return sums

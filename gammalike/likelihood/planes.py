@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.terms import counts_of
+from gammalike.likelihood.sums import counts_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.sources import Emitter

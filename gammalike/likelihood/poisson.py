@@ -13,7 +13,8 @@ from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.jacobian import Jacobian
 from gammalike.likelihood.logarithm import log_term
-from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term, counts_of
+from gammalike.likelihood.sums import counts_of
+from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Template

@@ -3,19 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from gammalike.likelihood.folding import Folder, Footprint, add_planes
 from gammalike.likelihood.jacobian import Part
-from gammalike.models.shapes import Extended, Shape
+from gammalike.models.shapes import Extended
 from gammalike.models.sources import Background, Emitter, Source
 from gammalike.sky.directions import axes_at, local_axes
 from gammalike.sky.values import Array
-
-_MANY = 20
 
 Rows = Sequence[tuple[int, int]]
 """Pairs of a parameter's place among the emitter's own, and its row in a Jacobian."""
@@ -29,7 +25,7 @@ class Term(ABC):
     """How many of the values belong to the spectrum."""
 
     @abstractmethod
-    def _coefficients(self, values: Sequence[float]) -> Array:
+    def coefficients(self, values: Sequence[float]) -> Array:
         """For a normalisation of 1: the value, then the derivative with each other spectral parameter."""
 
     @abstractmethod
@@ -41,17 +37,17 @@ class Term(ABC):
 
     def add_counts(self, values: Sequence[float], out: Array) -> float:
         """Add the counts in the listed bins to `out`, and return the weighted total over all bins."""
-        footprint, coefficients = self._footprint(values), values[0] * self._coefficients(values)[0]
+        footprint, coefficients = self._footprint(values), values[0] * self.coefficients(values)[0]
         add_planes(footprint.bins[0], coefficients, self.folder.bins.starts, out)
         return float(np.vdot(footprint.totals[0], coefficients))
 
     def plane_totals(self, values: Sequence[float]) -> Array:
         """The weighted total of each plane."""
-        return np.asarray(values[0] * (self._footprint(values).totals[0] * self._coefficients(values)[0]).sum(axis=1))
+        return np.asarray(values[0] * (self._footprint(values).totals[0] * self.coefficients(values)[0]).sum(axis=1))
 
     def slopes(self, values: Sequence[float], rows: Rows) -> list[Part]:
         """The derivatives of the counts, as parts of a `Jacobian`."""
-        footprint, coefficients = self._footprint(values), self._coefficients(values)
+        footprint, coefficients = self._footprint(values), self.coefficients(values)
         spectral = ((place, row) for place, row in rows if place < self.spectral)
         return [Part(row, footprint, 0, coefficients[place] * (values[0] if place else 1.0)) for place, row in spectral]
 
@@ -61,7 +57,7 @@ class BackgroundTerm(Term):
         self.folder, self.background, self.spectral = folder, background, 2
         self.footprint = folder.background(background.name)
 
-    def _coefficients(self, values: Sequence[float]) -> Array:
+    def coefficients(self, values: Sequence[float]) -> Array:
         form, slopes = self.background.form(self.folder.instrument.rule.centres, values[1:])
         return np.array([form, form * slopes[0]])[:, :, None]
 
@@ -69,7 +65,7 @@ class BackgroundTerm(Term):
         return self.footprint
 
     def yield_and_slopes(self, values: Sequence[float]) -> Array:
-        return self._coefficients(values)[:, :, 0] @ self.footprint.totals[0, :, 0]
+        return self.coefficients(values)[:, :, 0] @ self.footprint.totals[0, :, 0]
 
 
 class SourceTerm(Term):
@@ -104,7 +100,7 @@ class SourceTerm(Term):
             self._spectrum = shape, np.array([form, *(form * slope for slope in slopes)])
         return self._spectrum[1]
 
-    def _coefficients(self, values: Sequence[float]) -> Array:
+    def coefficients(self, values: Sequence[float]) -> Array:
         return self.folder.instrument.rule.coefficients(self._forms(values) * self._footprint(values).exposure[0])
 
     def slopes(self, values: Sequence[float], rows: Rows) -> list[Part]:
@@ -136,71 +132,3 @@ class SourceTerm(Term):
 
 def fixed_term(folder: Folder, emitter: Emitter) -> Term:
     return SourceTerm(folder, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(folder, emitter)
-
-
-class Counts(NamedTuple):
-    listed: Array
-    """In the bins that the likelihood visits."""
-    totals: Array
-    """For each plane, weighted and over the whole map."""
-
-
-def counts_of(folder: Folder, emitters: Sequence[Emitter]) -> Counts:
-    """Of these emitters together."""
-    # A catalogue's fixed sources are the same in every fit of a field, so their sum is kept in place of each.
-    frozen = [one for one in emitters if not any(p.free or p.fitted or p.link for p in one.parameters.values())]
-    if len(frozen) < _MANY:
-        return _summed(folder, emitters)
-
-    def fold() -> Counts:
-        counts = _summed(folder, [])
-        for emitter in frozen:
-            term, values = fixed_term(folder, emitter), [one.value for one in emitter.parameters.values()]
-            with folder.passing():
-                term.add_counts(values, counts.listed)
-            counts.totals[:] += term.plane_totals(values)
-        return counts
-
-    names = {id(one) for one in frozen}
-    kept, rest = (
-        folder.remembered(tuple(map(_key, frozen)), fold),
-        _summed(folder, [e for e in emitters if id(e) not in names]),
-    )
-    return Counts(kept.listed + rest.listed, kept.totals + rest.totals)
-
-
-def fixed_counts(folder: Folder, emitter: Emitter) -> tuple[Array, float]:
-    """An emitter's counts in the listed bins, and their weighted total over all bins."""
-    listed, totals = _summed(folder, [emitter])
-    return listed, float(totals.sum())
-
-
-def _summed(folder: Folder, emitters: Sequence[Emitter]) -> Counts:
-    counts = Counts(np.zeros(folder.bins.size), np.zeros(folder.instrument.plane_count))
-    for emitter in emitters:
-        coefficients, totals, vector = folder.remembered(_key(emitter), partial(_small_parts, folder, emitter))
-        footprint = (
-            folder.source(emitter.shape, _size_of(emitter.shape), vector, slopes=False)
-            if isinstance(emitter, Source)
-            else folder.background(emitter.name)
-        )
-        add_planes(footprint.bins[0], coefficients, folder.bins.starts, counts.listed)
-        counts.totals[:] += totals
-    return counts
-
-
-def _small_parts(folder: Folder, emitter: Emitter) -> tuple[Array, Array, Array]:
-    """The coefficients of its footprint, its total in each plane, and any direction."""
-    term, values = fixed_term(folder, emitter), [parameter.value for parameter in emitter.parameters.values()]
-    vector = term.axes(values)[0] if isinstance(term, SourceTerm) else np.empty(0)
-    return values[0] * term._coefficients(values)[0], term.plane_totals(values), vector
-
-
-def _size_of(shape: Shape) -> float | None:
-    return list(shape.parameters.values())[-1].value if isinstance(shape, Extended) else None
-
-
-def _key(emitter: Emitter) -> tuple:
-    parts = (emitter.shape, emitter.spectrum) if isinstance(emitter, Source) else (emitter,)
-    constants = (item for part in parts for item in part.constants.items())
-    return *map(type, parts), *constants, *(parameter.value for parameter in emitter.parameters.values())

@@ -10,7 +10,7 @@ from gammalike.fitting.mapper import probe_spectrum
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.prediction import require_data_and_model
-from gammalike.likelihood.terms import counts_of
+from gammalike.likelihood.sums import counts_of
 from gammalike.measure.target import fitted
 from gammalike.models.model import Model
 from gammalike.models.spectra import LogParabola, PowerLaw

@@ -15,7 +15,7 @@ from gammalike.likelihood.component import ENERGY_TOLERANCE
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import with_norm
-from gammalike.likelihood.terms import Counts, counts_of
+from gammalike.likelihood.sums import Counts, counts_of
 from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled

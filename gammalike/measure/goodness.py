@@ -18,7 +18,7 @@ from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.instrument import View
 from gammalike.likelihood.prediction import generator, predict, require_data_and_model
-from gammalike.likelihood.terms import counts_of
+from gammalike.likelihood.sums import counts_of
 from gammalike.measure.flux_points import band_edges
 from gammalike.measure.tables import styled
 from gammalike.models.model import Model

@@ -12,7 +12,7 @@ from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.poisson import SkyLikelihood
-from gammalike.likelihood.terms import fixed_counts
+from gammalike.likelihood.sums import fixed_counts
 from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
 from gammalike.measure.target import Target, assumed, check_confidence, target_of

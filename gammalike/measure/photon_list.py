@@ -15,7 +15,7 @@ from gammalike.lat.photons import bin_numbers
 from gammalike.lat.times import Intervals
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.prediction import require_data_and_model
-from gammalike.likelihood.terms import counts_of
+from gammalike.likelihood.sums import counts_of
 from gammalike.measure.tables import Tabulated, styled
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas

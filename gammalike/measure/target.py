@@ -14,7 +14,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import overlapping
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import require_data_and_model
-from gammalike.likelihood.terms import counts_of
+from gammalike.likelihood.sums import counts_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Point

@@ -9,7 +9,7 @@ from gammalike.errors import InputError
 from gammalike.lat.observation import Observation, Recipe
 from gammalike.likelihood.planes import unlinked, with_norm
 from gammalike.likelihood.prediction import predict
-from gammalike.likelihood.terms import counts_of
+from gammalike.likelihood.sums import counts_of
 from gammalike.measure.photon_list import listed_photons, recipes_of
 from gammalike.measure.target import Target
 from gammalike.models.sources import Emitter, Source

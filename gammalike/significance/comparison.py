@@ -11,7 +11,7 @@ from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesi
 from gammalike.fitting.testable import added_source
 from gammalike.likelihood.custom import CustomLikelihood
 from gammalike.likelihood.prediction import generator
-from gammalike.likelihood.terms import fixed_counts
+from gammalike.likelihood.sums import fixed_counts
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
 from gammalike.significance.calibration import MAX_SIMULATIONS, statistic_sampler

@@ -145,4 +145,11 @@ def error_down_to(log_p: float) -> Callable[[Tail], float]:
 
 def error_at(ts: float) -> Callable[[Tail], float]:
     """For `sample_until`: the relative error at this TS, or well inside the sampled range if it lies beyond."""
-    return lambda tail: tail.chance(min(ts, max(0.75 * tail.levels[-1], 1))).relative_error
+
+    def error(tail: Tail) -> float:
+        # Far beyond any range that can be reached, the error is the extrapolation's.
+        if tail.power is not None and tail.rate * ts > 50 and tail.rate * tail.levels[-1] > 20:
+            return 0.0
+        return tail.chance(min(ts, max(0.75 * tail.levels[-1], 1))).relative_error
+
+    return error

@@ -131,6 +131,6 @@ def test_a_large_fit_takes_its_derivatives_in_strips_and_its_fixed_sources_as_on
 
     grouped = evaluate()
     monkeypatch.setattr("gammalike.likelihood.jacobian._MOST_DENSE", 0)
-    monkeypatch.setattr("gammalike.likelihood.terms._MANY", 100)
+    monkeypatch.setattr("gammalike.likelihood.sums._MANY", 100)
     for first, second in zip(grouped, evaluate(), strict=True):
         np.testing.assert_allclose(first, second, rtol=1e-7)

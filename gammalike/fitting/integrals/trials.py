@@ -10,7 +10,7 @@ import numpy as np
 from gammalike.fitting.integrals.source_priors import SourcePriors
 from gammalike.fitting.newton import climb
 from gammalike.likelihood.flux.integral import FluxRule
-from gammalike.likelihood.flux.patch import HEIGHT, MOST_NODES, Patch, Rest
+from gammalike.likelihood.flux.patch import HEIGHT, MOST_NODES, Patch, Rest, floored_height
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
@@ -47,10 +47,7 @@ class Trials:
         self.coupled = coupled
         self._free = [name for owner in coupled for name in null.free_parameters if name.rpartition(".")[0] == owner]
         likelihood = SkyLikelihood(folder, null, self._free)
-        self._null_height, errors = (
-            Rest.of(likelihood, np.ones(len(self._free))).log_likelihood,
-            _linear_errors(likelihood),
-        )
+        self._null_height, errors = floored_height(likelihood.at(likelihood.start)), _linear_errors(likelihood)
         summit = self.fit(priors.source, priors.shape)
         # A shape that the data hardly fix is far from linear, and its volume is the same with and without the source.
         # A neighbour that only stood in for the source loses its flux, and with that its shape, once the source is in.

@@ -16,7 +16,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.linear import Linear, sum_of_products
 from gammalike.likelihood.maps.block import Listed
 from gammalike.likelihood.pixel_integrals import Edges, over_map, over_pixels
-from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.poisson import SkyLikelihood, State
 from gammalike.parallel import inner, kernel, thread_map
 from gammalike.response.radial import Profiles
 from gammalike.sky.directions import axes_at
@@ -31,6 +31,11 @@ _TO_WEIGHTS = np.linalg.inv(np.vander(_CHEBYSHEV))
 _SMOOTH = 2.0
 _FEW_BINS = 400
 _LEAST_MEAN = 1e-30
+
+
+def floored_height(state: State) -> float:
+    """ln L, kept finite where the model forbids the data."""
+    return float(state.counts @ np.log(np.maximum(state.expected, _LEAST_MEAN)) - state.total)
 
 
 class Rest(NamedTuple):
@@ -48,10 +53,9 @@ class Rest(NamedTuple):
         state = likelihood.at(likelihood.start)
         expected = np.maximum(state.expected, _LEAST_MEAN)
         room = (np.array([likelihood.lower, likelihood.upper]) - likelihood.start) / scales
-        slopes = state.slopes.matrix() * scales[:, None] / expected
-        return cls(
-            1 / expected, slopes, state.slopes.totals * scales, room, state.counts @ np.log(expected) - state.total
-        )
+        slopes = state.slopes.matrix() * scales[:, None]
+        slopes /= expected
+        return cls(1 / expected, slopes, state.slopes.totals * scales, room, floored_height(state))
 
     def log_volume(self, counts: Array) -> float:
         """See `marginal.log_volume`. The model must be at its maximum."""

@@ -18,7 +18,8 @@ from gammalike.parallel import inner, kernel
 from gammalike.sky.values import Array
 
 _NEGLIGIBLE_GAIN = 2e-3
-_NEGLIGIBLE_SHARE = 1e-7
+# Shares of a parameter's information in the near bins: from which they count, and from which they change its curvature.
+_NEGLIGIBLE_SHARE, _SLIGHT_SHARE = 1e-7, 1e-3
 _CROSS_ERROR = 2e-3
 
 
@@ -26,6 +27,8 @@ class Local(NamedTuple):
     """The parameters that a block's near bins depend on, with working space for its positions."""
 
     columns: Array
+    strong: int
+    """The first so many have more than a slight share here."""
     slopes: Array
     """(columns, near bins): ∂ln λ."""
     far_information: Array
@@ -67,18 +70,22 @@ def gather_local(null: Null, listed: Array, counts: Array, thirds: Array) -> Loc
             slope = null.slopes[listed[i], j]
             second[j] += counts[i] * slope * slope
             third[j] += counts[i] * abs(slope) ** 3
-    columns, count = np.empty(parameters, np.int64), 0
+    columns, count = np.empty(parameters + 1, np.int64), 0
     for j in range(parameters):
         columns[count] = j
-        count += second[j] > _NEGLIGIBLE_SHARE
+        count += second[j] > _SLIGHT_SHARE
+    strong = count
+    for j in range(parameters):
+        columns[count] = j
+        count += _NEGLIGIBLE_SHARE < second[j] <= _SLIGHT_SHARE
         second[j] = max(1 - second[j], 1e-9)
         third[j] = max(thirds[j] - third[j], 0.0) / second[j]
-    slopes = np.empty((count, size))
+    slopes = np.empty((count, size), np.float32)
     for i in range(size):
         for k in range(count):
             slopes[k, i] = null.slopes[listed[i], columns[k]]
     work = np.empty((5, size if parameters else 0)), np.empty((8, parameters + 1))
-    return Local(columns[:count], slopes, second, third, *work, np.empty((parameters + 1, parameters + 1)))
+    return Local(columns[:count], strong, slopes, second, third, *work, np.empty((parameters + 1, parameters + 1)))
 
 
 @inner
@@ -121,7 +128,7 @@ def _complete(local: Local, null: Null, point: Array, gradient: Array) -> None:
         hessian[1 + j, 0] = hessian[0, 1 + j]
         for m in range(len(null.gradient)):
             hessian[1 + j, 1 + m] = null.hessian[j, m]
-    for k, j in enumerate(local.columns):
+    for k, j in enumerate(local.columns[: local.strong]):
         for i in range(len(weighted)):
             weighted[i] = softening[i] * local.slopes[k, i]
         for n, m in enumerate(local.columns[: k + 1]):

@@ -52,7 +52,7 @@ class Null(NamedTuple):
     inverse: Array
     """(bins,): 1 / predicted counts, or 0 where none are predicted."""
     slopes: Array
-    """(bins, parameters): the derivatives of ln λ."""
+    """(bins, parameters): the derivatives of ln λ, in single precision."""
     hessian: Array
     covariance: Array
     """Of the parameters that are not at a limit, with zeros for the rest."""
@@ -82,9 +82,7 @@ class Null(NamedTuple):
         hessian = hessian[np.ix_(used, used)] * np.outer(scale, scale)
         covariance = np.zeros_like(hessian)
         covariance[np.ix_(loose, loose)] = np.linalg.inv(hessian[np.ix_(loose, loose)] + 1e-9 * np.eye(loose.sum()))
-        slopes = np.compress(used, state.slopes.matrix().T, axis=1)
-        slopes *= scale
-        slopes *= inverse[:, None]
+        slopes = state.slopes.by_bin(used, scale, inverse)
         return cls(
             inverse, slopes, hessian, covariance, np.where(loose, 0.0, gradient[used] * scale), lower, upper, bends
         )

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,7 @@ from gammalike.likelihood.pixel_integrals import AREA, ELONGATION, LONGEST, MEAN
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.prediction import predict
 from gammalike.models.model import Model
-from gammalike.models.sources import Source
-from gammalike.parallel import kernel
+from gammalike.parallel import kernel, thread_map
 from gammalike.sky.directions import separation
 from gammalike.sky.values import Array
 
@@ -22,6 +20,7 @@ _PER_CORE, _PER_DISTANCE = 4.5, 2.5
 # In widths of a source's image and the test source's, summed.
 _COUPLED = 10.0
 _LEAST_MEAN = 1e-15
+_KEPT_SLOPE_BYTES = 2e9
 
 
 class Cells(NamedTuple):
@@ -71,17 +70,25 @@ class NullField:
         for source in self.model.sources:
             self._reach[source.name] = _COUPLED * (image_width(likelihood.folder, source) + test_width)
         self._strides = dict(zip(self._names, likelihood.strides(values), strict=True))
-        self._keep_slopes()
-
-    def _keep_slopes(self) -> None:
-        self._slope = lru_cache(maxsize=max(int(3e7 // len(self.means)), 4))(self._slope_of)
+        self._users: dict[str, set[str]] = {}
+        """The emitters that depend on each parameter."""
+        for name, parameter in self.model.parameters.items():
+            self._users.setdefault(parameter.link or name, set()).add(name.rpartition(".")[0])
+        self._slopes: dict[str, Array] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_slope"}
+        return vars(self) | {"_slopes": {}}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._keep_slopes()
+    def prepare(self, positions: Array) -> None:
+        """Work out, on all threads, the slopes that `cells` will need round these positions."""
+        list(thread_map(self._slope, self._near(positions)[: int(_KEPT_SLOPE_BYTES / 4 / len(self.means))]))
+
+    def _slope(self, name: str) -> Array:
+        if (slope := self._slopes.get(name)) is None:
+            slope = self._slope_of(name)
+            if len(self._slopes) * slope.nbytes < _KEPT_SLOPE_BYTES:
+                self._slopes[name] = slope
+        return slope
 
     def _weighted(self, model: Model) -> Array:
         cubes = zip(predict(self.data, model), self.instrument.views, self._orders, strict=True)
@@ -89,13 +96,9 @@ class NullField:
             [(cube.data.reshape(v.weights.shape) * v.weights).take(order, axis=1).ravel() for cube, v, order in cubes]
         )
 
-    def _users(self, name: str) -> list:
-        """The emitters that depend on a parameter."""
-        return [e for e in self.model if any((p.link or f"{e.name}.{key}") == name for key, p in e.parameters.items())]
-
     def _slope_of(self, name: str) -> Array:
         """The derivative of the means with one parameter."""
-        parameter, users = self.model.parameters[name], {emitter.name for emitter in self._users(name)}
+        parameter, users = self.model.parameters[name], self._users[name]
         is_norm = math.isinf(self._strides[name])
         step = (
             1.0 if is_norm else 0.02 * self._strides[name] * (-1 if parameter.value > parameter.limits[1] - 0.1 else 1)
@@ -133,7 +136,7 @@ class NullField:
         corners = np.vstack([outline.repeat(most // outline.shape[1], axis=1) for outline in outlines])
         means = np.add.reduceat(self.means, starts)
 
-        names = [name for name in self._names if any(self._is_near(user, anchors.T) for user in self._users(name))]
+        names = self._near(anchors.T)
         slopes = np.array([np.add.reduceat(self._slope(name), starts, dtype=float) for name in names]).reshape(
             -1, len(means)
         )
@@ -157,11 +160,14 @@ class NullField:
             room.reshape(-1, 2).T,
         )
 
-    def _is_near(self, emitter: object, positions: Array) -> bool:
-        return (
-            not isinstance(emitter, Source)
-            or separation(positions, emitter.shape.vector).min() < self._reach[emitter.name]
-        )
+    def _near(self, positions: Array) -> list[str]:
+        """The parameters of the backgrounds, and of the sources whose images reach these positions."""
+        far = {
+            one.name
+            for one in self.model.sources
+            if separation(positions, one.shape.vector).min() >= self._reach[one.name]
+        }
+        return [name for name in self._names if not far.issuperset(self._users[name])]
 
 
 @kernel

@@ -16,6 +16,8 @@ MARGIN = 1.0
 """How far below the best √TS so far a guess may be and still be checked."""
 PATIENCE = 12
 """How many guesses in a row may fail to improve on it."""
+# After so many simulations the patience shrinks to what they show to be needed, which is little among many counts.
+_TRIAL_RUNS, _TELLING_GAIN = 16, 0.02
 
 
 class Design(NamedTuple):
@@ -51,6 +53,7 @@ def raise_to_highest(
     totals, limits, stiffness = np.zeros(size), np.zeros((2, size)), np.zeros((size, size))
     for j in range(1, size):
         totals[j], limits[0, j], limits[1, j] = design.slope_totals[j - 1], design.room[0, j - 1], design.room[1, j - 1]
+    runs, longest_wait = 0, 0
     for simulation in range(len(counts)):
         # ln B is below TS/2. The first exact value shows by how much.
         guess, per_ts, handicap = guesses[simulation], 0.5 if integrating else 1.0, math.inf
@@ -79,8 +82,8 @@ def raise_to_highest(
         null, limits[0, 0], limits[1, 0] = np.zeros(size), 0.0, 0.0
         origin = _fit_null(model, null, integrals.marginal, work)
 
-        failures = 0
-        while failures < patience:
+        runs, failures = runs + 1, 0
+        while failures < (patience if runs <= _TRIAL_RUNS else min(patience, 3 + 2 * longest_wait)):
             row = int(wanted.argmax())
             if not wanted[row] > least:
                 break
@@ -91,6 +94,8 @@ def raise_to_highest(
             else:
                 wanted[row], handicap = -np.inf, 0.0
                 value = 2 * (_refitted(design, row, occupied, model, null, work) - origin)
+            if value > highest[simulation] + _TELLING_GAIN:
+                longest_wait = max(longest_wait, failures)
             failures = 0 if value > highest[simulation] else failures + 1
             highest[simulation] = value if value > highest[simulation] + 1e-9 else highest[simulation]
             least = math.sqrt(max(highest[simulation] + handicap, 0.0) / per_ts) - margin

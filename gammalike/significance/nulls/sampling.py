@@ -49,6 +49,7 @@ class ImportanceSampler:
     ) -> None:
         self.space, self.random, self.tiles = space, random, space.tiles()
         self._executor, self._shared = executor, (field, space)
+        field.prepare(space.vectors[self.tiles[len(self.tiles) // 2]])
         self.per_unit = _LEAST_SIMULATIONS * min(max(10 // len(self.tiles), 1), 5)
         # Steps of the golden ratio spread any number of tiles evenly over the field.
         self._order = np.argsort(np.argsort((random.random() + np.arange(len(self.tiles)) * (5**0.5 - 1) / 2) % 1))

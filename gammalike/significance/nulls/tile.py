@@ -13,11 +13,11 @@ from gammalike.parallel import kernel
 from gammalike.response.radial import Profiles
 from gammalike.significance.nulls import peak
 from gammalike.significance.nulls.cells import NullField
+from gammalike.significance.nulls.coupling import coupled_parameters
 from gammalike.significance.nulls.space import Space
 from gammalike.sky.values import Array
 
 _ROWS_AT_ONCE = 64
-_COUPLED = 0.02
 
 
 class Sources(NamedTuple):
@@ -65,7 +65,7 @@ class Tile:
             first += len(spectra)
         ratios = ratios.reshape(totals.size, -1)
 
-        slopes, room = self._coupled(ratios, cells.slopes, cells.room)
+        slopes, room = coupled_parameters(ratios, cells.slopes, cells.room, self.means)
         self.design = peak.Design(
             ratios, totals.ravel(), units, slopes, slopes @ self.means, room, _links(space, positions), len(own)
         )
@@ -75,13 +75,6 @@ class Tile:
         self._regression = (weighted.T @ np.linalg.pinv(weighted @ slopes[loose].T, 1e-8, hermitian=True)).astype(
             np.float32
         )
-
-    def _coupled(self, ratios: Array, slopes: Array, room: Array) -> tuple[Array, Array]:
-        """The parameters that some test source is correlated with, in units of their errors."""
-        sample = ratios[:: len(ratios) // 200 + 1].astype(float)
-        norms, own = np.sqrt(slopes**2 @ self.means), np.sqrt(sample**2 @ self.means)
-        matters = (np.abs((slopes * self.means) @ sample.T) > _COUPLED * np.outer(norms, own)).any(axis=1)
-        return slopes[matters] / norms[matters, None], np.ascontiguousarray(room[:, matters] * norms[matters])
 
     @property
     def own_rows(self) -> Array:
