@@ -20,8 +20,10 @@ from gammalike.sky.values import Array
 T = TypeVar("T")
 
 # The cache holds about so many footprints, within limits on its bytes.
-_KEPT_FOOTPRINTS, _CACHE_BYTES = 100, (100e6, 2e9)
+_KEPT_FOOTPRINTS, _CACHE_BYTES = 120, (100e6, 2e9)
 _THREADED_BINS = 60_000
+# From here on a fit waits for memory, and footprints are kept in single precision.
+_SINGLE_BINS = 400_000
 _NUDGE, _SIZE_STEP = 1e-5, 1e-3
 
 
@@ -45,7 +47,9 @@ class Folder:
         self.sums: deque[Any] = deque(maxlen=6)
         """The latest of `counts_of`."""
         self._bytes, self._passing = 0, False
-        self._most_bytes = np.clip(_KEPT_FOOTPRINTS * 8 * self.instrument.psf.per_plane * self.bins.size, *_CACHE_BYTES)
+        self._precision = np.dtype(np.float32 if self.bins.size > _SINGLE_BINS else float)
+        footprint_bytes = self._precision.itemsize * self.instrument.psf.per_plane * self.bins.size
+        self._most_bytes = np.clip(_KEPT_FOOTPRINTS * footprint_bytes, *_CACHE_BYTES)
 
     @contextmanager
     def passing(self) -> Iterator[None]:
@@ -96,12 +100,12 @@ class Folder:
         )
         totals = np.vstack([np.einsum("kjp,kp->kj", images, view.weights) for images, view, _ in parts])
         exposure = instrument.exposure_at(template.vector[None]) * instrument.rule.widths
-        return Footprint(np.ascontiguousarray(values.T[None], float), totals[None], exposure)
+        return Footprint(np.ascontiguousarray(values.T[None], self._precision), totals[None], exposure)
 
     def _source(self, profiles: Profiles, axes: Array, slopes: bool) -> Footprint:
         bins, instrument = self.bins, self.instrument
         orders = 3 if slopes else 1
-        values = np.empty((orders, profiles.per_plane, bins.size))
+        values = np.empty((orders, profiles.per_plane, bins.size), self._precision)
         totals = np.zeros((orders, instrument.plane_count, profiles.per_plane))
 
         pieces = thread_count() if bins.size > _THREADED_BINS else 1

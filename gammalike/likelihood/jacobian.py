@@ -69,6 +69,10 @@ class Jacobian:
 
         return sum(self._by_strips(product), np.zeros((self._shape[0],) * 2))
 
+    def combined(self, coefficients: Array) -> Array:
+        """`coefficients @ matrix()`."""
+        return np.hstack(list(self._by_strips(lambda strip, _: coefficients @ strip)))
+
     def by_bin(self, chosen: Array, scales: Array, factors: Array) -> Array:
         """(listed bins, chosen parameters) in single precision, times a scale for each parameter and each bin."""
         out = np.empty((self._shape[1], len(scales)), np.float32)

@@ -1,6 +1,7 @@
 """Decides whether Wilks or Chernoff holds for a test, and says why."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ TOLERATED = 0.2
 _SKEWED, _HEAVY_TAILED = 0.45, 4.5
 # A tested parameter's error over the range in which the model is linear in it.
 _BENT = 0.35
-_CORRELATED = 0.05
+# A nuisance parameter on its limit, with a partial correlation ρ, changes p by about this times ρ times the sigma.
+_PRESSING = 0.4
 _SINGULAR = 1e-7
 _PILOT_SCORES = 2000
 
@@ -35,10 +37,12 @@ class Choice(NamedTuple):
 
 
 class _Scores(NamedTuple):
-    """The score under the null is Σ over samples of values × a fluctuation with variance `weights`."""
+    """The score under the null is Σ over samples of a value × a fluctuation with variance `weights`."""
 
     names: list[str]
-    values: Array
+    information: Array
+    combined: Callable[[Array], Array]
+    """The values in each sample, for rows of coefficients of the parameters."""
     weights: Array
     strides: Array
 
@@ -87,24 +91,29 @@ def _listed(names: list[str], chosen: Array) -> str:
 
 
 def _irregularity(scores: _Scores, tested: Array, bounded: Array, awake: Array, ts: float, poisson: bool) -> str | None:
-    scale = np.sqrt(scores.values**2 @ scores.weights)
+    scale = np.sqrt(np.diag(scores.information))
     if not (scale[tested] > 0).all():
         return "The data hold no information on a tested parameter under the null."
-    values = scores.values / np.where(scale > 0, scale, 1)[:, None]
-    information = (values * scores.weights) @ values.T
-    nuisance = awake & ~tested & (scale > 0)
-    pressing = nuisance & bounded & (np.abs(information[tested]) > _CORRELATED).any(axis=0)
-    if pressing.any():
-        return f"{_listed(scores.names, pressing)} lies on its own limit under the null."
-    nuisance &= ~bounded
-    regression = information[np.ix_(tested, nuisance)] @ np.linalg.pinv(
-        information[np.ix_(nuisance, nuisance)], 1e-10, hermitian=True
+    nuisance, inverse = awake & ~tested & (scale > 0), 1 / np.where(scale > 0, scale, 1)
+    information, loose, pressing = (
+        scores.information * np.outer(inverse, inverse),
+        nuisance & ~bounded,
+        nuisance & bounded,
     )
-    efficient = values[tested] - regression @ values[nuisance]
-    left, directions = np.linalg.eigh((efficient * scores.weights) @ efficient.T)
+    # Each row is a parameter's score, less what the loose nuisance parameters explain.
+    efficient = np.eye(len(scale))
+    efficient[:, loose] -= information[:, loose] @ np.linalg.pinv(
+        information[np.ix_(loose, loose)], 1e-10, hermitian=True
+    )
+    partial = efficient @ information @ efficient.T
+    left, directions = np.linalg.eigh(partial[np.ix_(tested, tested)])
     if left[0] < _SINGULAR:
         return "The Fisher information is singular under the null: other parameters can mimic a tested one."
-    standard = directions.T @ efficient / np.sqrt(left)[:, None]
+    whitening = directions.T / np.sqrt(left)[:, None]
+    shared = pressing * ((whitening @ partial[tested]) ** 2).sum(axis=0) / np.diag(partial).clip(_SINGULAR)
+    if _PRESSING * math.sqrt(shared.sum()) * min(max(math.sqrt(ts), 2), 6) > TOLERATED:
+        return f"{_listed(scores.names, shared > shared.max() / 2)} lies on its own limit under the null."
+    standard = scores.combined(whitening @ efficient[tested] * inverse)
     if poisson:
         # An unbounded parameter has two tails, whose errors largely cancel.
         sigma = min(max(math.sqrt(ts), 2), 6) if bounded[tested].any() else 2
@@ -150,7 +159,11 @@ def _sky_scores(problem: Problem, point: Model) -> _Scores:
     likelihood = SkyLikelihood(folder, point)
     state = likelihood.at(likelihood.start)
     return _Scores(
-        likelihood.names, state.slopes.matrix() * state.inverse, state.counts, likelihood.strides(likelihood.start)
+        likelihood.names,
+        state.information,
+        lambda rows: state.slopes.combined(rows) * state.inverse,
+        state.counts,
+        likelihood.strides(likelihood.start),
     )
 
 
@@ -161,7 +174,6 @@ def _simulated_scores(problem: Problem, objective: CustomLikelihood) -> _Scores:
     for _ in track(range(_PILOT_SCORES), "Checking the asymptotic form", _PILOT_SCORES):
         scores.append(objective.on(simulate(random)).gradient(objective.start))
     values = np.nan_to_num(np.array(scores).T)
-    weights = np.full(len(scores), 1 / len(scores))
-    return _Scores(
-        objective.names, values - values.mean(axis=1, keepdims=True), weights, np.full(len(values), math.inf)
-    )
+    values -= values.mean(axis=1, keepdims=True)
+    weights, strides = np.full(len(scores), 1 / len(scores)), np.full(len(values), math.inf)
+    return _Scores(objective.names, (values * weights) @ values.T, lambda rows: rows @ values, weights, strides)

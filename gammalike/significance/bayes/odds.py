@@ -194,9 +194,10 @@ def _of_source(
         )
     whole = subject.integral(EVIDENCE)
     value, error, flags = whole.log_whole, whole.error, subject.flags(whole)
-    if whole.tangled and method == "auto" and not (fraction and isinstance(subject.priors.position, FieldPrior)):
+    local = subject.null_to_sample(whole, method)
+    if local is not None and not (fraction and isinstance(subject.priors.position, FieldPrior)):
         area = whole.parts[whole.main][0].area
-        value, error, chosen, _ = in_general(subject.local_null(whole), {f"{name}.position": area} if area else {})
+        value, error, chosen, _ = in_general(local, {f"{name}.position": area} if area else {})
         return *((value, error) if fraction else whole.with_main(value, error)), chosen, priors, fraction, flags
     if fraction is not None:
         part = subject.integral(EVIDENCE, power=fraction)

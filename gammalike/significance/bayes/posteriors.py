@@ -161,9 +161,8 @@ def posterior(
         null = subject.null.model
         if subject.method(method, "emcee") == "kernels":
             integral = subject.integral(POSTERIOR)
-            if method != "auto" or not integral.tangled:
+            if (null := subject.null_to_sample(integral, method)) is None:
                 return _of_source(subject, integral, random)
-            null = subject.local_null(integral)
         model, given, recorded = subject.alternative(null), subject.all_priors, subject.priors.named
     density = Density(problem, model, given)
     method = choose_method(method, len(density.axes), "emcee")

@@ -27,6 +27,8 @@ from gammalike.sky.directions import separation
 EVIDENCE, POSTERIOR = Precision(0.03), Precision(0.01, 4e-3, 2.0)
 # What the priors' ends may keep from the likelihood's maximum, in ln L, before it is flagged.
 _HELD_BACK = 2.0
+# A sampler takes minutes for so many parameters or bins, and soon hours.
+_MOST_SAMPLED, _MOST_SAMPLED_BINS = 10, 100_000
 
 
 class Subject:
@@ -67,10 +69,15 @@ class Subject:
             )
         return asked
 
-    def local_null(self, integral: SourceIntegral) -> Model:
-        """The fitted null, with only what responds to the source left free."""
+    def null_to_sample(self, integral: SourceIntegral, asked: str) -> Model | None:
+        """Where a sampler should replace the kernels: the fitted null, with only what responds to the source free."""
+        if asked != "auto" or not integral.tangled:
+            return None
         null = self.null.model
-        others = [name for name in null.free_parameters if name.rpartition(".")[0] not in integral.trials.coupled]
+        near = [name for name in null.free_parameters if name.rpartition(".")[0] in integral.trials.coupled]
+        if len(near) + self.priors.dimensions >= _MOST_SAMPLED or self.problem.folder.bins.size > _MOST_SAMPLED_BINS:
+            return None
+        others = [name for name in null.free_parameters if name not in near]
         return null.frozen(*others) if others else null
 
     def integral(
