@@ -197,3 +197,11 @@ def assert_same_table(first, second):
             np.testing.assert_allclose(first[name], second[name], rtol=1e-7, err_msg=name)
         else:
             np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def crowded(sources=24, seed=1):
+    """A small dense field in which every source overlaps many others, and some are too faint to detect."""
+    field, random = dense((24, 24)), np.random.default_rng(seed)
+    places, photons = random.uniform(-1.2, 1.2, (sources, 2)), np.geomspace(30, 5000, sources)
+    data, model = field.observe(*(field.source(f"s{n}", *places[n], photons[n]) for n in range(sources)), seed=seed)
+    return data, gl.fit(data, model).model

@@ -9,7 +9,7 @@ import numpy as np
 from gammalike.fitting.secant import Secant
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.maps.amplitude import best_photons
-from gammalike.likelihood.poisson import SkyLikelihood, State
+from gammalike.likelihood.poisson import SkyLikelihood, State, Varying
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.sky.values import Array
 
@@ -128,6 +128,12 @@ def _rescale_norms(likelihood: SkyLikelihood, values: Array) -> tuple[Array, Sta
     return values, at
 
 
+def is_weak(emitter: Varying, values: Array, at: State) -> bool:
+    """Whether it has a free shape, and a free normalisation that is too near zero to fix that shape."""
+    (place, norm), *others = emitter.sloped or [(1, 0)]
+    return bool(not place and others and values[norm] ** 2 * at.information[norm, norm] <= _WEAK)
+
+
 def _revived(likelihood: SkyLikelihood, summit: Summit) -> Array | None:
     """New values for the weak sources that would gain with another shape; None if none would.
 
@@ -136,9 +142,9 @@ def _revived(likelihood: SkyLikelihood, summit: Summit) -> Array | None:
     """
     values, at = summit.values.copy(), summit.at
     for emitter in likelihood.varying if at.log_likelihood > -math.inf else ():
-        (first, norm), *others = emitter.sloped or [(1, 0)]
+        (_, norm), *others = emitter.sloped or [(1, 0)]
         rows = [row for _, row in others if not likelihood.is_shared(row)]
-        if first or not rows or likelihood.is_shared(norm) or values[norm] ** 2 * at.information[norm, norm] > _WEAK:
+        if not rows or likelihood.is_shared(norm) or not is_weak(emitter, values, at):
             continue
         own = np.zeros(len(at.counts))
         total = emitter.term.add_counts(emitter.values(values.tolist()), own)

@@ -1,21 +1,24 @@
 """Refits after a local change to a fitted model, without paying for the sources that barely respond."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.fitting.newton import Summit, climb
+from gammalike.fitting.newton import Summit, climb, is_weak
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.models.model import Model
+from gammalike.models.sources import Source
+from gammalike.sky.directions import separation
 
-# The gain that may be left to an estimate, which is good to a tenth or better: in tolerances, and as a share of the
-# fall in ln L. A fit with `_LARGE` derivatives, where exactness is dear, leaves ten times as much.
-_LINEAR_GAIN, _LINEAR_SHARE = 10.0, 0.002
-_LARGE = 2e7
-_TOLERANCE = 1e-3
+# The gain that may be left to an estimate, which among faint sources is good only to a factor of two: in ln L, in
+# tolerances, and as a share of the fall in ln L.
+_LINEAR_GAIN, _LINEAR_TOLERANCES, _LINEAR_SHARE = 0.02, 10.0, 0.004
+# In widths of a source's image.
+_BESIDE = 2.5
 
 
 class Outcome(NamedTuple):
@@ -56,21 +59,37 @@ class Refitter:
         self._base = base = SkyLikelihood(folder, model)
         self._state = base.at(base.start)
         self.log_likelihood = self._state.log_likelihood
-        self._leeway = 10 if len(base.names) * folder.bins.size > _LARGE else 1
         self._owners = np.array([name.rpartition(".")[0] for name in base.names])
 
     def ts_against(self, null: Outcome) -> float:
         """Twice the drop in ln L from this model to a refit without one of its sources."""
         return max(2 * (self.log_likelihood - null.log_likelihood), 0.0)
 
-    def refit(self, model: Model, tolerance: float = _TOLERANCE) -> Refit:
+    def _stand_ins(self, model: Model) -> set[str]:
+        """The weak sources beside any that `model` removes or changes.
+
+        The shape of such a source is arbitrary, so its gradient does not show that another would take those photons.
+        """
+        names: set[str] = set()
+        for source in self.model.sources if self._weak else ():
+            if source.name not in model or model[source.name].parameters != source.parameters:
+                reach = _BESIDE * image_width(self.folder, source)
+                names |= {one.name for one in self._weak if separation(one.shape.vector, source.shape.vector) < reach}
+        return names
+
+    @cached_property
+    def _weak(self) -> list[Source]:
+        weak = (one.emitter for one in self._base.varying if is_weak(one, self._base.start, self._state))
+        return [one for one in weak if isinstance(one, Source)]
+
+    def refit(self, model: Model, tolerance: float = 1e-3) -> Refit:
         """Maximise a changed model. Parameters that are new, or that it has changed, always take part."""
         base, free = self._base, model.free_parameters
         old, new = self.model.parameters, model.parameters
         changed = {
             name.rpartition(".")[0] for name in free if new[name] is not old.get(name) and new[name] != old.get(name)
         }
-        changed |= {background.name for background in model.backgrounds}
+        changed |= {background.name for background in model.backgrounds} | self._stand_ins(model)
         kept = np.isin(base.names, free)
         reach = base.strides(base.start)
         room = np.where(
@@ -89,8 +108,8 @@ class Refitter:
                 continue
             gradient = self._state.gradient_if(summit.at.inverse) * waiting
             step, gain = bounded_step(self._state.information, gradient, *room)
-            linear = self._leeway * _LINEAR_SHARE * (self.log_likelihood - summit.log_likelihood)
-            linear = max(linear, _LINEAR_GAIN * max(tolerance, self._leeway * _TOLERANCE))
+            fall = self.log_likelihood - summit.log_likelihood
+            linear = max(_LINEAR_GAIN, _LINEAR_TOLERANCES * tolerance, _LINEAR_SHARE * fall)
             if gain < linear:
                 return Refit(summit.log_likelihood + gain, likelihood, summit)
             urge = np.abs(step * gradient) + step**2 * np.diag(self._state.information)

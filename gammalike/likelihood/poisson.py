@@ -23,7 +23,7 @@ from gammalike.sky.directions import axes_at, local_axes, to_lonlat
 from gammalike.sky.values import Array
 
 
-class _Varying(NamedTuple):
+class Varying(NamedTuple):
     emitter: Emitter
     term: Term
     start: list[float]
@@ -40,7 +40,7 @@ class _Varying(NamedTuple):
 class State:
     """The likelihood at one point. The derivatives are worked out when first asked for."""
 
-    def __init__(self, emitters: list[_Varying], bins: Bins, fixed: tuple[Array, float], values: Array) -> None:
+    def __init__(self, emitters: list[Varying], bins: Bins, fixed: tuple[Array, float], values: Array) -> None:
         self.values, self.counts, self._starts, self._emitters = values.tolist(), bins.counts, bins.starts, emitters
         self.expected = fixed[0].copy()
         """In the listed bins."""
@@ -88,7 +88,7 @@ class SkyLikelihood:
         row_of = {name: row for row, name in enumerate(self.names)}
         self._shared = {row_of[p.link] for p in everything.values() if p.link in row_of}
         self._held = {row_of[name] for name in held}
-        self.varying: list[_Varying] = []
+        self.varying: list[Varying] = []
         fixed = []
         self.is_norm = np.zeros(len(self.names), bool)
         self.is_spatial = np.zeros(len(self.names), bool)
@@ -106,14 +106,14 @@ class SkyLikelihood:
         self.lower, self.upper = np.array([p.limits for p in self.parameters.values()]).reshape(-1, 2).T.copy()
         self._latest: State | None = None
 
-    def _prepare(self, emitter: Emitter, rows: Rows) -> _Varying:
+    def _prepare(self, emitter: Emitter, rows: Rows) -> Varying:
         keys, start = list(emitter.parameters), [p.value for p in emitter.parameters.values()]
         for place, row in rows:
             self.is_norm[row] = place == 0
             self._strides[row] = emitter.rules[keys[place]].stride
         sloped = [(place, row) for place, row in rows if row not in self._held]
         if not isinstance(emitter, Source):
-            return _Varying(emitter, BackgroundTerm(self.folder, emitter), start, rows, sloped)
+            return Varying(emitter, BackgroundTerm(self.folder, emitter), start, rows, sloped)
         first, shape = len(emitter.spectrum.parameters), emitter.shape
         position = [row for place, row in rows if place in (first, first + 1)]
         if position and isinstance(shape, Template):
@@ -132,7 +132,7 @@ class SkyLikelihood:
                         max(math.cos(math.radians(shape.dec.value)), 0.01) if place == first and chart is None else 1
                     )
                     self._strides[row], self.is_spatial[row] = width / squeeze, True
-        return _Varying(
+        return Varying(
             emitter, SourceTerm(self.folder, emitter, chart, bool(set(position) - self._held)), start, rows, sloped
         )
 
@@ -182,7 +182,7 @@ class SkyLikelihood:
             np.subtract.at(hessian, np.ix_(rows, rows), (block + block.T) / 2)
         return hessian
 
-    def _pull(self, varying: _Varying, own: list[float], ratio: Array, changed: int = 0, change: float = 0.0) -> Array:
+    def _pull(self, varying: Varying, own: list[float], ratio: Array, changed: int = 0, change: float = 0.0) -> Array:
         """One emitter's part of the gradient, with counts / expected held at `ratio` and one value changed."""
         own = [value + change * (place == changed) for place, value in enumerate(own)]
         rows = [(place, i) for i, (place, _) in enumerate(varying.rows)]

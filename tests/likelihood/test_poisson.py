@@ -8,6 +8,7 @@ import gammalike as gl
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step
+from gammalike.likelihood.sums import counts_of
 from tests import fields
 from tests.fields import FIELDS
 
@@ -134,3 +135,17 @@ def test_a_large_fit_takes_its_derivatives_in_strips_and_its_fixed_sources_as_on
     monkeypatch.setattr("gammalike.likelihood.sums._MANY", 100)
     for first, second in zip(grouped, evaluate(), strict=True):
         np.testing.assert_allclose(first, second, rtol=1e-7)
+
+
+def test_a_sum_made_from_an_earlier_one_is_the_plain_sum():
+    field = fields.sparse(shape=(20, 20))
+    data, model = field.observe()
+    model = model.with_sources(
+        *(field.source(f"s{n}", 0.03 * n, 0.02 * n, 10.0 ** (n if n < 13 else 28)) for n in range(16))
+    )
+    folder = Folder(data)
+    # Without the brightest, too few digits would be left.
+    for changed in (model, model.without("s3"), model.with_values({"s4.index": 3}), model.without("s15", "s14", "s13")):
+        np.testing.assert_allclose(
+            counts_of(folder, changed.emitters)[0], counts_of(Folder(data), changed.emitters)[0], rtol=1e-6
+        )

@@ -9,8 +9,9 @@ from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import POINT, probe_spectrum, targets_in
 from gammalike.likelihood.folding import Folder
 from gammalike.significance.calibration import null_field
-from gammalike.significance.nulls import peak, sampling
+from gammalike.significance.nulls import coupling, peak, sampling
 from gammalike.significance.nulls.space import Space
+from gammalike.significance.nulls.tile import Tile
 from tests import fields
 
 BACKGROUND = gl.Model([gl.Background()])
@@ -257,3 +258,31 @@ def test_the_reference_field(real_data, method, simulations):
 def test_bad_settings_are_refused(field_and_curve, options, message):
     with pytest.raises(gl.InputError, match=message):
         gl.calibrate(field_and_curve[0], BACKGROUND, **options)
+
+
+def tile_and_counts(data, model, simulations):
+    space = Space.of_map(targets_in(data, None), POINT, [probe_spectrum(data, index) for index in (1.7, 3)])
+    tile = Tile(null_field(Folder(data), model, "norms", space), space, space.tiles()[1], margin=False)
+    return tile, np.random.default_rng(1).poisson(tile.means, (simulations, len(tile.means))).astype(np.float32)
+
+
+def peaks_of(tile, counts):
+    tile.raise_to_highest(counts, *tile.log_ratios(counts, np.array([3.0, 4.4])), highest := np.zeros(len(counts)))
+    return highest
+
+
+def test_combinations_stand_for_a_crowded_field_s_parameters(monkeypatch):
+    data, model = fields.crowded(40)
+    few, counts = tile_and_counts(data, model, 100)
+    monkeypatch.setattr(coupling, "MOST_SINGLY", 100)
+    every = tile_and_counts(data, model, 0)[0]
+    assert len(few.design.slopes) < len(every.design.slopes)
+    differences = peaks_of(few, counts) - peaks_of(every, counts)
+    assert abs(differences.mean()) < 0.05 and differences.std() < 0.25
+
+
+@pytest.mark.parametrize("name", ["sparse", "weighted"])
+def test_the_patience_that_is_learnt_loses_no_peak(name):
+    tile, counts = tile_and_counts(*CASES[name][0](), 320)
+    patient = np.concatenate([peaks_of(tile, batch) for batch in np.split(counts, 20)])
+    assert peaks_of(tile, counts).mean() == pytest.approx(patient.mean(), abs=0.01)

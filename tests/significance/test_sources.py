@@ -222,3 +222,13 @@ def test_a_few_photons_are_judged_against_a_background_that_could_have_made_them
     assert row["ts_search"] <= row["ts"] < 60
     assert row["p_global"] == pytest.approx(direct.p, rel=0.5, abs=0)
     assert not len(gl.find_sources(field.empty, background, false_alarm=0.05).table)
+
+
+@pytest.mark.parametrize(("distance", "method"), [(0.1, "simulation"), (0.9, "chernoff")])
+def test_a_neighbour_at_zero_flux_matters_only_if_it_can_stand_in_for_the_source(distance, method):
+    field = fields.dense((24, 24))
+    model = gl.Model([gl.Background(), field.source("s", 0, 0, 100), field.source("idle", distance, 0, 100)])
+    # A deficit holds both at zero.
+    counts = field.background - gl.predict(field.empty, model.without("background"))[0].data
+    data = field.empty.with_counts([counts.clip(0)])
+    assert gl.source_significance(data, model.frozen("s.index", "idle.index"), "s", seed=1).method == method

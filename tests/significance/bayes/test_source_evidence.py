@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 import gammalike as gl
 from gammalike.significance.bayes import samplers
-from tests.fields import FIELDS, Field, offset, sparse
+from tests.fields import FIELDS, Field, crowded, offset, sparse
 
 FLUX = (1e-11, 1e-6)
 
@@ -398,3 +398,10 @@ def test_a_flux_prior_with_a_gap():
     ]
     expected = logsumexp(logs[1:] - logs[0], b=prior.pdf(fluxes) * 1e-12)
     assert gl.evidence(data, model.frozen(), "new", flux=prior).log_bayes_factor == pytest.approx(expected, abs=0.3)
+
+
+def test_a_crowded_source_gets_the_quick_evidence_with_its_error():
+    data, model = crowded()
+    found = gl.evidence(data, model, "s16")
+    assert (found.method, found.flags) == ("quadrature", ("blended",)) and found.error >= 1
+    assert "blended" in gl.posterior(data, model, "s16").flags
