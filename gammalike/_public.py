@@ -77,7 +77,7 @@ from gammalike.search.sky.survey import search_sky as search_sky
 from gammalike.significance.bayes.likelihood_ratio import plr as plr
 from gammalike.significance.bayes.odds import evidence as evidence
 from gammalike.significance.bayes.posteriors import posterior as posterior
-from gammalike.significance.calibration import calibrate as calibrate
+from gammalike.significance.calibrating import calibrate as calibrate
 from gammalike.significance.comparison import compare as compare
 from gammalike.significance.ensembles import detection_probability as detection_probability
 from gammalike.significance.ensembles import simulate_fits as simulate_fits

@@ -6,7 +6,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, wraps
 from pathlib import Path
@@ -42,7 +42,11 @@ def kernel(function: F) -> F:
     """Compile a function that Python calls or that allocates arrays. The result is cached on disk."""
     # numba watches only a kernel's own file, so after an update it would keep old helpers from other files.
     function.__qualname__ += f"_{_kernel_checksum():08x}"
-    return cast(F, numba.njit(cache=True, _nrt=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    compiled = numba.njit(_nrt=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    # In a container there may be no folder to write to, and each run then compiles afresh.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(F, compiled)
 
 
 def inner(function: F) -> F:

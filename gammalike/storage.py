@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
-from uuid import uuid4
 
 import numpy as np
 from astropy.io import fits
@@ -20,6 +19,7 @@ from astropy.utils.exceptions import AstropyWarning
 from gammalike._version import __version__
 from gammalike.errors import InputError
 from gammalike.notebook import Displayed
+from gammalike.staging import staged
 
 FORMAT_VERSION = 1
 MOST_UNPACKED = 4_000_000_000
@@ -29,23 +29,13 @@ _HIGHEST_RATIO = 1032
 PathLike = str | os.PathLike[str]
 
 
-def refuse_existing(path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path} exists already. Choose another name, or ask to overwrite it.")
-
-
 def write_atomically(path: PathLike, content: bytes, *, overwrite: bool) -> None:
     """Write a file whole or not at all."""
     path = Path(path)
-    if not overwrite:
-        refuse_existing(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid4().hex}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    if not overwrite and path.exists():
+        raise InputError(f"{path} exists already. Choose another name, or ask to overwrite it.")
+    with staged(path.parent) as staging:
+        (staging / path.name).write_bytes(content)
 
 
 @contextmanager

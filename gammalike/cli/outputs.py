@@ -11,6 +11,7 @@ import gammalike as gl
 from gammalike.cli.scripting import announce
 from gammalike.errors import InputError
 from gammalike.notebook import png_bytes
+from gammalike.staging import staged
 
 
 class Outputs:
@@ -30,12 +31,9 @@ class Outputs:
 
     def save(self, *contents: Any) -> None:
         """One for each name: a result, text, the `plot` method of a picture, or a function of the file's path."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".partial-") as staging:
+        with staged(self.folder) as staging:
             for name, content in zip(self.names, contents, strict=True):
-                _write(Path(staging, name), content)
-            for name in self.names:
-                Path(staging, name).replace(self.folder / name)
+                _write(staging / name, content)
         announce("files", [str(self.folder / name) for name in self.names])
 
     def __str__(self) -> str:

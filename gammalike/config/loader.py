@@ -6,8 +6,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from gammalike.config.reader import read_settings
 from gammalike.config.recipes import recipe_for, selected_bins
-from gammalike.config.schema import Settings, read_settings
+from gammalike.config.schema import Settings
 from gammalike.config.sky_model import SkyModel, is_xml, read_model
 from gammalike.errors import InputError
 from gammalike.lat.cache import cached

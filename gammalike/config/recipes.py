@@ -34,6 +34,8 @@ _SAME_EDGE = 1e-3
 _ENERGY_RANGE = (10.0, 3.2e6)
 _MOST_ENERGY_BINS, MOST_BINS = 1000, 1e9
 _LIMB = 105.0
+# The LAT catalogues' zenith cuts, from each lowest energy in MeV upwards.
+_ZENITH_CUTS = {1000: _LIMB, 300: 100.0, 100: 90.0, 0: 80.0}
 _COUNTS = "a counts cube from gtbin"
 
 
@@ -131,11 +133,14 @@ def _from_photons(settings: Settings, find_target: Callable[[str], Array], commo
     ).within(files)
     if phases and phases[0] == phases[1]:
         raise InputError("selection.phasemin and phasemax leave no phase.")
-    if (wanted.zmax or 180) > _LIMB:
-        log.warning(
-            "With no selection.zmax of %g° or less, the Earth's limb adds photons that no model describes.", _LIMB
-        )
     edges = _edges(settings.binning, wanted)
+    if (wanted.zmax or 180) > _LIMB:
+        # A ready livetime or exposure could not follow another cut.
+        if keys.zmax is None and not (settings.data.ltcube or settings.exposure):
+            wanted = replace(wanted, zmax=next(cut for low, cut in _ZENITH_CUTS.items() if edges[0] >= 0.999 * low))
+            log.info("selection.zmax is taken as %g°, to keep out the Earth's limb.", wanted.zmax)
+        else:
+            log.warning("Beyond a zenith angle of %g°, the Earth's limb adds photons that no model describes.", _LIMB)
     if grid.size * len(edges) > MOST_BINS:
         raise InputError(
             f"The binning makes {grid.size * (len(edges) - 1):,} bins, above the limit of {MOST_BINS:,.0f}."

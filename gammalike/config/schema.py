@@ -1,6 +1,5 @@
 """The keys of the configuration file, which is fermipy's with a few more."""
 
-import logging
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -12,21 +11,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
     ValidationInfo,
     create_model,
     model_validator,
 )
-from ruamel.yaml import YAML, YAMLError
 
 from gammalike.errors import InputError, unknown
 from gammalike.lat.model_types import SPECTRA
 from gammalike.lat.resources import expand
-
-log = logging.getLogger("gammalike")
-
-_ENERGY_KEYS = ("emin", "emax", "logemin", "logemax")
-MAX_BYTES = 10_000_000
 
 
 def _expand(text: str, info: ValidationInfo) -> Path:
@@ -34,7 +26,7 @@ def _expand(text: str, info: ValidationInfo) -> Path:
     return expand(text, Path(info.context["folder"]))
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list) else [] if value is False else [value]
 
 
@@ -55,13 +47,13 @@ def _as_entry(given: Any) -> Any:
 
 Folder = Annotated[str, AfterValidator(_folder)]
 File = Annotated[str, AfterValidator(_expand)]
-Files = Annotated[list[File], BeforeValidator(_listed)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
-DiffuseFiles = Annotated[list[Annotated[str, BeforeValidator(_file_of)]], BeforeValidator(_listed)]
+Files = Annotated[list[File], BeforeValidator(listed)]
+Names = Annotated[list[str], BeforeValidator(listed)]
+DiffuseFiles = Annotated[list[Annotated[str, BeforeValidator(_file_of)]], BeforeValidator(listed)]
 Positive = Annotated[float, Field(gt=0)]
 Phase = Annotated[float, Field(ge=0, le=1)]
 Time = Annotated[str | None, BeforeValidator(lambda given: str(given) if isinstance(given, date) else given)]
-Sides = BeforeValidator(lambda given: tuple(_listed(given))), Field(min_length=1, max_length=2)
+Sides = BeforeValidator(lambda given: tuple(listed(given))), Field(min_length=1, max_length=2)
 
 
 class Section(BaseModel):
@@ -205,7 +197,7 @@ class ModelSection(Section):
     no_effect = "src_radius_roi assoc_xmatch_columns extract_diffuse"
     saved: File | None = None
     background: Files = []
-    sources: Annotated[list[SourceEntry], BeforeValidator(_listed)] = []
+    sources: Annotated[list[SourceEntry], BeforeValidator(listed)] = []
     catalogs: Names = []
     src_radius: Positive | None = None
     src_roiwidth: Positive | None = None
@@ -213,10 +205,10 @@ class ModelSection(Section):
     galdiff: DiffuseFiles | None = None
     isodiff: DiffuseFiles | None = None
     limbdiff: DiffuseFiles | None = None
-    diffuse: Annotated[list[Annotated[DiffuseEntry, BeforeValidator(_as_entry)]], BeforeValidator(_listed)] = []
+    diffuse: Annotated[list[Annotated[DiffuseEntry, BeforeValidator(_as_entry)]], BeforeValidator(listed)] = []
     diffuse_xml: Names = []
-    diffuse_dir: Annotated[list[Folder], BeforeValidator(_listed)] = []
-    extdir: Annotated[list[Folder], BeforeValidator(_listed)] = []
+    diffuse_dir: Annotated[list[Folder], BeforeValidator(listed)] = []
+    extdir: Annotated[list[Folder], BeforeValidator(listed)] = []
 
 
 class Settings(Section):
@@ -249,70 +241,3 @@ class Settings(Section):
     @property
     def exposure(self) -> str | None:
         return self.data.exposure or self.gtlike.bexpmap or self.gtlike.bexpmap_roi
-
-
-def read_settings(path: Path) -> list[Settings]:
-    """One entry per component: its own keys merged over the file's top level."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a configuration file.")
-        top = YAML(typ="safe", pure=True).load(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path} cannot be read as a configuration file: {error.strerror}.") from None
-    except InputError:
-        raise
-    except (TypeError, ValueError) as error:
-        # An impossible date, or a list where a key should be.
-        raise InputError(f"{path} cannot be read as a configuration file: {error}.") from None
-    except (YAMLError, RecursionError) as error:
-        problem, mark = getattr(error, "problem", None), getattr(error, "problem_mark", None)
-        cause = f"line {mark.line + 1}: {problem}" if mark else "it is not YAML text"
-        raise InputError(f"{path} cannot be read as a configuration file: {cause}.") from None
-    if not isinstance(top, dict):
-        raise InputError(f"{path} is not a configuration file: it has no sections such as data and model.")
-    components = top.pop("components", None) or [{}]
-    if isinstance(components, dict):
-        named = sorted((str(name), own) for name, own in components.items())
-    else:
-        named = [(f"{i:02d}" if len(_listed(components)) > 1 else "", own) for i, own in enumerate(_listed(components))]
-    merged = [_merged(top | {"name": name}, own or {}) for name, own in named]
-    settings = [_validate(path, given, name) for given, (name, _) in zip(merged, named, strict=True)]
-    cuts = {
-        f"{section}.{key}"
-        for one in settings
-        for section in ("selection", "binning")
-        for key in getattr(one, section).model_fields_set
-        - {*_ENERGY_KEYS, "coordsys", *(() if one.exposure or one.data.dataset else ("evclass", "evtype"))}
-        if (one.data.counts or one.data.dataset) and getattr(getattr(one, section), key) is not False
-    }
-    if cuts:
-        log.warning(
-            "The counts are used as they were made, so these keys are not applied: %s.", ", ".join(sorted(cuts))
-        )
-    return settings
-
-
-def _merged(base: Any, own: Any) -> Any:
-    if not isinstance(base, dict) or not isinstance(own, dict):
-        return own
-    # An energy limit replaces the one above it, whichever way each is written.
-    replaced = {key.removeprefix("log") for key, value in own.items() if value is not None and key in _ENERGY_KEYS}
-    base = {
-        key: value for key, value in base.items() if not (key in _ENERGY_KEYS and key.removeprefix("log") in replaced)
-    }
-    return base | {key: _merged(base.get(key), value) for key, value in own.items()}
-
-
-def _validate(path: Path, given: Any, component: str) -> Settings:
-    try:
-        return Settings.model_validate(given, context={"folder": path.parent})
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:].removesuffix(
-            ".value"
-        )
-        cause = first["msg"].removeprefix("Value error, ")
-        if first["type"] not in ("value_error", "missing"):
-            cause += f", not {first['input']!r:.60}"
-        where = ", ".join(filter(None, [str(path), component and f"component {component}", place]))
-        raise InputError(f"{where}: {cause}") from None

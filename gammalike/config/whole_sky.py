@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gammalike.config.loader import Configuration
-from gammalike.config.schema import Settings, read_settings
+from gammalike.config.reader import read_settings
+from gammalike.config.schema import Settings
 from gammalike.errors import InputError
 from gammalike.lat.observation import require_distinct
 from gammalike.lat.whole_sky import whole_sky
@@ -47,7 +48,9 @@ def load_sky(path: PathLike, *, psf_types: bool = True) -> AllSky:
         raise InputError(f"{path}: {error}") from None
     described = configuration.described(sky.energy_range).values()
     flags = tuple(f"{one.name}: extrapolated" for one in described if one.diffuse and one.diffuse.extrapolated)
-    files = tuple(dict.fromkeys(file.name for recipe in recipes for file in recipe.files))
+    emission = [one.diffuse for own in configuration.backgrounds for one in own if one.diffuse]
+    paths = [*(file for recipe in recipes for file in recipe.files), *(one.cube for one in emission)]
+    files = tuple(dict.fromkeys(Path(path).name for path in paths if path))
     return sky.changed(catalogues=tuple(configuration.catalogues), flags=sky.flags + flags, files=files)
 
 

@@ -30,15 +30,50 @@ from gammalike.sky.directions import to_lonlat, to_skycoord
 from gammalike.sky.grid import Grid
 from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
-from gammalike.sky.values import FLUX_UNIT
+from gammalike.sky.values import FLUX_UNIT, Array
 from gammalike.storage import Saved
 
 _UNITS = {"ts": "", "flux": FLUX_UNIT, "flux_error": FLUX_UNIT, "index": ""}
 _NULLS = {"none": "the model held fixed", "norms": "normalisations refitted", "all": "all free parameters refitted"}
 
 
+class SearchMap(Saved):
+    """What the maps of all three statistics share."""
+
+    indices: tuple[float, ...]
+    refit: str
+    model: Model
+    response: tuple[float, ...]
+    photons: float
+
+    pictured: ClassVar = True
+
+    def heights(self) -> SkyMap:
+        """The statistic."""
+        raise NotImplementedError
+
+    @property
+    def peak(self) -> SkyCoord:
+        """The centre of the highest pixel."""
+        return to_skycoord(self.heights().grid.centres[np.nanargmax(self.heights().data)])
+
+    def _peaks(self, above: float) -> tuple[Array, Table]:
+        """The local maxima, and a table of their positions."""
+        grid = self.heights().grid
+        pixels = peaks(grid, np.arange(grid.size), self.heights().data.ravel(), above)
+        ra, dec = to_lonlat(grid.centres[pixels])
+        return pixels, Table([column("ra", ra), column("dec", dec)])
+
+    def _known(self) -> Array:
+        return np.array([source.shape.vector for source in self.model.sources]).reshape(-1, 3)
+
+    def _highest(self, label: str) -> str:
+        peak, height = self.peak, np.nanmax(self.heights().data)
+        return f"Highest {label} {height:.1f} at ra {peak.ra.deg:.3f}°, dec {peak.dec.deg:.3f}°"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class TSMap(Saved, kind="tsmap"):
+class TSMap(SearchMap, kind="tsmap"):
     """The result of `ts_map`. Pixels that were not searched are NaN.
 
     Attributes
@@ -66,8 +101,6 @@ class TSMap(Saved, kind="tsmap"):
     photons: float
     shape: str = ""
 
-    pictured: ClassVar = True
-
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
         (best, index), targets = layers.best(), mapper.targets
@@ -84,25 +117,20 @@ class TSMap(Saved, kind="tsmap"):
             shape=shape_text(mapper.shape),
         )
 
-    @property
-    def peak(self) -> SkyCoord:
-        """The centre of the highest pixel."""
-        return to_skycoord(self.ts.grid.centres[np.nanargmax(self.ts.data)])
+    def heights(self) -> SkyMap:
+        return self.ts
 
     def peaks(self, min_ts: float = 9.0) -> Table:
         """The local maxima above `min_ts`, highest first, at their pixel centres."""
-        grid, ts = self.ts.grid, self.ts.data.ravel()
-        pixels = peaks(grid, np.arange(grid.size), ts, min_ts)
-        ra, dec = to_lonlat(grid.centres[pixels])
-        columns = {"ra": ra, "dec": dec} | {name: getattr(self, name).data.ravel()[pixels] for name in _UNITS}
-        return Table([column(name, values) for name, values in columns.items()])
+        pixels, table = self._peaks(min_ts)
+        table.add_columns([column(name, getattr(self, name).data.ravel()[pixels]) for name in _UNITS])
+        return table
 
     def plot(self, ax: Any = None, *, sources: Any = None) -> Any:
         """Draw √TS, marking the model's sources and those of a source table. Returns the axes."""
         from gammalike.plots.sky import draw_ts_map
 
-        known = np.array([source.shape.vector for source in self.model.sources]).reshape(-1, 3)
-        return draw_ts_map(self.ts, ax, title=self._settings(), known=known, found=sources)
+        return draw_ts_map(self.ts, ax, title=self._settings(), known=self._known(), found=sources)
 
     def _settings(self) -> str:
         indices = ", ".join(f"{index:g}" for index in self.indices)
@@ -112,11 +140,7 @@ class TSMap(Saved, kind="tsmap"):
         )
 
     def __repr__(self) -> str:
-        peak = self.peak
-        return (
-            f"TS map of {self.ts.grid}: {self._settings()}\n"
-            f"Highest TS {np.nanmax(self.ts.data):.1f} at ra {peak.ra.deg:.3f}°, dec {peak.dec.deg:.3f}°"
-        )
+        return f"TS map of {self.ts.grid}: {self._settings()}\n{self._highest('TS')}"
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
         hdus = [map_hdu(getattr(self, name).data, self.ts.grid, name.upper(), unit) for name, unit in _UNITS.items()]

@@ -2,32 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import Table
 
-from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, fit_null, peaks, targets_in
-from gammalike.fitting.maps import TSMap
+from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, fit_null, targets_in
+from gammalike.fitting.maps import SearchMap
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
-from gammalike.fitting.table import column
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
-from gammalike.sky.directions import to_lonlat, to_skycoord
 from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
-from gammalike.storage import Saved
 
 _NAMES = {"evidence": "log_bayes_factor", "plr": "plr_strength"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StatisticMap(Saved, kind="statistic_map"):
+class StatisticMap(SearchMap, kind="statistic_map"):
     """The result of `evidence_map` or `plr_map`. Pixels that were not searched are NaN.
 
     Attributes
@@ -46,8 +42,6 @@ class StatisticMap(Saved, kind="statistic_map"):
     model: Model
     response: tuple[float, ...]
     photons: float
-
-    pictured: ClassVar = True
 
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
@@ -75,17 +69,13 @@ class StatisticMap(Saved, kind="statistic_map"):
             raise AttributeError("This is a map of the evidence; see its log_bayes_factor.")
         return self.values.with_data(-np.expm1(-self.values.data))
 
-    @property
-    def peak(self) -> SkyCoord:
-        """The centre of the highest pixel."""
-        return to_skycoord(self.values.grid.centres[np.nanargmax(self.values.data)])
+    def heights(self) -> SkyMap:
+        return self.values
 
     def peaks(self, above: float = 2.0) -> Table:
         """The local maxima above a value, highest first, at their pixel centres."""
-        grid, values = self.values.grid, self.values.data.ravel()
-        pixels = peaks(grid, np.arange(grid.size), values, above)
-        table = Table([column(*pair) for pair in zip(("ra", "dec"), to_lonlat(grid.centres[pixels]), strict=True)])
-        table[_NAMES[self.statistic]] = values[pixels]
+        pixels, table = self._peaks(above)
+        table[_NAMES[self.statistic]] = self.values.data.ravel()[pixels]
         table.columns[-1].format = "{:.2f}"
         return table
 
@@ -93,9 +83,8 @@ class StatisticMap(Saved, kind="statistic_map"):
         """Draw the values, marking the model's sources and those of a source table. Returns the axes."""
         from gammalike.plots.sky import draw_statistic_map
 
-        known = np.array([source.shape.vector for source in self.model.sources]).reshape(-1, 3)
         return draw_statistic_map(
-            self.values, ax, label=LABELS[self.statistic], title=self._settings(), known=known, found=sources
+            self.values, ax, label=LABELS[self.statistic], title=self._settings(), known=self._known(), found=sources
         )
 
     def _settings(self) -> str:
@@ -103,11 +92,8 @@ class StatisticMap(Saved, kind="statistic_map"):
         return f'{"indices" if len(self.indices) > 1 else "index"} {indices}; refit "{self.refit}"; {self.assumptions}'
 
     def __repr__(self) -> str:
-        label, peak = LABELS[self.statistic], self.peak
-        return (
-            f"Map of {label} on {self.values.grid}: {self._settings()}\n"
-            f"Highest {label} {np.nanmax(self.values.data):.1f} at ra {peak.ra.deg:.3f}°, dec {peak.dec.deg:.3f}°"
-        )
+        label = LABELS[self.statistic]
+        return f"Map of {label} on {self.values.grid}: {self._settings()}\n{self._highest(label)}"
 
     def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
         record = {
@@ -122,9 +108,6 @@ class StatisticMap(Saved, kind="statistic_map"):
         restored: dict[str, Any] = {key: tuple(record[key]) for key in ("indices", "response")}
         restored.update(values=SkyMap(planes[0], grid), model=Model.from_record(record["model"]))
         return cls(**record | restored)
-
-
-AnyMap = TSMap | StatisticMap
 
 
 @serial_blas

@@ -19,7 +19,7 @@ from gammalike.likelihood.sums import Counts, counts_of
 from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
-from gammalike.measure.target import Target, assumed, check_confidence, is_loose, target_of
+from gammalike.measure.target import Target, assumed, check_confidence, target_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.sources import Source
@@ -162,17 +162,12 @@ def _possible_edges(logs: list[Array]) -> Array:
 
 class _Bands:
     def __init__(self, target: Target, refit: bool) -> None:
-        target, scarce = target.for_parts()
+        neighbours = target.neighbours() if refit else []
+        target, emitters, self._norms, self._always = target.for_parts(neighbours, backgrounds=refit)
         self._folder, self._source = folder, source = target.folder, target.source
-        loose = [
-            one for one in target.model.backgrounds if one.name in scarce or (refit and is_loose(target.model, one))
-        ]
-        emitters = [*loose, *(target.neighbours() if refit else ())]
         names = {one.name for one in emitters}
         self._fixed = counts_of(folder, [one for one in target.rest if one.name not in names])
         self._loose = [counts_of(folder, [with_norm(one, 1.0)]) for one in emitters]
-        self._always = np.array([one.name in scarce for one in emitters], bool)
-        self._norms = np.array([next(iter(one.parameters.values())).value for one in emitters])
         # A source with no flux still needs a spectrum to quote its limits against.
         one_photon = 1 / counts_of(folder, [with_norm(source, 1.0)]).totals.sum()
         self._norm = max(next(iter(source.parameters.values())).value, one_photon)

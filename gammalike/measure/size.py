@@ -40,7 +40,7 @@ from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import PER_R68, Extended, Point
 from gammalike.parallel import serial_blas
-from gammalike.significance.calibration import MAX_SIMULATIONS
+from gammalike.significance.calibrating import MAX_SIMULATIONS
 from gammalike.significance.comparison import compare
 from gammalike.significance.result import Significance
 from gammalike.sky.directions import axes_at, separation, to_lonlat

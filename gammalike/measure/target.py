@@ -1,7 +1,10 @@
 """The fit that every measurement of one source starts from."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.mapper import check_indices, probe_spectrum
@@ -19,7 +22,7 @@ from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Point
 from gammalike.models.sources import Emitter, Source
-from gammalike.sky.values import probability
+from gammalike.sky.values import Array, probability
 
 DETECTED = 25.0
 """The TS from which a source's own spectral shape and position are trusted."""
@@ -54,19 +57,24 @@ class Target(NamedTuple):
         ]
         return overlapping(self.folder, self.model.emitters, self.source, loose)[:_MOST_NEIGHBOURS]
 
-    def for_parts(self) -> tuple["Target", set[str]]:
-        """As bands or time bins start from it; and the backgrounds that each of them has to refit.
+    def for_parts(self, neighbours: Sequence[Emitter], *, backgrounds: bool) -> "Parts":
+        """As bands or time bins start from it, to refit these `neighbours` and perhaps the free `backgrounds`.
 
-        Free backgrounds of a few photons may have lost them all to the source, so they start from their fit without it.
+        Free backgrounds of a few photons may have lost them all to the source. They start from their fit without it,
+        and are always refitted.
         """
-        free = [one for one in self.model.backgrounds if is_loose(self.model, one)]
-        if not free or counts_of(self.folder, self.model.backgrounds).totals.sum() > _WELL_KNOWN:
-            return self, set()
-        null = Refitter(self.folder, self.model).refit(self.model.without(self.source.name)).model
-        share = _WELL_KNOWN / max(counts_of(self.folder, null.backgrounds).totals.sum(), _WELL_KNOWN)
-        starts = {f"{one.name}.norm": share * null.parameters[f"{one.name}.norm"].value for one in free}
-        changes = {name: Parameter(value) for name, value in starts.items()}
-        return self._replace(model=self.model.with_parameters(changes)), {one.name for one in free}
+        model, free = self.model, [one.name for one in self.model.backgrounds if is_loose(self.model, one)]
+        scarce = bool(free) and counts_of(self.folder, model.backgrounds).totals.sum() <= _WELL_KNOWN
+        if scarce:
+            null = Refitter(self.folder, model).refit(model.without(self.source.name)).model
+            share = _WELL_KNOWN / max(counts_of(self.folder, null.backgrounds).totals.sum(), _WELL_KNOWN)
+            keys = (f"{name}.norm" for name in free)
+            model = model.with_parameters({key: Parameter(share * null.parameters[key].value) for key in keys})
+        loose = [*(model[name] for name in free if scarce or backgrounds), *neighbours]
+        norms = np.array([next(iter(one.parameters.values())).value for one in loose])
+        return Parts(
+            self._replace(model=model), loose, norms, np.array([scarce and one.name in free for one in loose], bool)
+        )
 
     def local_model(self) -> Model:
         """With the sources that cannot affect this one fixed at their fit."""
@@ -74,6 +82,15 @@ class Target(NamedTuple):
         near = {one.name for one in overlapping(self.folder, self.model.emitters, self.source, others)}
         far = [one.name for one in others if one.name not in near and not is_linked(self.model, one)]
         return self.model.frozen(*far) if far else self.model
+
+
+class Parts(NamedTuple):
+    target: Target
+    loose: list[Emitter]
+    """Those whose normalisations may be refitted in each part."""
+    norms: Array
+    always: Array
+    """Which of them must be."""
 
 
 def _owns_free(emitter: Emitter) -> bool:

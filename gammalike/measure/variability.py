@@ -16,10 +16,9 @@ from gammalike.likelihood.prediction import generator
 from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
-from gammalike.measure.target import assumed, check_confidence, is_loose, target_of
+from gammalike.measure.target import assumed, check_confidence, target_of
 from gammalike.measure.time_series import TimeBin, TimeSeries
 from gammalike.models.model import Model
-from gammalike.models.sources import Emitter
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.significance.result import Significance
@@ -111,17 +110,11 @@ def light_curve(
     if refit not in _REFITS:
         raise unknown("refit mode", refit, _REFITS)
     confidence, random, target = check_confidence(confidence), generator(seed), target_of(data, model, name, index)
-    fitted, (target, scarce) = target.model, target.for_parts()
-    loose: list[Emitter] = [] if refit == "none" else target.neighbours(varying=True)
-    loose += [
-        one
-        for one in target.model.backgrounds
-        if one.name in scarce or (refit == "norms" and is_loose(target.model, one))
-    ]
-    series, norms = TimeSeries(target, loose), np.array([next(iter(one.parameters.values())).value for one in loose])
+    parts = target.for_parts([] if refit == "none" else target.neighbours(varying=True), backgrounds=refit == "norms")
+    series = TimeSeries(parts.target, parts.loose)
     starts, stops = _time_bins(series.span, step, bins)
     flux = target.source.spectrum.integral(*data.energy_range)
-    fitting = _Fitting(norms, np.array([one.name in scarce for one in loose], bool), flux, confidence)
+    fitting = _Fitting(parts.norms, parts.always, flux, confidence)
     with executor_for(scheduler, THREADS) as executor:
         fits = list(track(executor.map(_fit_bin, fitting, series.bins(starts, stops)), "Time bins", len(starts)))
     rows, seen = [one.row for one in fits], [one.row for one in fits if one.falls]
@@ -135,7 +128,7 @@ def light_curve(
     flare, (steady, ts) = _add_chances(rows, seen, summaries, random), _steadiest(falls)
     times = {"met_start": starts, "met_stop": stops, "mjd_start": to_mjd(starts), "mjd_stop": to_mjd(stops)}
     table = styled(times | {key: [row[key] for row in rows] for key in rows[0]})
-    return LightCurve(table, name, confidence, steady, variability(ts, steady, summaries, random), flare, fitted)
+    return LightCurve(table, name, confidence, steady, variability(ts, steady, summaries, random), flare, target.model)
 
 
 def _time_bins(span: tuple[float, float], step: Any, bins: Any) -> tuple[Array, Array]:

@@ -24,7 +24,8 @@ from gammalike.parallel import serial_blas
 from gammalike.search.association import open_catalogues, with_counterparts
 from gammalike.search.finder import Finder, designation
 from gammalike.search.vetting import measure_found
-from gammalike.significance.calibration import Calibration, calibrate_map, require_calibration
+from gammalike.significance.calibrating import calibrate_map
+from gammalike.significance.calibration import Calibration, require_calibration
 from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma
 from gammalike.significance.tail import Tail, error_at, error_down_to

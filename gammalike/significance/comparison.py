@@ -14,7 +14,7 @@ from gammalike.likelihood.prediction import generator
 from gammalike.likelihood.sums import fixed_counts
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
-from gammalike.significance.calibration import MAX_SIMULATIONS, statistic_sampler
+from gammalike.significance.calibrating import MAX_SIMULATIONS, statistic_sampler
 from gammalike.significance.methods import ZERO_TS, check_method, closed_form, settle
 from gammalike.significance.nesting import Nesting, nest
 from gammalike.significance.regularity import Choice, choose

@@ -8,7 +8,7 @@ import numpy as np
 from gammalike.errors import InputError
 from gammalike.fitting.maps import TSMap
 from gammalike.fitting.statistic import LABELS, Statistic
-from gammalike.fitting.statistic_map import AnyMap
+from gammalike.fitting.statistic_map import StatisticMap
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.maps.targets import Targets
 
@@ -41,8 +41,8 @@ class Settings:
         return named.with_photons(data.bins.counts.sum())
 
     @classmethod
-    def of_map(cls, made: AnyMap) -> Self:
-        image = made.ts if isinstance(made, TSMap) else made.values
+    def of_map(cls, made: TSMap | StatisticMap) -> Self:
+        image = made.heights()
         vectors = image.grid.centres[~np.isnan(image.data.ravel())]
         settings = cls._of(vectors, made.indices, made.refit, made.response).with_photons(made.photons)
         return (

@@ -22,7 +22,8 @@ from gammalike.models.shapes import Shape
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.models.spectra import Spectrum
 from gammalike.parallel import serial_blas
-from gammalike.significance.calibration import DEFAULT_MOST, Calibration, calibrate_map, null_field, require_calibration
+from gammalike.significance.calibrating import DEFAULT_MOST, calibrate_map, null_field
+from gammalike.significance.calibration import Calibration, require_calibration
 from gammalike.significance.methods import ZERO_TS, check_method, closed_form, settle
 from gammalike.significance.nesting import nest
 from gammalike.significance.nulls.sampling import ImportanceSampler

@@ -129,6 +129,7 @@ def test_each_background_in_a_list_has_its_own_norm(products):
         (with_source("ra: 1, dec: 2, Scale: 1e-320"), "too small to compute with"),
         ("{[[1]]: 2}", "cannot be read as a configuration"),
         ("data: [", "line 1"),
+        (CONFIG.replace("counts: ", "counts:\xa0"), "non-breaking spaces"),
         ("", "no sections"),
     ],
     ids=lambda value: "" if "\n" in value else value[:30],

@@ -309,3 +309,15 @@ def test_other_cubes_join_the_standard_emission_and_do_not_replace_it(raw):
     assert backgrounds(listed) == {"diffuse": "gll_iem_v07.fits", "isodiff": ""}
     with pytest.raises(gl.InputError, match="edisp_disable names 'isodif'"):
         backgrounds(raw_files.CONFIG + "gtlike: {edisp_disable: isodif}")
+
+
+@pytest.mark.parametrize(("emin", "zmax"), [(1000, 105), (400, 100)])
+def test_photons_with_no_zenith_cut_get_the_usual_one(raw, emin, zmax):
+    def loaded(cut):
+        Path("config.yaml").write_text(
+            raw_files.CONFIG.replace("emin: 1000", f"emin: {emin}").replace(", zmax: 100", cut)
+        )
+        component = gl.load("config.yaml")[0].components[0]
+        return component.counts.data.sum(), component.exposure.values.sum()
+
+    assert loaded("") == loaded(f", zmax: {zmax}") != loaded(", zmax: 180")

@@ -8,7 +8,7 @@ import gammalike as gl
 from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import POINT, probe_spectrum, targets_in
 from gammalike.likelihood.folding import Folder
-from gammalike.significance.calibration import null_field
+from gammalike.significance.calibrating import null_field
 from gammalike.significance.nulls import coupling, peak, sampling
 from gammalike.significance.nulls.space import Space
 from gammalike.significance.nulls.tile import Tile

@@ -1,0 +1,32 @@
+"""Puts files in place only once they are whole."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = ".gammalike-partial-"
+_ABANDONED_SECONDS = 86_400
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A scratch folder, whose files move into `folder` if the block succeeds."""
+    folder.mkdir(parents=True, exist_ok=True)
+    # What a killed run left behind. Anything newer may belong to a run that is still going.
+    for old in folder.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if time.time() - old.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(old)
+    try:
+        with tempfile.TemporaryDirectory(dir=folder, prefix=_PREFIX) as staging:
+            yield Path(staging)
+            for file in Path(staging).iterdir():
+                file.replace(folder / file.name)
+    except OSError as error:
+        if error.errno is None or error.filename is not None:
+            raise
+        # A full disk does not say which it is.
+        raise OSError(error.errno, error.strerror, str(folder)) from error
