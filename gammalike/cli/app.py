@@ -43,6 +43,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="gammalike")
-    except (InputError, OSError, PieceError) as error:
-        typer.echo(f"Error: {error}", err=True)
+    except (InputError, OSError, PieceError, MemoryError) as error:
+        typer.echo(f"Error: {str(error) or 'Out of memory.'}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

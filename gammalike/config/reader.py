@@ -12,7 +12,7 @@ from gammalike.errors import InputError
 
 log = logging.getLogger("gammalike")
 _ENERGY_KEYS = ("emin", "emax", "logemin", "logemax")
-MAX_BYTES = 10_000_000
+MAX_BYTES, _MOST_VALUES = 10_000_000, 1_000_000
 
 
 def read_settings(path: Path) -> list[Settings]:
@@ -35,6 +35,8 @@ def read_settings(path: Path) -> list[Settings]:
         raise InputError(f"{path} cannot be read as a configuration file: {cause}.") from None
     if not isinstance(top, dict):
         raise InputError(f"{path} is not a configuration file: it has no sections such as data and model.")
+    if _is_endless(top):
+        raise InputError(f"{path} holds {_MOST_VALUES:,} values or more, once its aliases are written out.")
     components = top.pop("components", None) or [{}]
     if isinstance(components, dict):
         named = sorted((str(name), own) for name, own in components.items())
@@ -55,6 +57,15 @@ def read_settings(path: Path) -> list[Settings]:
             "The counts are used as they were made, so these keys are not applied: %s.", ", ".join(sorted(cuts))
         )
     return settings
+
+
+def _is_endless(top: dict) -> bool:
+    values: list[Any] = [top]
+    for value in values:
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        if len(values) >= _MOST_VALUES:
+            return True
+    return False
 
 
 def _merged(base: Any, own: Any) -> Any:

@@ -101,7 +101,11 @@ def _from_counts(settings: Settings, common: dict[str, Any]) -> Recipe:
         evtype=settings.selection.evtype,
         cone=min(cones, key=lambda c: c[2], default=None),
     )
-    return replace(recipe, selection=given.within([(path, [replace(cut, cone=None) for cut in cuts])]))
+    return replace(recipe, selection=given.within([(path, _but_cones(cuts))]))
+
+
+def _but_cones(cuts: list[Selection]) -> list[Selection]:
+    return [replace(cut, cone=None) for cut in cuts]
 
 
 def _from_photons(settings: Settings, find_target: Callable[[str], Array], common: dict[str, Any]) -> Recipe:
@@ -109,10 +113,6 @@ def _from_photons(settings: Settings, find_target: Callable[[str], Array], commo
     files = [(path, recorded_cuts(path)) for path in paths]
     centre = _centre(keys, find_target) or next((cut.cone[:2] for cut in files[0][1] if cut.cone), None)
     grid = _grid(settings.binning, centre)
-    cone = None
-    if centre is not None:
-        corner = float(np.nanmax(separation(grid.outlines, to_vector(*centre))))
-        cone = (*centre, keys.radius or min(corner + 1e-3, 180))
     phases = (
         None
         if keys.phasemin is None and keys.phasemax is None
@@ -126,14 +126,22 @@ def _from_photons(settings: Settings, find_target: Callable[[str], Array], commo
         zmax=keys.zmax or None,
         evclass=keys.evclass,
         evtype=_event_type(keys),
-        cone=cone,
         phases=phases,
         filter=keys.filter and Filter(keys.filter).text.strip(),
         roicut=keys.roicut,
-    ).within(files)
+    )
+    # Before the grid's corners are worked out, which a huge one has no room for.
+    edges = _edges(settings.binning, wanted.within([(path, _but_cones(cuts)) for path, cuts in files]))
+    if grid.size * len(edges) > MOST_BINS:
+        raise InputError(
+            f"The binning makes {grid.size * (len(edges) - 1):,} bins, above the limit of {MOST_BINS:,.0f}."
+        )
+    if centre is not None:
+        corner = float(np.nanmax(separation(grid.outlines, to_vector(*centre))))
+        wanted = replace(wanted, cone=(*centre, keys.radius or min(corner + 1e-3, 180)))
+    wanted = wanted.within(files)
     if phases and phases[0] == phases[1]:
         raise InputError("selection.phasemin and phasemax leave no phase.")
-    edges = _edges(settings.binning, wanted)
     if (wanted.zmax or 180) > _LIMB:
         # A ready livetime or exposure could not follow another cut.
         if keys.zmax is None and not (settings.data.ltcube or settings.exposure):
@@ -141,10 +149,6 @@ def _from_photons(settings: Settings, find_target: Callable[[str], Array], commo
             log.info("selection.zmax is taken as %g°, to keep out the Earth's limb.", wanted.zmax)
         else:
             log.warning("Beyond a zenith angle of %g°, the Earth's limb adds photons that no model describes.", _LIMB)
-    if grid.size * len(edges) > MOST_BINS:
-        raise InputError(
-            f"The binning makes {grid.size * (len(edges) - 1):,} bins, above the limit of {MOST_BINS:,.0f}."
-        )
     wanted.irfs(settings.gtlike.irfs)
     return Recipe(settings.name, grid, edges, wanted, photon_files=tuple(paths), **common)
 

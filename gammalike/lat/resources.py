@@ -14,6 +14,7 @@ from gammalike.errors import InputError
 
 COARSE_MODEL = "diffuse/gll_iem_v07_coarse.fits"
 """It is made from an archive, not downloaded itself."""
+_LONGEST_NAME = 255
 _VARIABLE = re.compile(r"\$\((\w+)\)|\$\{(\w+)\}|\$(\w+)")
 
 
@@ -64,7 +65,10 @@ def expand(text: str, folder: Path) -> Path:
             raise InputError(f"the environment variable {name} is not set")
         return os.environ[name]
 
-    return folder / Path(_VARIABLE.sub(variable, text)).expanduser()
+    path = Path(os.path.expanduser(_VARIABLE.sub(variable, text)))  # noqa: PTH111  (pathlib's raises for an unknown user)
+    if "\0" in text or any(len(part.encode(errors="replace")) > _LONGEST_NAME for part in path.parts):
+        raise InputError(f"{text!r:.60} cannot be the name of a file")
+    return folder / path
 
 
 def locate(text: str, folder: Path, others: Iterable[Path] = ()) -> Path:
@@ -80,8 +84,8 @@ def locate(text: str, folder: Path, others: Iterable[Path] = ()) -> Path:
     try:
         path = expand(text, folder)
     except InputError as error:
-        if not public and not any((other / parts[-1]).is_file() for other in others):
-            raise InputError(f"{text}: {error}.") from None
+        if not public and not any(os.path.isfile(other / parts[-1]) for other in others):  # noqa: PTH113
+            raise InputError(f"{text:.300}: {error}.") from None
         path = Path(text)
     if path.is_file() or not parts:
         return path

@@ -312,7 +312,11 @@ def test_other_cubes_join_the_standard_emission_and_do_not_replace_it(raw):
 
 
 @pytest.mark.parametrize(("emin", "zmax"), [(1000, 105), (400, 100)])
-def test_photons_with_no_zenith_cut_get_the_usual_one(raw, emin, zmax):
+def test_photons_with_no_zenith_cut_get_the_usual_one(raw, observation, emin, zmax):
+    _, rows, photons = observation
+    limb = photons | {"ZENITH_ANGLE": np.resize(np.float32([50, 95, 102, 110]), len(photons["TIME"]))}
+    raw_files.write_photons("photons.fits", limb, [(rows["START"][0], rows["STOP"][-1])])
+
     def loaded(cut):
         Path("config.yaml").write_text(
             raw_files.CONFIG.replace("emin: 1000", f"emin: {emin}").replace(", zmax: 100", cut)
