@@ -67,8 +67,11 @@ def main():
         "goodness_of_fit": lambda: gl.goodness_of_fit(data, model, seed=1),
         "likelihood_weights": lambda: gl.likelihood_weights(data, 0.03),
         "source_significance": lambda: gl.source_significance(data, model, name, seed=1),
+        "evidence": lambda: gl.evidence(data, model, name, seed=1),
+        "curvature": lambda: gl.curvature(data, model, name, seed=1),
         "calibrate": lambda: gl.calibrate(data, model, seed=1),
         "find_sources": lambda: gl.find_sources(data, model.without(name), seed=1),
+        "Fit.table": lambda: fitted.table,
     }
     for key in only or rows:
         timed(f"`{key}`", rows[key])

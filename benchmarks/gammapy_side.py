@@ -4,7 +4,7 @@ import astropy.units as u
 import numpy as np
 from astropy.coordinates import SkyCoord
 from gammapy.datasets import Datasets, MapDataset
-from gammapy.estimators import FluxPointsEstimator, TSMapEstimator
+from gammapy.estimators import ExcessMapEstimator, FluxPointsEstimator, TSMapEstimator
 from gammapy.irf import EDispKernelMap, PSFMap
 from gammapy.maps import Map, MapAxis, RegionGeom, WcsGeom
 from gammapy.modeling import Fit, Sampler, models
@@ -40,11 +40,15 @@ def dataset(data, fixed=None):
     )
 
 
-def estimator(kernel_width, n_jobs):
+def estimator(kernel_width, n_jobs, extras=()):
     spectrum = models.PowerLawSpectralModel(index=2, amplitude="1e-12 cm-2 s-1 MeV-1", reference="1 GeV")
     source = models.SkyModel(spectrum, models.PointSpatialModel())
     return TSMapEstimator(
-        source, kernel_width=kernel_width * u.deg, sum_over_energy_groups=False, selection_optional=[], n_jobs=n_jobs
+        source,
+        kernel_width=kernel_width * u.deg,
+        sum_over_energy_groups=False,
+        selection_optional=list(extras),
+        n_jobs=n_jobs,
     )
 
 
@@ -108,3 +112,27 @@ def fit(field, model):
         parts.append(background)
     field.models = parts
     return Fit().run([field])
+
+
+def fake(field, model):
+    field.models = [sky_model(source, field.counts.geom.frame) for source in model.sources]
+    field.fake(random_state=1)
+
+
+def residuals(field):
+    return ExcessMapEstimator("0.1 deg").run(field)
+
+
+def fitted(field, model):
+    """The field, and the amplitude of its first source."""
+    fit(field, model)
+    return [field], field.models[0].spectral_model.amplitude
+
+
+def minos(fields, amplitude):
+    return Fit().confidence(Datasets(fields), amplitude)
+
+
+def profile(fields, amplitude):
+    amplitude.scan_n_values = 31
+    return Fit().stat_profile(Datasets(fields), amplitude, reoptimize=True)

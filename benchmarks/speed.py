@@ -116,6 +116,22 @@ def measurements(data, catalogue):
     row(label, reference, ours(lambda data: gl.extension(data, point, "new"), data))
 
 
+def lesser_tasks(data, catalogue):
+    name, background, points = "3FHL J1748.0-2446", gl.Model([gl.Background()]), catalogue.frozen("background.tilt")
+    single, field = gl.Model([gl.Background(), catalogue[name]]), partial(gammapy_side.dataset, data)
+    reference = seconds(gammapy_side.fake, lambda: [field(), points], 3)
+    row("Simulated counts, 22 sources", reference, ours(lambda data: gl.simulate(data, points), data))
+    for label, extra, make in (("limits", "ul", gl.limit_map), ("sensitivity", "sensitivity", gl.sensitivity_map)):
+        reference = seconds(gammapy_side.estimator(1, thread_count(), [extra]).run, lambda: [field()])
+        row(f"Map of {label}", reference, ours(partial(make, model=background, refit="none"), data))
+    reference = seconds(gammapy_side.residuals, lambda: [field()], 3)
+    row("Residual map", reference, ours(lambda data: gl.goodness_of_fit(data, background.frozen()), data))
+    best = gl.fit(data, single)
+    for label, method in (("Profile errors of a flux", "minos"), ("Its profile at 31 values", "profile")):
+        reference = seconds(getattr(gammapy_side, method), lambda: gammapy_side.fitted(field(), single))
+        row(label, reference, seconds(partial(getattr(best, method), f"{name}.flux"), repeats=7))
+
+
 def statistic_maps(cases):
     print("\n| Field | `refit` | TS map | Evidence map | PLR map |\n|---|---|---|---|---|")
     for (label, (data, model)), refit in product(cases.items(), ("none", "norms")):
@@ -178,6 +194,7 @@ def main():
     )
 
     measurements(centre, catalogue)
+    lesser_tasks(centre, catalogue)
     evidence(centre)
     print('\n| Map | `"none"` | `"norms"` | Cost |\n|---|---|---|---|')
     for label, (data, model) in {

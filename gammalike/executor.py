@@ -1,8 +1,11 @@
 """One way to run independent pieces of work: on threads, on local processes, or on a Dask cluster."""
 
 import logging
+import os
 import pickle
 import tempfile
+import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, as_completed
@@ -130,7 +133,9 @@ class Processes(_Remote):
         from loky import get_reusable_executor
 
         # A worker's caches fill as it goes, which loky would take for a leak.
-        pool = get_reusable_executor(self._workers, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"})
+        pool = get_reusable_executor(
+            self._workers, initializer=_follow_parent, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
+        )
         return [_submitted(pool, _alone_from_file, function, handle, item) for item in items]
 
 
@@ -175,6 +180,19 @@ def _attempt(function: Callable, shared: Any, item: Any) -> Any:
         return function(shared, item)
     except Exception as error:  # noqa: BLE001  (the caller reports it, once the other pieces are safe)
         return error
+
+
+def _follow_parent() -> None:
+    """A worker would outlive a parent that is killed outright."""
+
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @serial_blas

@@ -1,5 +1,7 @@
 import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -98,3 +100,13 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(gl.InputError, match=f"No Dask scheduler answers at '{address}'"), executor_for(address):
             pass
+
+
+@pytest.mark.slow
+def test_workers_end_with_a_parent_that_is_killed():
+    script = (
+        "import os; from gammalike.executor import executor_for\n"
+        "with executor_for(None, workers=2) as pool: list(pool.map(divmod, 6, range(1, 9))); os.kill(os.getpid(), 9)"
+    )
+    # The workers hold the pipe open for as long as they live.
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60, check=False).returncode == -9

@@ -81,7 +81,7 @@ def _merged(base: Any, own: Any) -> Any:
 
 def _validate(path: Path, given: Any, component: str) -> Settings:
     try:
-        return Settings.model_validate(given, context={"folder": path.parent})
+        return Settings.model_validate(given, context={"folder": path.absolute().parent})
     except ValidationError as error:
         first = error.errors()[0]
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:].removesuffix(

@@ -50,7 +50,7 @@ class SkyModel:
     """What the components' model sections say together. Of two sources with the same name, the later one stands."""
 
     def __init__(self, every: Sequence[Settings], folder: Path) -> None:
-        self._sections, self._folder = [settings.model for settings in every], folder
+        self._sections, self._folder = [settings.model for settings in every], folder.absolute()
         self._folders = [Path(one) for section in self._sections for one in (*section.extdir, *section.diffuse_dir)]
         self.listed: dict[str, Source] = {}
         for section in self._sections:

@@ -7,16 +7,27 @@ import numpy as np
 
 from gammalike.errors import InputError, unknown
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.instrument import View
-from gammalike.likelihood.pixel_integrals import over_pixels
+from gammalike.likelihood.pixel_integrals import (
+    AREA,
+    EDGE_SAMPLES,
+    GAUSS,
+    LONGEST,
+    TWO_SAMPLES,
+    over_close_pixel,
+    row_of,
+    smooth_over,
+    two_samples,
+)
 from gammalike.models.model import Model
 from gammalike.models.more_spectra import GaussianLine
 from gammalike.models.shapes import Template
-from gammalike.parallel import serial_blas, thread_map
-from gammalike.response.radial import Profiles, mix
+from gammalike.parallel import kernel, serial_blas, thread_map
+from gammalike.response.radial import X0, Profiles, density_at, interval, mix
 from gammalike.sky.directions import axes_at
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
+
+_PIXELS_AT_ONCE = 8192
 
 
 def require_data_and_model(data: Any, model: Any) -> None:
@@ -44,17 +55,23 @@ def predict(data: Dataset, model: Model) -> list[SkyMap]:
     """The expected counts of each component, in masked bins too."""
     require_data_and_model(data, model)
     instrument, rule = data.instrument, data.instrument.rule
-    cubes = [np.zeros((view.plane_count, view.grid.size)) for view in instrument.views]
+    # Sources are summed with the planes along the last axis, which share each pixel's geometry.
+    sums = [np.zeros((view.grid.size, view.plane_count)) for view in instrument.views]
     for source in model.sources:
         axes = axes_at(source.shape.vector)
         counts = source.spectrum(rule.energies) * instrument.exposure_at(axes[:1])[0] * rule.widths
         if isinstance(source.shape, Template):
-            for view, images, cube in zip(instrument.views, instrument.images(source.shape), cubes, strict=True):
-                cube += np.einsum("kjp,kj->kp", images, rule.coefficients(counts)[view.planes])
+            for view, images, total in zip(instrument.views, instrument.images(source.shape), sums, strict=True):
+                total += np.einsum("kjp,kj->pk", images, rule.coefficients(counts)[view.planes])
             continue
         image = mix(instrument.profiles(source.shape), rule.coefficients(counts))
-        for view, cube in zip(instrument.views, cubes, strict=True):
-            _add_image(view, axes, image, cube)
+        work = [
+            (axes, image, view.planes.start, view.geometry, view.corners, first, total[first : first + _PIXELS_AT_ONCE])
+            for view, total in zip(instrument.views, sums, strict=True)
+            for first in range(0, view.grid.size, _PIXELS_AT_ONCE)
+        ]
+        list(thread_map(lambda arguments: _add_image(*arguments), work))
+    cubes = [np.ascontiguousarray(total.T) for total in sums]
     for view, cube in zip(instrument.views, cubes, strict=True):
         np.copyto(cube, 0, where=~view.live | (cube < 0))
         for background in model.backgrounds:
@@ -67,13 +84,30 @@ def predict(data: Dataset, model: Model) -> list[SkyMap]:
     ]
 
 
-def _add_image(view: View, axes: Array, image: Profiles, cube: Array) -> None:
-    def add_plane(plane: int) -> None:
-        counts, planes = np.empty((1, 1, view.grid.size)), np.full(view.grid.size, view.planes.start + plane)
-        over_pixels(axes, image, view.geometry, view.corners, planes, 0, view.grid.size, counts)
-        cube[plane] += counts[0, 0]
-
-    list(thread_map(add_plane, range(view.plane_count)))
+@kernel
+def _add_image(
+    axes: Array, image: Profiles, first_plane: int, geometry: Array, corners: Array, first: int, sums: Array
+) -> None:
+    """Add one profile per plane to the (pixels from `first` on, planes) `sums`, by the rules of `over_pixels`."""
+    source, samples, planes = row_of(axes, 0), np.empty((EDGE_SAMPLES, 3)), sums.shape[1]
+    for k in range(len(sums)):
+        pixel = np.uint64(first + k)
+        x, low, high = two_samples(source, geometry, pixel)
+        # A pixel that is off the sky has no area, and no place.
+        if not geometry[AREA, pixel] > 0:
+            continue
+        (near, near_along), (far, far_along) = interval(max(low - X0, 0.0)), interval(high - X0)
+        close = x <= 2 * (image.rim**2 + TWO_SAMPLES * geometry[LONGEST, pixel])
+        for plane in range(planes):
+            row = first_plane + plane
+            smoothness = smooth_over(x, image.core[row], image.rim) / geometry[LONGEST, pixel] if close else np.inf
+            if smoothness > TWO_SAMPLES:
+                mean = (density_at(image, row, near, near_along) + density_at(image, row, far, far_along)) / 2
+                sums[k, plane] += mean * geometry[AREA, pixel]
+            else:
+                sums[k, plane] += over_close_pixel(
+                    source, image, row, geometry, corners[pixel], pixel, smoothness > GAUSS, samples
+                )[0]
 
 
 def generator(seed: Any) -> np.random.Generator:

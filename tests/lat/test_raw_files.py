@@ -325,3 +325,12 @@ def test_photons_with_no_zenith_cut_get_the_usual_one(raw, observation, emin, zm
         return component.counts.data.sum(), component.exposure.values.sum()
 
     assert loaded("") == loaded(f", zmax: {zmax}") != loaded(", zmax: 180")
+
+
+def test_a_configuration_is_named_from_any_folder(raw, monkeypatch):
+    expected = gl.predict(*gl.load("config.yaml"))[0].data
+    monkeypatch.chdir(raw.parent)
+    data, model = gl.load(f"{raw.name}/config.yaml")
+    monkeypatch.chdir(raw)
+    np.testing.assert_array_equal(gl.predict(data, model)[0].data, expected)
+    assert len(gl.photon_probabilities(data, model).table) == data.bins.counts.sum()
