@@ -59,7 +59,7 @@ def open_fits(path: PathLike, expected: str, *, streaming: bool = False) -> Iter
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. It should be {expected}.") from None
     except (OSError, EOFError, zlib.error, LookupError, TypeError, ValueError, AstropyWarning) as error:
-        cause = str(error).strip("\"'").split(". ")[0]
+        cause = getattr(error, "strerror", None) or str(error).strip("\"'").split(". ")[0]
         raise InputError(f"{path} cannot be read as {expected}: {cause}") from None
 
 

@@ -24,6 +24,8 @@ class Outputs:
             tempfile.TemporaryFile(dir=existing).close()
         except OSError as error:
             raise InputError(f"Results cannot be written to {folder}: {error.strerror}.") from None
+        if blocked := [name for name in names if (folder / name).is_dir()]:
+            raise InputError(f"{folder / blocked[0]} is a folder, where a result is to be written.")
         if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
             raise InputError(
                 f"{folder} already holds {', '.join(taken)}. Choose another folder with -o, or add --overwrite."

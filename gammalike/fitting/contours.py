@@ -13,6 +13,7 @@ from gammalike.fitting.newton import climb
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.sums import fixed_counts
+from gammalike.models.parameter import owner_of
 from gammalike.sky.values import Array
 
 _ANGLES = np.arange(8) * np.pi / 4
@@ -131,10 +132,10 @@ def _entangled(result: Fit, name: str) -> list[str]:
     names = result.model.free_parameters
     rows, errors = ([names.index(f"{name}.{key}") for key in ("ra", "dec")], np.sqrt(np.diag(result.covariance)))
     correlated = (np.abs(result.covariance[rows]) > _CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
-    owners = {name} | {other.rpartition(".")[0] for other, chosen in zip(names, correlated, strict=True) if chosen}
+    owners = {name} | {owner_of(other) for other, chosen in zip(names, correlated, strict=True) if chosen}
     linked = {parameter.link for parameter in result.model[name].parameters.values()}
     # Each new size costs a convolution, so one takes part only if it would change the ellipse by a per cent.
     idle = ~(np.abs(result.covariance[rows]) > _SIZE_CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
     sizes = {f"{one.name}.{key}" for one in result.model.sources for key in list(one.shape.parameters)[2:]}
     held = {other for other, unused in zip(names, idle, strict=True) if unused and other in sizes}
-    return [other for other in names if (other.rpartition(".")[0] in owners or other in linked) and other not in held]
+    return [other for other in names if (owner_of(other) in owners or other in linked) and other not in held]

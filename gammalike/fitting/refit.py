@@ -11,12 +11,12 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.models.model import Model
+from gammalike.models.parameter import owner_of
 from gammalike.models.sources import Source
 from gammalike.sky.directions import separation
 
-# The gain that may be left to an estimate, which among faint sources is good only to a factor of two: in ln L, in
-# tolerances, and as a share of the fall in ln L.
-_LINEAR_GAIN, _LINEAR_TOLERANCES, _LINEAR_SHARE = 0.02, 10.0, 0.004
+# In tolerances: the gain that may be left to an estimate, which among faint sources is good only to a factor of two.
+_LINEAR_GAIN = 10.0
 # In widths of a source's image.
 _BESIDE = 2.5
 
@@ -27,8 +27,6 @@ class Outcome(NamedTuple):
     log_likelihood: float
     model: Model
     responding: list[str]
-    estimated: float = 0.0
-    """The part of `log_likelihood` that the other parameters would add. `model` has them as they were."""
 
 
 class Refit(NamedTuple):
@@ -43,8 +41,7 @@ class Refit(NamedTuple):
 
     @property
     def outcome(self) -> Outcome:
-        estimated = self.log_likelihood - self.summit.log_likelihood if self.log_likelihood > -math.inf else 0.0
-        return Outcome(self.log_likelihood, self.model, self.likelihood.names, estimated)
+        return Outcome(self.log_likelihood, self.model, self.likelihood.names)
 
 
 class Refitter:
@@ -59,7 +56,7 @@ class Refitter:
         self._base = base = SkyLikelihood(folder, model)
         self._state = base.at(base.start)
         self.log_likelihood = self._state.log_likelihood
-        self._owners = np.array([name.rpartition(".")[0] for name in base.names])
+        self._owners = np.array([owner_of(name) for name in base.names])
 
     def ts_against(self, null: Outcome) -> float:
         """Twice the drop in ln L from this model to a refit without one of its sources."""
@@ -86,9 +83,7 @@ class Refitter:
         """Maximise a changed model. Parameters that are new, or that it has changed, always take part."""
         base, free = self._base, model.free_parameters
         old, new = self.model.parameters, model.parameters
-        changed = {
-            name.rpartition(".")[0] for name in free if new[name] is not old.get(name) and new[name] != old.get(name)
-        }
+        changed = {owner_of(name) for name in free if new[name] is not old.get(name) and new[name] != old.get(name)}
         changed |= {background.name for background in model.backgrounds} | self._stand_ins(model)
         kept = np.isin(base.names, free)
         reach = base.strides(base.start)
@@ -96,9 +91,7 @@ class Refitter:
             kept, [np.maximum(base.lower - base.start, -reach), np.minimum(base.upper - base.start, reach)], 0
         )
         while True:
-            likelihood = SkyLikelihood(
-                self.folder, model, [name for name in free if name.rpartition(".")[0] in changed]
-            )
+            likelihood = SkyLikelihood(self.folder, model, [name for name in free if owner_of(name) in changed])
             summit = climb(likelihood, tolerance=tolerance)
             waiting = kept & ~np.isin(self._owners, list(changed))
             if not waiting.any():
@@ -108,9 +101,7 @@ class Refitter:
                 continue
             gradient = self._state.gradient_if(summit.at.inverse) * waiting
             step, gain = bounded_step(self._state.information, gradient, *room)
-            fall = self.log_likelihood - summit.log_likelihood
-            linear = max(_LINEAR_GAIN, _LINEAR_TOLERANCES * tolerance, _LINEAR_SHARE * fall)
-            if gain < linear:
+            if gain < (linear := _LINEAR_GAIN * tolerance):
                 return Refit(summit.log_likelihood + gain, likelihood, summit)
             urge = np.abs(step * gradient) + step**2 * np.diag(self._state.information)
             ranked = list(dict.fromkeys(self._owners[waiting][np.argsort(-urge[waiting], kind="stable")].tolist()))

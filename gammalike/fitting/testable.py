@@ -7,6 +7,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.sums import fixed_counts
 from gammalike.models.model import Model
+from gammalike.models.parameter import owner_of
 from gammalike.models.shapes import Template
 from gammalike.models.sources import Emitter, Source
 
@@ -19,7 +20,7 @@ def shares_flux(model: Model, source: Source) -> bool:
 def is_linked(model: Model, emitter: Emitter) -> bool:
     """Whether any of its parameters follows another, or is followed."""
     links = ((name, one.link) for name, one in model.parameters.items() if one.link)
-    return any(name.rpartition(".")[0] == emitter.name for pair in links for name in pair)
+    return any(owner_of(name) == emitter.name for pair in links for name in pair)
 
 
 def fits_kernels(model: Model, source: Source) -> bool:

@@ -37,7 +37,7 @@ def registry() -> dict[str, Resource]:
 
 def data_folder() -> Path:
     """Where `fetch` puts the public files and the examples."""
-    return Path(os.environ.get("GAMMALIKE_DATA") or user_cache_path("gammalike") / "data").expanduser()
+    return Path(os.environ.get("GAMMALIKE_DATA") or user_cache_path("gammalike") / "data").expanduser().absolute()
 
 
 def resource(name: str, *folders: Path) -> Path:

@@ -52,7 +52,7 @@ def _updated(folder: Folder, earlier: _Sum, wanted: dict[tuple, Emitter]) -> Cou
         return None
     more, less = _summed(folder, added), _summed(folder, removed)
     counts = Counts(*(old + plus - minus for old, plus, minus in zip(earlier.counts, more, less, strict=True)))
-    return None if (counts.listed < _CANCELLED * less.listed).any() else counts
+    return None if any((left < _CANCELLED * taken).any() for left, taken in zip(counts, less, strict=True)) else counts
 
 
 def fixed_counts(folder: Folder, emitter: Emitter) -> tuple[Array, float]:

@@ -21,7 +21,7 @@ from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
 from gammalike.measure.target import Target, assumed, check_confidence, target_of
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
+from gammalike.models.parameter import Parameter, norm_of
 from gammalike.models.sources import Source
 from gammalike.models.spectra import PowerLaw, Spectrum, flux_nodes
 from gammalike.parallel import serial_blas
@@ -170,7 +170,7 @@ class _Bands:
         self._loose = [counts_of(folder, [with_norm(one, 1.0)]) for one in emitters]
         # A source with no flux still needs a spectrum to quote its limits against.
         one_photon = 1 / counts_of(folder, [with_norm(source, 1.0)]).totals.sum()
-        self._norm = max(next(iter(source.parameters.values())).value, one_photon)
+        self._norm = max(norm_of(source).value, one_photon)
 
     def measure(self, low: float, high: float) -> tuple[dict[str, float], FluxCurve | None, float]:
         """The reference spectrum's columns, the curve, and the flux of one photon."""

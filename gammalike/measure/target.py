@@ -19,7 +19,7 @@ from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.likelihood.sums import counts_of
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
+from gammalike.models.parameter import Parameter, norm_of
 from gammalike.models.shapes import Point
 from gammalike.models.sources import Emitter, Source
 from gammalike.sky.values import Array, probability
@@ -71,7 +71,7 @@ class Target(NamedTuple):
             keys = (f"{name}.norm" for name in free)
             model = model.with_parameters({key: Parameter(share * null.parameters[key].value) for key in keys})
         loose = [*(model[name] for name in free if scarce or backgrounds), *neighbours]
-        norms = np.array([next(iter(one.parameters.values())).value for one in loose])
+        norms = np.array([norm_of(one).value for one in loose])
         return Parts(
             self._replace(model=model), loose, norms, np.array([scarce and one.name in free for one in loose], bool)
         )

@@ -125,3 +125,13 @@ class Parametrised:
     def __repr__(self) -> str:
         values = [f"{name}={value}" for name, value in self._parameters + self._constants]
         return f"{type(self).__name__}({', '.join(values)})"
+
+
+def owner_of(name: str) -> str:
+    """The emitter in a parameter's full name, such as "Crab.index". Its own name may hold dots."""
+    return name.rpartition(".")[0]
+
+
+def norm_of(part: Any) -> Parameter:
+    """The normalisation of an emitter or a spectrum, which is always its first parameter."""
+    return next(iter(part.parameters.values()))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gammalike.errors import InputError
-from gammalike.models.parameter import AMPLITUDE, Parametrised, Rule
+from gammalike.models.parameter import AMPLITUDE, Parametrised, Rule, norm_of
 from gammalike.sky.values import FLUX_UNIT, Array, in_unit, positive
 
 DENSITY = AMPLITUDE._replace(unit=f"{FLUX_UNIT} MeV-1")
@@ -41,12 +41,12 @@ class Spectrum(Parametrised, ABC):
         return self.form(energy, [parameter.value for parameter in self.parameters.values()][1:])[0]
 
     def __call__(self, energy: Any) -> Array:
-        norm = next(iter(self.parameters.values())).value
+        norm = norm_of(self).value
         return np.asarray(norm * self.unit_form(in_unit(energy, "MeV", "energy")))
 
     def integral(self, emin: Any, emax: Any) -> float:
         """The photon flux between two energies, in cm⁻² s⁻¹."""
-        norm = next(iter(self.parameters.values())).value
+        norm = norm_of(self).value
         return float(norm * self.integral_gradient(emin, emax)[0])
 
     def integral_gradient(self, emin: Any, emax: Any) -> Array:

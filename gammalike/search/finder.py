@@ -15,7 +15,7 @@ from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
+from gammalike.models.parameter import Parameter, owner_of
 from gammalike.models.shapes import Point
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.models.spectra import PowerLaw
@@ -167,7 +167,7 @@ class Finder:
         model = self.model.with_sources(source)
         owners = {background.name for background in model.backgrounds} | set(self._within(model, source, _NEIGHBOURING))
         likelihood = SkyLikelihood(
-            self.folder, model, [name for name in model.free_parameters if name.rpartition(".")[0] in owners]
+            self.folder, model, [name for name in model.free_parameters if owner_of(name) in owners]
         )
         goal = self._log_likelihood + _KEEP_FOR_JOINT_FIT * self.min_ts / 2
         summit = climb(likelihood, tolerance=0.1, goal=goal)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gammalike.fitting.problem import Hypothesis, Peak, Problem
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
+from gammalike.models.parameter import Parameter, norm_of
 from gammalike.models.shapes import Extended, Point
 from gammalike.models.sources import Emitter, Source
 from gammalike.models.spectra import CutoffPowerLaw, LogParabola, PowerLaw, Spectrum
@@ -80,5 +80,5 @@ def _lifted_spectrum(own: Spectrum, wider: Spectrum) -> Spectrum:
         changes["sharpness"] = replace(wider.parameters["sharpness"], free=False)
     key, norm = next(iter(wider.parameters.items()))
     unit = wider.with_parameters(changes | {key: Parameter(1.0)})
-    free = next(iter(own.parameters.values())).free
+    free = norm_of(own).free
     return unit.with_parameters({key: replace(norm, value=float(own(1e3) / unit(1e3)), free=free)})

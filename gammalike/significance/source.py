@@ -17,7 +17,7 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
+from gammalike.models.parameter import Parameter, norm_of
 from gammalike.models.shapes import Shape
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.models.spectra import Spectrum
@@ -104,7 +104,7 @@ def _with_null_described(result: Significance, model: Model, source: Source) -> 
     """Say what the null refits, and flag what the data chose but the test takes as given."""
     refitted = len(model.without(source.name).free_parameters)
     null = f"The null refits {refitted} parameter{'s' * (refitted > 1)}." if refitted else "The null is held fixed."
-    given = [next(iter(emitter.parameters.values())) for emitter in model if emitter.name != source.name]
+    given = [norm_of(emitter) for emitter in model if emitter.name != source.name]
     frozen = any(one.fitted and not one.free for one in given)
     if source.position_from_data:
         frozen |= any(size.fitted for size in list(source.shape.parameters.values())[2:])

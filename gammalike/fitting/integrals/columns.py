@@ -68,4 +68,4 @@ class BayesColumns:
                 SourceIntegral(folder, rest, priors, [], levelled, _PRECISION, plateau).log_complement
             )
         flags = ",".join(filter(None, [row["flags"], "evidence_rough" * marginal.tangled]))
-        return row | {"log_bayes_factor": marginal.log_whole + share - null.estimated, "plr": plr, "flags": flags}
+        return row | {"log_bayes_factor": marginal.log_whole + share, "plr": plr, "flags": flags}

@@ -18,6 +18,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.sweep import COMPLEMENT, EVIDENCE, FIXED_EVIDENCE
 from gammalike.likelihood.poisson import image_width
 from gammalike.models.model import Model
+from gammalike.models.parameter import owner_of
 from gammalike.models.position_priors import AreaPrior, DiskPrior, FieldPrior
 from gammalike.sky.directions import separation, to_lonlat, to_vector
 from gammalike.sky.values import Array
@@ -164,11 +165,11 @@ class SourceIntegral:
 
 def coupled_emitters(folder: Folder, null: Model, priors: SourcePriors, responding: Sequence[str]) -> list[str]:
     """The backgrounds, then nearest first the sources that the prior reaches or that own a `responding` parameter."""
-    source, free = priors.source, {name.rpartition(".")[0] for name in null.free_parameters}
+    source, free = priors.source, {owner_of(name) for name in null.free_parameters}
     centre, reach = source.shape.vector, _NEIGHBOURING * image_width(folder, source)
     if isinstance(priors.position, AreaPrior):
         centre, reach = to_vector(*priors.position.centre), reach + math.hypot(*priors.position.half_widths)
-    owners = {name.rpartition(".")[0] for name in responding}
+    owners = {owner_of(name) for name in responding}
     distances = {other.name: separation(other.shape.vector, centre) for other in null.sources if other.name in free}
     near = [name for name in sorted(distances, key=distances.__getitem__) if name in owners or distances[name] < reach]
     return [background.name for background in null.backgrounds if background.name in free] + near

@@ -14,7 +14,7 @@ from gammalike.likelihood.flux.patch import HEIGHT, MOST_NODES, Patch, Rest, flo
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
+from gammalike.models.parameter import Parameter, owner_of
 from gammalike.models.position_priors import AreaPrior
 from gammalike.models.sources import Source
 from gammalike.models.spectra import flux_nodes
@@ -45,7 +45,7 @@ class Trials:
     ) -> None:
         self.folder, self.null, self.priors, self.rule = folder, null, priors, rule
         self.coupled = coupled
-        self._free = [name for owner in coupled for name in null.free_parameters if name.rpartition(".")[0] == owner]
+        self._free = [name for owner in coupled for name in null.free_parameters if owner_of(name) == owner]
         likelihood = SkyLikelihood(folder, null, self._free)
         self._null_height, errors = floored_height(likelihood.at(likelihood.start)), _linear_errors(likelihood)
         summit = self.fit(priors.source, priors.shape)
@@ -122,7 +122,7 @@ class Trials:
             doubt = max(
                 (information[row, row] * (1 - shared)) ** -0.5, abs(flux - self.null.parameters[norms[row]].value) / 2
             )
-            loose = sum(name.rpartition(".")[0] == neighbour.name for name in self._free) > 1
+            loose = sum(owner_of(name) == neighbour.name for name in self._free) > 1
             most, tangled = max(most, shared), tangled or bool(loose and shared > _TANGLED and doubt > 0.15 * flux)
         return most, tangled
 

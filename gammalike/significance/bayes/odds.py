@@ -14,6 +14,7 @@ from gammalike.fitting.problem import Hypothesis, Problem
 from gammalike.fitting.statistic import require_proper
 from gammalike.likelihood.prediction import generator
 from gammalike.models.model import Model
+from gammalike.models.parameter import owner_of
 from gammalike.models.position_priors import FieldPrior
 from gammalike.models.priors import Prior
 from gammalike.parallel import serial_blas
@@ -78,7 +79,7 @@ class Evidence(Saved, kind="evidence"):
             varied = {name: prior.variations() for name, prior in self.priors.items() if hasattr(prior, "variations")}
             changes = [{name: other} for name, others in varied.items() for other in others]
         rows, seen = [("as recorded", self.log_bayes_factor, self.error)], [dict(self.priors)]
-        alone = len({name.rpartition(".")[0] for name in self.priors}) == 1
+        alone = len({owner_of(name) for name in self.priors}) == 1
         for change in track(changes, "Other priors", len(changes)):
             result = self._redo(change)
             different = {name: prior for name, prior in result.priors.items() if prior != self.priors.get(name)}

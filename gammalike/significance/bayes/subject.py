@@ -17,7 +17,7 @@ from gammalike.fitting.statistic import flux_rule
 from gammalike.fitting.testable import added_source, fits_kernels, require_testable
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
+from gammalike.models.parameter import Parameter, owner_of
 from gammalike.models.position_priors import DiskPrior, FieldPrior
 from gammalike.models.sources import Source
 from gammalike.significance.bayes.density import require_known
@@ -39,7 +39,7 @@ class Subject:
         require_data_and_model(problem.data, model)
         self.problem, self.model, self.source = problem, model, model.source(name)
         require_testable(problem.folder, model, self.source)
-        own = {key: prior for key, prior in given.items() if key.rpartition(".")[0] == name}
+        own = {key: prior for key, prior in given.items() if owner_of(key) == name}
         self.other_priors = {key: prior for key, prior in given.items() if key not in own}
         require_known(self.other_priors, model.without(name))
         by_key = {key.rpartition(".")[2]: prior for key, prior in own.items()}
@@ -49,7 +49,12 @@ class Subject:
     @cached_property
     def null(self) -> Peak:
         """Fitted without the source."""
-        return self.problem.peak(self.model.without(self.source.name))
+        null = self.problem.peak(self.model.without(self.source.name))
+        if null.log_likelihood == -math.inf and self.priors.position is None:
+            # A photon that the source cannot explain either is no evidence for it.
+            best = self.problem.objective(self.problem.peak(self.alternative(null.model)).model)
+            best.require_possible(best.start)
+        return null
 
     def method(self, asked: str, sampler: str) -> str:
         """Either "kernels", or else what to ask of the general methods.
@@ -74,7 +79,7 @@ class Subject:
         if asked != "auto" or not integral.tangled:
             return None
         null = self.null.model
-        near = [name for name in null.free_parameters if name.rpartition(".")[0] in integral.trials.coupled]
+        near = [name for name in null.free_parameters if owner_of(name) in integral.trials.coupled]
         if len(near) + self.priors.dimensions >= _MOST_SAMPLED or self.problem.folder.bins.size > _MOST_SAMPLED_BINS:
             return None
         others = [name for name in null.free_parameters if name not in near]

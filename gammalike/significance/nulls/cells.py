@@ -11,6 +11,7 @@ from gammalike.likelihood.pixel_integrals import AREA, ELONGATION, LONGEST, MEAN
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.prediction import predict
 from gammalike.models.model import Model
+from gammalike.models.parameter import owner_of
 from gammalike.parallel import kernel, thread_map
 from gammalike.sky.directions import separation
 from gammalike.sky.values import Array
@@ -73,7 +74,7 @@ class NullField:
         self._users: dict[str, set[str]] = {}
         """The emitters that depend on each parameter."""
         for name, parameter in self.model.parameters.items():
-            self._users.setdefault(parameter.link or name, set()).add(name.rpartition(".")[0])
+            self._users.setdefault(parameter.link or name, set()).add(owner_of(name))
         self._slopes: dict[str, Array] = {}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -405,3 +405,13 @@ def test_a_crowded_source_gets_the_quick_evidence_with_its_error():
     found = gl.evidence(data, model, "s16")
     assert (found.method, found.flags) == ("quadrature", ("blended",)) and found.error >= 1
     assert "blended" in gl.posterior(data, model, "s16").flags
+
+
+@pytest.mark.parametrize("function", [gl.evidence, gl.plr, gl.posterior])
+def test_a_photon_that_the_source_cannot_explain_is_no_evidence(function):
+    field = small()
+    background, counts = field.background.copy(), np.zeros(field.background.shape)
+    background[0, 2, 2], counts[0, 2, 2] = 0, 1
+    component = field.component.with_options(psf=gl.GaussianPSF(0.01), background=background).with_counts(counts)
+    with pytest.raises(gl.InputError, match=r"photon in bin \(0, 2, 2\)"):
+        function(gl.Dataset(component), gl.Model([gl.Background(), field.source("new", 0, 0, 10)]), "new")
