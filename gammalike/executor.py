@@ -44,8 +44,11 @@ class Executor(ABC):
         """The results in order. Only a few items are drawn ahead, so they may be a long stream."""
         stream = iter(items)
         while some := list(islice(stream, self.at_once)):
-            done = dict(self.outcomes(function, shared, some))
+            done: dict[int, Any] = {}
+            outcomes = self.outcomes(function, shared, some)
             for number in range(len(some)):
+                while number not in done:
+                    done.update([next(outcomes)])
                 if isinstance(done[number], Exception):
                     raise done[number]
                 yield done.pop(number)

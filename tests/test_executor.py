@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,14 @@ def remote(request):
     )
     with executor_for(**options) as made:
         yield made
+
+
+def test_a_result_does_not_wait_for_later_ones():
+    first_seen = threading.Event()
+    results = THREADS.map(lambda event, item: item == 0 or event.wait(5), first_seen, range(2))
+    assert next(results)
+    first_seen.set()
+    assert list(results) == [True]
 
 
 def test_each_worker_gets_the_shared_data_once_and_one_thread(remote):

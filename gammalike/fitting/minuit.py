@@ -63,11 +63,11 @@ def _off_saddle(likelihood: Objective, maximum: Maximum) -> Array | None:
 def _from_newton(likelihood: SkyLikelihood, start: Array) -> Array:
     """Newton's method finds which parameters end on a limit; Minuit starts from its values and covariance."""
     values, at, _ = climb(likelihood, start, tolerance=3e-4)
-    loose = inside_limits(likelihood, values) & (np.diag(at.information) > 0)
+    loose = inside_limits(likelihood, values) & (np.diag(at.rough_information) > 0)
     if not loose.any() or at.log_likelihood == -math.inf:
         return values
-    scale = np.minimum(np.diag(at.information)[loose] ** -0.5, likelihood.strides(values)[loose])
-    curvature = at.information[np.ix_(loose, loose)] * np.outer(scale, scale)
+    scale = np.minimum(np.diag(at.rough_information)[loose] ** -0.5, likelihood.strides(values)[loose])
+    curvature = at.rough_information[np.ix_(loose, loose)] * np.outer(scale, scale)
     curvature[np.diag_indices_from(curvature)] = 1 + 1e-6
     return _migrad(likelihood, values, loose, scale, curvature)
 

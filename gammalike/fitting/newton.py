@@ -71,7 +71,7 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
         if gain < tolerance or (previous.any() and at.log_likelihood + 4 * gain + 1 < goal):
             return Summit(values, at, gain)
         # Moving a source means folding it again, so those that have all but arrived wait for the rest.
-        arrived = likelihood.is_spatial & (step**2 * np.diag(at.information) < tolerance / len(step))
+        arrived = likelihood.is_spatial & (step**2 * np.diag(at.rough_information) < tolerance / len(step))
         if arrived.any():
             step = bounded_step(curvature, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[0]
         if (found := _uphill(likelihood, values, at, step, gain / tolerance)) is None:
@@ -131,7 +131,7 @@ def _rescale_norms(likelihood: SkyLikelihood, values: Array) -> tuple[Array, Sta
 def is_weak(emitter: Varying, values: Array, at: State) -> bool:
     """Whether it has a free shape, and a free normalisation that is too near zero to fix that shape."""
     (place, norm), *others = emitter.sloped or [(1, 0)]
-    return bool(not place and others and values[norm] ** 2 * at.information[norm, norm] <= _WEAK)
+    return bool(not place and others and values[norm] ** 2 * at.rough_information[norm, norm] <= _WEAK)
 
 
 def _revived(likelihood: SkyLikelihood, summit: Summit) -> Array | None:

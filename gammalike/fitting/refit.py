@@ -100,15 +100,18 @@ class Refitter:
                 changed.update(self._owners[waiting].tolist())
                 continue
             gradient = self._state.gradient_if(summit.at.inverse) * waiting
-            step, gain = bounded_step(self._state.information, gradient, *room)
+            step, gain = bounded_step(self._state.rough_information, gradient, *room)
             if gain < (linear := _LINEAR_GAIN * tolerance):
                 return Refit(summit.log_likelihood + gain, likelihood, summit)
-            urge = np.abs(step * gradient) + step**2 * np.diag(self._state.information)
+            urge = np.abs(step * gradient) + step**2 * np.diag(self._state.rough_information)
             ranked = list(dict.fromkeys(self._owners[waiting][np.argsort(-urge[waiting], kind="stable")].tolist()))
             # As few join as leave the others well within what may be estimated.
             for count in np.unique(np.geomspace(1, len(ranked), 8).round().astype(int)):
                 moving = ~waiting | np.isin(self._owners, ranked[:count])
-                if gain - bounded_step(self._state.information, gradient, *np.where(moving, room, 0))[1] < linear / 2:
+                if (
+                    gain - bounded_step(self._state.rough_information, gradient, *np.where(moving, room, 0))[1]
+                    < linear / 2
+                ):
                     break
             changed.update(ranked[:count])
             model = likelihood.model_at(summit.values)

@@ -29,7 +29,7 @@ class Secant:
             return
         step, scale = (
             np.subtract(after.values, before.values),
-            np.diag(after.information) + np.diag(self._missing).clip(0) + 1e-100,
+            np.diag(after.rough_information) + np.diag(self._missing).clip(0) + 1e-100,
         )
         surprise = (before.gradient_if(after.inverse) - after.gradient - self._missing @ step) * self._moves
         along, surprises, steps = (
@@ -50,16 +50,16 @@ class Secant:
     def curvature(self, at: State) -> Array:
         """The corrected matrix, which is positive."""
         if not self._missing.any():
-            return at.information
-        scale = np.sqrt(np.diag(at.information))
+            return at.rough_information
+        scale = np.sqrt(np.diag(at.rough_information))
         used = np.flatnonzero(scale)
         block, scales = np.ix_(used, used), np.outer(scale[used], scale[used])
-        known = _MOST_REMOVED * at.information[block] / scales + _RIDGE * np.eye(len(used))
+        known = _MOST_REMOVED * at.rough_information[block] / scales + _RIDGE * np.eye(len(used))
         for _ in range(6):
             if not dpotrf(known + self._missing[block] / scales)[1]:
-                corrected = at.information.copy()
+                corrected = at.rough_information.copy()
                 corrected[block] += self._missing[block] + _RIDGE * np.diag(scale[used] ** 2)
                 return corrected
             self._missing *= 0.6
         self.forget()
-        return at.information
+        return at.rough_information

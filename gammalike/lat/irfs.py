@@ -4,7 +4,7 @@ The tables' arrays are [cos θ, energy], and their nodes are the centres of thei
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,8 @@ from gammalike.storage import open_fits
 _BELOW, _ABOVE = 3.0, 4.0
 _ENERGY_STEP = 0.15
 _ANGLES = np.r_[0, np.geomspace(1e-4, 70, 400)]
+# Each node's dispersion is tabulated in a variable that crowds its points round the peak.
+_PLACES = np.linspace(-6, 6, 481)
 
 
 class _Table(NamedTuple):
@@ -99,24 +101,27 @@ class _EventType:
         table, (terms,) = self._read("edisp", "ENERGY DISPERSION", "EDISP_SCALING_PARAMS")
         x, mu = np.log10(energies)[:, None], cosines
         scale = terms[0] * x**2 + terms[1] * mu**2 + terms[2] * x + terms[3] * mu + terms[4] * x * mu + terms[5]
-        # Each node's distribution is tabulated once, in a variable that crowds its points round the peak.
-        places = np.linspace(-6, 6, 481)
-        deviations = 0.5 * np.sinh(places)
-
-        def part(*names: str) -> Array:
-            sigma, skew, bias, power = (table.values[name][..., None] for name in names)
-            above = deviations >= bias
-            inside = gammainc(1 / power, (np.abs(deviations - bias) / sigma * np.where(above, skew, 1 / skew)) ** power)
-            return np.asarray(np.where(above, skew**2 + inside, skew**2 * (1 - inside)) / (1 + skew**2))
-
-        share = table.values["F"][..., None]
-        nodes = share * part("S1", "K1", "BIAS", "PINDEX1") + (1 - share) * part("S2", "K2", "BIAS2", "PINDEX2")
+        share, values = table.values["F"][..., None], table.values
+        first, second = (
+            _skewed_below(np.array([values[name] for name in names]).tobytes()).reshape(*share.shape[:2], -1)
+            for names in (("S1", "K1", "BIAS", "PINDEX1"), ("S2", "K2", "BIAS2", "PINDEX2"))
+        )
+        nodes = share * first + (1 - share) * second
         along, across = table.weights(energies, cosines)
         curves = across @ np.tensordot(along, nodes, (1, 1))
         wanted = np.arcsinh(2 * (edges / energies[:, None] - 1)[:, None] / np.maximum(scale, 1e-3)[..., None])
-        step = np.clip((wanted - places[0]) / (places[1] - places[0]), 0, len(places) - 1.000001)
+        step = np.clip((wanted - _PLACES[0]) / (_PLACES[1] - _PLACES[0]), 0, len(_PLACES) - 1.000001)
         lower, upper = (np.take_along_axis(curves, step.astype(int) + k, axis=2) for k in (0, 1))
         return np.asarray(np.einsum("ec,eck->ek", exposures, lower + (upper - lower) * (step % 1)))
+
+
+@lru_cache(16)
+def _skewed_below(parameters: bytes) -> Array:
+    """(nodes, `_PLACES`): the cumulative skewed exponential power distribution. As bytes, its parameters are a key."""
+    sigma, skew, bias, power = np.frombuffer(parameters).reshape(4, -1, 1)
+    offsets = 0.5 * np.sinh(_PLACES) - bias
+    inside = gammainc(1 / power, (np.abs(offsets) / sigma * np.where(offsets >= 0, skew, 1 / skew)) ** power)
+    return np.asarray(np.where(offsets >= 0, skew**2 + inside, skew**2 * (1 - inside)) / (1 + skew**2))
 
 
 def _normalised(densities: Array) -> Array:

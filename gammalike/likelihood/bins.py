@@ -1,11 +1,13 @@
 """The bins that the likelihood has to visit one by one."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.likelihood.component import Component
+from gammalike.likelihood.groups import Groups
 from gammalike.likelihood.instrument import Instrument
 from gammalike.sky.values import Array
 
@@ -53,6 +55,12 @@ class Bins:
             needed = view.edges.step[:, summed].any(axis=1)
             ends, inner, step = (array[needed] for array in view.edges)
             self.edges.append(view.edges._replace(ends=ends, inner_weight=inner * summed, step=step * summed))
+
+    @cached_property
+    def groups(self) -> Groups:
+        names = {name for view in self._instrument.views for name in view.backgrounds}
+        backgrounds = (self.background(name)[0] for name in names)
+        return Groups.of(self._instrument, self.plane, self.pixel, self.counts, backgrounds)
 
     def background(self, name: str) -> tuple[Array, Array]:
         """Its counts in the listed bins, and its weighted total in each plane."""

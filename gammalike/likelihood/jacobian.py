@@ -30,15 +30,29 @@ class Jacobian:
     def __init__(self, parts: Sequence[Part], rows: int, starts: Array) -> None:
         """`starts` is that of the listed bins."""
         self._parts, self._shape, self._starts = parts, (rows, int(starts[-1])), starts
-        self._small = rows * starts[-1] <= _MOST_DENSE
+        self.is_small = rows * starts[-1] <= _MOST_DENSE
         self.totals = np.zeros(rows)
         """The derivatives of the weighted total over all bins."""
         for row, footprint, order, coefficients in parts:
             self.totals[row] += np.vdot(footprint.totals[order], coefficients)
 
+    def only_at(self, bins: Array) -> "Jacobian":
+        """The columns of these bins, which must be in ascending order."""
+        footprints = {id(part.footprint.bins): part.footprint for part in self._parts}
+        taken = thread_map(lambda one: one._replace(bins=one.bins.take(bins, axis=2)), footprints.values())
+        footprints = dict(zip(footprints, taken, strict=True))
+        parts = [part._replace(footprint=footprints[id(part.footprint.bins)]) for part in self._parts]
+        return Jacobian(parts, self._shape[0], np.searchsorted(bins, self._starts))
+
+    def scaled(self, scales: Array, factors: Array) -> Array:
+        """`matrix()` times a scale for each parameter and a factor for each bin."""
+        out = np.empty(self._shape)
+        list(self._by_strips(lambda strip, span: np.multiply(strip * scales[:, None], factors[span], out=out[:, span])))
+        return out
+
     def matrix(self) -> Array:
         """(parameters, listed bins), which the caller must not change."""
-        return self._dense if self._small else self._strip(0, self._shape[1])
+        return self._dense if self.is_small else self._strip(0, self._shape[1])
 
     @cached_property
     def _dense(self) -> Array:
@@ -51,7 +65,7 @@ class Jacobian:
         return strip
 
     def dot(self, vector: Array) -> Array:
-        if self._small and self._shape[1] < _THREADED_BINS:
+        if self.is_small and self._shape[1] < _THREADED_BINS:
             return np.asarray(self._dense @ vector)
         shares = {(id(part.footprint.bins), part.order): part.footprint.bins[part.order] for part in self._parts}
         sums = dict(
@@ -86,13 +100,28 @@ class Jacobian:
     def _by_strips(self, function: Callable[[Array, slice], T]) -> Iterator[T]:
         rows, size = self._shape
         # Strips of the dense matrix stay in the processor's cache.
-        width = max(_CACHED_VALUES // max(rows, 1), 512) if self._small else _STRIP
+        width = max(_CACHED_VALUES // max(rows, 1), 512) if self.is_small else _STRIP
 
         def visit(first: int) -> T:
             span = slice(first, min(first + width, size))
-            return function(self._dense[:, span] if self._small else self._strip(span.start, span.stop), span)
+            return function(self._dense[:, span] if self.is_small else self._strip(span.start, span.stop), span)
 
-        return map(visit, range(0, size, width)) if self._small else thread_map(visit, range(0, size, width))
+        return map(visit, range(0, size, width)) if self.is_small else thread_map(visit, range(0, size, width))
+
+
+def add_parts(parts: Sequence[Part], starts: Array, out: Array) -> float:
+    """Add them all to the listed bins in `out`, and return their weighted total over all bins."""
+
+    def add(within: Array, target: Array) -> None:
+        for _, footprint, order, coefficients in parts:
+            add_planes(footprint.bins[order], coefficients, within, target)
+
+    if len(out) < _THREADED_BINS:
+        add(starts, out)
+    else:
+        spans = [(first, first + _CACHED_VALUES) for first in range(0, len(out), _CACHED_VALUES)]
+        list(thread_map(lambda span: add(starts.clip(*span), out[slice(*span)]), spans))
+    return float(sum(np.vdot(part.footprint.totals[part.order], part.coefficients) for part in parts))
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 from gammalike.errors import InputError
 from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.jacobian import Jacobian
+from gammalike.likelihood.jacobian import Jacobian, add_parts
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.sums import counts_of
 from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term
@@ -41,10 +41,11 @@ class State:
     """The likelihood at one point. The derivatives are worked out when first asked for."""
 
     def __init__(self, emitters: list[Varying], bins: Bins, fixed: tuple[Array, float], values: Array) -> None:
-        self.values, self.counts, self._starts, self._emitters = values.tolist(), bins.counts, bins.starts, emitters
+        self.values, self.counts, self._bins, self._emitters = values.tolist(), bins.counts, bins, emitters
         self.expected = fixed[0].copy()
         """In the listed bins."""
-        self.total = fixed[1] + sum(one.term.add_counts(one.values(self.values), self.expected) for one in emitters)
+        parts = [one.term.counts(one.values(self.values)) for one in emitters]
+        self.total = fixed[1] + add_parts(parts, bins.starts, self.expected)
         """Weighted, over all bins."""
         logarithms, self.inverse = log_term(self.counts, self.expected)
         self.log_likelihood = logarithms - self.total
@@ -52,7 +53,7 @@ class State:
     @cached_property
     def slopes(self) -> Jacobian:
         parts = [part for one in self._emitters for part in one.term.slopes(one.values(self.values), one.sloped)]
-        return Jacobian(parts, len(self.values), self._starts)
+        return Jacobian(parts, len(self.values), self._bins.starts)
 
     def gradient_if(self, inverse: Array) -> Array:
         """The gradient with these derivatives, if 1 / expected counts were `inverse`."""
@@ -66,6 +67,14 @@ class State:
     def information(self) -> Array:
         """The Gauss-Newton matrix, Σ n ∂λ ∂λ / λ²: never negative, and close to the Hessian of −ln L."""
         return self.slopes.gram(np.sqrt(self.counts) * self.inverse)
+
+    @cached_property
+    def rough_information(self) -> Array:
+        """`information` to about a quarter in its worst direction, which is enough to choose a step."""
+        if self.slopes.is_small or 2 * len(self._bins.groups.middles) > self._bins.size:
+            return self.information
+        middles, counts = self._bins.groups
+        return self.slopes.only_at(middles).gram(np.sqrt(counts) * self.inverse[middles])
 
 
 class SkyLikelihood:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gammalike.likelihood.folding import Folder, Footprint, add_planes
-from gammalike.likelihood.jacobian import Part
+from gammalike.likelihood.folding import Folder, Footprint
+from gammalike.likelihood.jacobian import Part, add_parts
 from gammalike.models.shapes import Extended
 from gammalike.models.sources import Background, Emitter, Source
 from gammalike.sky.directions import axes_at, local_axes
@@ -35,11 +35,12 @@ class Term(ABC):
     def yield_and_slopes(self, values: Sequence[float]) -> Array:
         """Roughly the photons that a normalisation of 1 gives, and the derivatives with the spectral shape."""
 
+    def counts(self, values: Sequence[float]) -> Part:
+        return Part(0, self._footprint(values), 0, values[0] * self.coefficients(values)[0])
+
     def add_counts(self, values: Sequence[float], out: Array) -> float:
         """Add the counts in the listed bins to `out`, and return the weighted total over all bins."""
-        footprint, coefficients = self._footprint(values), values[0] * self.coefficients(values)[0]
-        add_planes(footprint.bins[0], coefficients, self.folder.bins.starts, out)
-        return float(np.vdot(footprint.totals[0], coefficients))
+        return add_parts([self.counts(values)], self.folder.bins.starts, out)
 
     def plane_totals(self, values: Sequence[float]) -> Array:
         """The weighted total of each plane."""

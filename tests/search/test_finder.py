@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
@@ -74,8 +76,9 @@ def test_known_sources_stay_and_the_table_agrees_with_the_model(tmp_path):
     assert found.model.names == ["background", "known", *found.table["name"]]
     assert all(found.model.frozen()[name].searched for name in found.table["name"])
     np.testing.assert_allclose(gl.fit(data, found.model).table["ts"][1:], found.table["ts"], atol=0.05)
-    assert_finds_exactly(gl.find_sources(data, BACKGROUND.with_sources(known), region=(new[0].position, 0.4)), new[:1])
-    assert len(gl.find_sources(data, BACKGROUND.with_sources(known), min_ts=found.table["ts"].mean()).table) == 1
+    again = partial(gl.find_sources, data, BACKGROUND.with_sources(known))
+    assert_finds_exactly(again(region=(new[0].position, 0.4)), new[:1])
+    assert len(again(min_ts=found.table["ts"].mean(), significance=False).table) == 1
 
     found.write(tmp_path / "sources.fits")
     assert repr(gl.read(tmp_path / "sources.fits")) == repr(found)
@@ -89,6 +92,7 @@ def test_a_masked_source_is_not_found():
     assert_finds_exactly(gl.find_sources(field.observe(hidden, seen)[0], BACKGROUND), [seen])
 
 
+@pytest.mark.slow
 def test_the_galactic_centre(real_data):
     found = gl.find_sources(*gl.load(real_data / "galactic-centre/config.yaml"), seed=1)
     hard, deep = (

@@ -158,7 +158,7 @@ def test_one_seed_gives_the_same_numbers_on_any_number_of_threads(field_and_curv
     assert np.array_equal(tails[0].p, tails[1].p)
 
 
-@pytest.mark.parametrize(("method", "few"), [("importance", 1000), ("plain", 2000)])
+@pytest.mark.parametrize(("method", "few"), [("importance", 1000), pytest.param("plain", 2000, marks=pytest.mark.slow)])
 def test_memory_does_not_grow_with_the_number_of_simulations(field_and_curve, method, few, monkeypatch):
     monkeypatch.setenv("GAMMALIKE_THREADS", "1")
     peaks = []

@@ -77,6 +77,7 @@ def test_a_free_index_is_simulated_and_matches_plain_refits():
     assert abs(result.p - plain.p) < 3 * np.hypot(result.error, plain.error)
 
 
+@pytest.mark.slow
 def test_a_searched_position_stays_global_when_frozen():
     field = fields.sparse()
     data, _ = observed(field, 28)

@@ -62,7 +62,7 @@ class BayesColumns:
                 self._plateaus[key] = Plateau.of(folder, self.model, priors, levelled, marginal=True)
             plateau = self._plateaus[key]
         coupled = coupled_emitters(folder, rest, priors, null.responding)
-        marginal, plr = SourceIntegral(folder, rest, priors, coupled, self._rule, _PRECISION, plateau), 1.0
+        marginal, plr = SourceIntegral(folder, rest, priors, coupled, self._rule, _PRECISION, plateau, self.model), 1.0
         if marginal.log_whole < _CERTAIN or len(coupled) > len(rest.backgrounds):
             plr = 0.0 - math.expm1(
                 SourceIntegral(folder, rest, priors, [], levelled, _PRECISION, plateau).log_complement

@@ -44,9 +44,11 @@ class SourceIntegral:
         rule: FluxRule,
         precision: Precision,
         plateau: Plateau | None = None,
+        fitted: Model | None = None,
     ) -> None:
-        """`null` must be fitted. See `Trials` for `coupled`. A given `plateau` may have the source in its null."""
-        self.trials, self.rule, self._precision = Trials(folder, null, priors, coupled, rule), rule, precision
+        """`null` must be fitted. A `plateau` may have the source in its null. See `Trials` for the rest."""
+        self.trials = Trials(folder, null, priors, coupled, rule, fitted)
+        self.rule, self._precision = rule, precision
         self.parts: list[tuple[AreaIntegral, float]] = []
         """Each with the logarithm of its share of the prior."""
         self._rest = np.full(2, -math.inf)

@@ -41,13 +41,23 @@ class Trials:
     """The parameters of `coupled` emitters are marginalised, and all others stay as `null` has them."""
 
     def __init__(
-        self, folder: Folder, null: Model, priors: SourcePriors, coupled: Sequence[str], rule: FluxRule
+        self,
+        folder: Folder,
+        null: Model,
+        priors: SourcePriors,
+        coupled: Sequence[str],
+        rule: FluxRule,
+        fitted: Model | None,
     ) -> None:
+        """A model that was `fitted` with the source gives the first fit a closer start."""
         self.folder, self.null, self.priors, self.rule = folder, null, priors, rule
         self.coupled = coupled
         self._free = [name for owner in coupled for name in null.free_parameters if owner_of(name) == owner]
         likelihood = SkyLikelihood(folder, null, self._free)
         self._null_height, errors = floored_height(likelihood.at(likelihood.start)), _linear_errors(likelihood)
+        moved = {name: fitted.parameters[name].value for name in self._free} if fitted else {}
+        self._yielded = null.with_values(moved) if moved else null
+        """The rest of the model, where it has made way for the source."""
         summit = self.fit(priors.source, priors.shape)
         # A shape that the data hardly fix is far from linear, and its volume is the same with and without the source.
         # A neighbour that only stood in for the source loses its flux, and with that its shape, once the source is in.
@@ -97,7 +107,9 @@ class Trials:
     def climb(self, source: Source) -> Summit:
         """With the source's own free parameters and limits."""
         own = [f"{source.name}.{key}" for key, parameter in source.parameters.items() if parameter.free]
-        likelihood = SkyLikelihood(self.folder, self.null.with_sources(source), self._free + own)
+        rests = [self.null] + [self._yielded] * (self._yielded is not self.null and bool(self._free))
+        starts = (SkyLikelihood(self.folder, rest.with_sources(source), self._free + own) for rest in rests)
+        likelihood = max(starts, key=lambda one: one.log_likelihood(one.start))
         summit = climb(likelihood, tolerance=2e-3)
         model = likelihood.model_at(summit.values)
         gain = summit.log_likelihood - self._null_height
@@ -114,7 +126,7 @@ class Trials:
             return 0.0, False
         norms = [summit.source.norm_name, *(one.norm_name for one in neighbours)]
         likelihood = SkyLikelihood(self.folder, summit.rest.with_sources(summit.source), norms)
-        information, most, tangled = likelihood.at(likelihood.start).information, 0.0, False
+        information, most, tangled = likelihood.at(likelihood.start).rough_information, 0.0, False
         for row, neighbour in enumerate(neighbours, start=1):
             if not (product := information[0, 0] * information[row, row]) > 0:
                 continue
@@ -132,6 +144,7 @@ class Trials:
     def expand_about(self, summit: Summit, *, closely: bool = False) -> None:
         """Make the approximations for a source like this one."""
         self.summit, self.about_null = summit, not self._free or (summit.gain < _SLIGHT_GAIN and not closely)
+        self._yielded = summit.rest
         self._rest = self._at_null if self.about_null else self._linearised(summit.rest)
         self._offset = self._rest.log_likelihood - self._at_null.log_likelihood
         self._photons = self.folder.instrument.photons(summit.source.spectrum(self.folder.instrument.rule.energies))
@@ -214,5 +227,5 @@ class Trials:
 
 def _linear_errors(likelihood: SkyLikelihood) -> Array:
     """Of each parameter with the others held; infinite where that is beyond its linear range."""
-    errors = np.maximum(np.diag(likelihood.at(likelihood.start).information), 1e-300) ** -0.5
+    errors = np.maximum(np.diag(likelihood.at(likelihood.start).rough_information), 1e-300) ** -0.5
     return np.where(errors < np.minimum(0.7 * likelihood.strides(likelihood.start), 1e140), errors, math.inf)

@@ -51,11 +51,11 @@ class Rest(NamedTuple):
     @classmethod
     def of(cls, likelihood: SkyLikelihood, scales: Array) -> Self:
         state = likelihood.at(likelihood.start)
-        expected = np.maximum(state.expected, _LEAST_MEAN)
+        inverse = 1 / np.maximum(state.expected, _LEAST_MEAN)
         room = (np.array([likelihood.lower, likelihood.upper]) - likelihood.start) / scales
-        slopes = state.slopes.matrix() * scales[:, None]
-        slopes /= expected
-        return cls(1 / expected, slopes, state.slopes.totals * scales, room, floored_height(state))
+        return cls(
+            inverse, state.slopes.scaled(scales, inverse), state.slopes.totals * scales, room, floored_height(state)
+        )
 
     def log_volume(self, counts: Array) -> float:
         """See `marginal.log_volume`. The model must be at its maximum."""

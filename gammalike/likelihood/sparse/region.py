@@ -5,6 +5,7 @@ import numpy as np
 from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.component import Component
 from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.groups import Groups
 from gammalike.likelihood.instrument import Instrument
 from gammalike.likelihood.sparse.all_sky import AllSky, bin_orders
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, PHOTON_ORDER, centres_of, grid_of, parents, pixel_area
@@ -28,6 +29,7 @@ class PhotonBins(Bins):
         self.size, self.sum_weight = len(codes), np.zeros(len(codes))
         self.crowded, self.edges = np.zeros(instrument.plane_count, bool), [view.edges for view in instrument.views]
         self.starts = np.searchsorted(self.plane, np.arange(instrument.plane_count + 1))
+        self.groups = Groups(np.arange(self.size), self.counts)
         self.areas = pixel_area(orders[self.plane])
         self.geometry = _squares(centres_of(orders[self.plane], self.pixel), self.areas)
         self.corners = np.zeros((self.size, 1, 3))

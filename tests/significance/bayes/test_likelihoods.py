@@ -204,6 +204,7 @@ def test_the_evidence_of_a_correlated_linear_model(fixed, method):
     assert abs(found.log_bayes_factor - expected + stats.norm.logpdf(CURVE).sum()) < 3 * found.error < 0.6
 
 
+@pytest.mark.slow
 def test_an_improper_prior_that_both_hypotheses_share_cancels():
     priors = {"mean": (95, 105), "sigma": gl.LogUniformPrior()}
     marginal = integrate.quad(
@@ -238,6 +239,7 @@ def test_intervals_and_limits():
     assert empty.interval("signal", 0.9, shortest=True) == pytest.approx((0, np.log(10)), abs=0.01)
 
 
+@pytest.mark.slow
 def test_emcee_takes_over_in_more_dimensions(tmp_path):
     found = gl.posterior(CURVE, Polynomial(), seed=1)
     covariance = np.linalg.inv(Polynomial.design.T @ Polynomial.design)

@@ -57,7 +57,8 @@ def test_a_background_of_a_few_photons_is_marginalised():
     )
 
 
-@pytest.mark.parametrize("photons", [12, pytest.param(2300, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("photons", [12, 2300])
 def test_quadrature_agrees_with_dynesty(photons):
     data, model = observe(small(), photons, seed=1)
     settings = {"flux": FLUX, "radius": 0.2, "index": 2.0}

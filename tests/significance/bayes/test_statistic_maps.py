@@ -79,7 +79,11 @@ def test_refitted_maps_of_several_indices_match_single_sources(make, photons, ap
 
 @pytest.mark.parametrize(
     ("statistic", "make"),
-    [("evidence", sparse), ("plr", sparse), pytest.param("evidence", dense, marks=pytest.mark.slow)],
+    [
+        ("evidence", sparse),
+        pytest.param("plr", sparse, marks=pytest.mark.slow),
+        pytest.param("evidence", dense, marks=pytest.mark.slow),
+    ],
 )
 def test_calibrations_give_the_distribution_of_real_maps_peaks(statistic, make):
     field = make(shape=(20, 24))
@@ -99,7 +103,8 @@ def test_calibrations_give_the_distribution_of_real_maps_peaks(statistic, make):
     assert np.mean(chances < 0.6) == pytest.approx(0.6, abs=0.135)
 
 
-@pytest.mark.parametrize("statistic", ["evidence", pytest.param("plr", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("statistic", ["evidence", "plr"])
 def test_a_search_by_another_statistic(statistic, tmp_path):
     field = sparse()
     truth = [field.source("a", 0.6, 0.3, 2000), field.source("b", -0.7, -0.4, 200), field.source("c", 0.2, -0.7, 25)]
