@@ -14,6 +14,7 @@ from gammalike.config.schema import Binning, Settings
 from gammalike.config.schema import Selection as SelectionKeys
 from gammalike.errors import InputError
 from gammalike.lat.filters import Filter
+from gammalike.lat.livetime import zenith_cut_of
 from gammalike.lat.observation import Recipe
 from gammalike.lat.photons import recorded_cuts
 from gammalike.lat.products import read_counts
@@ -123,7 +124,7 @@ def _from_photons(settings: Settings, find_target: Callable[[str], Array], commo
         energy_of(keys, "emax"),
         to_met(keys.tmin or 0, "selection.tmin") or None,
         to_met(keys.tmax or 0, "selection.tmax") or None,
-        zmax=keys.zmax or None,
+        zmax=keys.zmax or (zenith_cut_of(Path(cube)) if (cube := settings.data.ltcube) else None),
         evclass=keys.evclass,
         evtype=_event_type(keys),
         phases=phases,

@@ -12,7 +12,7 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.lat.irfs import Response, response_files
-from gammalike.lat.livetime import Livetime, livetime_grid, read_livetime_cube
+from gammalike.lat.livetime import Livetime, livetime_grid, read_livetime_cube, zenith_cut_of
 from gammalike.lat.photons import PhotonFile, bin_photons, select
 from gammalike.lat.products import read_dispersion, read_exposure, read_psf
 from gammalike.lat.selection import Selection
@@ -250,21 +250,20 @@ class Observation:
 
 def _livetime_from_file(recipe: Recipe, radius: float) -> Livetime:
     assert recipe.livetime_cube
-    livetime, zmax = read_livetime_cube(recipe.livetime_cube, *recipe.circle[:2], radius)
-    wanted = recipe.selection.zmax or 180
-    if zmax is not None and zmax < 180 and abs(zmax - wanted) > 1e-3:
+    zmax, wanted = zenith_cut_of(recipe.livetime_cube), recipe.selection.zmax or 180
+    if zmax and abs(zmax - wanted) > 1e-3:
         raise InputError(
             f"{recipe.livetime_cube} was made for zenith angles up to {zmax:g}°, but the photons are "
             f"cut at {wanted:g}°."
         )
-    if (zmax or 180) >= 180 > wanted and not recipe.selection.roicut:
+    if not zmax and wanted < 180 and not recipe.selection.roicut:
         log.warning(
             "%s has no zenith cut, though the photons are cut at %g°. That is right only if its good "
             "times keep the field clear of that angle.",
             recipe.livetime_cube,
             wanted,
         )
-    return livetime
+    return read_livetime_cube(recipe.livetime_cube, *recipe.circle[:2], radius)
 
 
 def _within_ready_exposure(recipe: Recipe, times: Intervals) -> Intervals:

@@ -261,3 +261,14 @@ def test_a_report_does_not_outlive_the_results_that_it_describes(run):
     assert "counts: counts.fits" in Path("out/report.html").read_text(encoding="utf-8")
     assert run("find", "config.yaml", "-o", "out", "--no-significance", "--no-report", "--overwrite")[0] == 0
     assert not Path("out/report.html").exists()
+
+
+@pytest.mark.parametrize("command", ["limit", "sed", "extension", "localize"])
+def test_an_awkward_name_stays_text_and_makes_no_path(run, products, command):
+    name = "=../Vélà <b> $x^{"
+    Path("config.yaml").write_text(CONFIG.replace("known", f"'{name}'"), encoding="utf-8")
+    before = set(products.iterdir())
+    code, out, _ = run(command, "config.yaml", name, "-o", "out")
+    assert code == 0 and name in out
+    assert set(products.iterdir()) - before == {products / "out"}
+    assert name in [getattr(gl.read(path), "name", None) for path in Path("out").glob("*.fits")]

@@ -272,7 +272,9 @@ def test_no_result_is_claimed_where_there_is_no_exposure():
     source, model = field.source("s", 0.62, 0, 300), gl.Model([gl.Background()])
     data = gl.simulate(gl.Dataset(component), model.with_sources(source), seed=1)
     tsmap, found = gl.ts_map(data, model), gl.find_sources(data, model)
-    assert np.array_equal(np.isfinite(tsmap.ts.data), exposed)
+    others = gl.evidence_map(data, model).values, gl.limit_map(data, model).flux, gl.sensitivity_map(data, model).flux
+    for image in (tsmap.ts, *others):
+        assert np.array_equal(np.isfinite(image.data), exposed)
     assert tsmap.peak.separation(source.position).deg < 0.05
     assert len(found.table) == 1
     assert abs(found.table["flux"][0] - 3e-9) < 3 * found.table["flux_error"][0]

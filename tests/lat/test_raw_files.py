@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import healpy
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -281,6 +282,7 @@ def spoil(name, hdu, column, value):
         (lambda *_: spoil("photons.fits", 1, "ENERGY", np.nan), "photons.fits: ENERGY is not a number"),
         (lambda *_: spoil("spacecraft.fits", 1, "RA_SCZ", np.nan), "spacecraft.fits: RA_SCZ is not a number"),
         (lambda *_: spoil("cube.fits", 0, [1], -1), "cube.fits: Its plane 2.*not negative"),
+        (lambda *_: spoil("cube.fits", 0, [1], np.nan), "cube.fits: Its plane 2.*finite"),
         (
             lambda *_: raw_files.write_cube("cube.fits", extent=(20, 20)),
             "cube.fits: it does not cover 400 pixels.*longitude 18",
@@ -325,6 +327,31 @@ def test_photons_with_no_zenith_cut_get_the_usual_one(raw, observation, emin, zm
         return component.counts.data.sum(), component.exposure.values.sum()
 
     assert loaded("") == loaded(f", zmax: {zmax}") != loaded(", zmax: 180")
+
+
+def test_a_livetime_cube_replaces_the_spacecraft_file_and_brings_its_zenith_cut(raw, observation):
+    rows, nside = observation[1], 64
+    seconds, sky = (
+        np.zeros((2, 12 * nside**2, 40), "f4"),
+        np.array(healpy.pix2vec(nside, np.arange(12 * nside**2), True)),
+    )
+    for pixel in healpy.query_disc(nside, unit(83.6, 22.0), np.radians(9), nest=True):
+        in_view = unit(rows["RA_ZENITH"], rows["DEC_ZENITH"]) @ sky[:, pixel] > np.cos(np.radians(95))
+        places = np.sqrt(1 - unit(rows["RA_SCZ"], rows["DEC_SCZ"]) @ sky[:, pixel])
+        for own, weights in zip(seconds, (rows["LIVETIME"], rows["LIVETIME"] ** 2 / 30), strict=True):
+            own[pixel] = np.histogram(places, 40, (0, 1), weights=weights * in_view)[0]
+    header = {"NBRBINS": 40, "ORDERING": "NESTED", "NSIDE": nside, "ZENMAX": 95.0}
+    cubes = [
+        raw_files.table(name, {"COSBINS": own}, **header)
+        for name, own in zip(("EXPOSURE", "WEIGHTED_EXPOSURE"), seconds, strict=True)
+    ]
+    fits.HDUList([fits.PrimaryHDU(), *cubes]).writeto("ltcube.fits")
+    files = {"scfile": None, "ltcube": "ltcube.fits"}
+    ready, followed = load(data=files, selection={"zmax": None}), load(selection={"zmax": 95})
+    assert np.array_equal(counts(ready[0]), counts(followed[0]))
+    np.testing.assert_allclose(gl.predict(*ready)[0].data, gl.predict(*followed)[0].data, rtol=1e-4)
+    with pytest.raises(gl.InputError, match="up to 95°, but the photons are cut at 100°"):
+        load(data=files)
 
 
 def test_a_configuration_is_named_from_any_folder(raw, monkeypatch):

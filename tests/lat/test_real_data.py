@@ -11,7 +11,7 @@ from astropy.table import Table
 import gammalike as gl
 from gammalike.lat.catalogues import Catalogue
 from gammalike.lat.irfs import Response
-from gammalike.lat.livetime import read_livetime_cube
+from gammalike.lat.livetime import read_livetime_cube, zenith_cut_of
 from gammalike.lat.products import read_exposure
 
 
@@ -148,10 +148,11 @@ def test_the_cutoffs_of_earlier_releases_and_a_missing_column(real_data, tmp_pat
 
 
 def test_a_gtltcube_file_gives_the_exposure_of_its_pointing(real_data):
-    livetime, zmax = read_livetime_cube(real_data / "formats/ltcube.fits.gz", 0, 0, 180)
+    livetime = read_livetime_cube(path := real_data / "formats/ltcube.fits.gz", 0, 0, 180)
+    assert zenith_cut_of(path) is None
     exposure = Response("P8R3_SOURCE_V3", ["FRONT", "BACK"], np.array([1e4, 2e4])).exposure(livetime)
     # 20 s, most of it live, with about 0.9 m² on axis.
-    assert zmax is None and exposure.values[np.abs(exposure.energies - 1e4).argmin()].max() == pytest.approx(
+    assert exposure.values[np.abs(exposure.energies - 1e4).argmin()].max() == pytest.approx(
         9000 * livetime.seconds[..., 0].sum(axis=1).max(), rel=0.1
     )
 
@@ -164,7 +165,7 @@ def test_a_gtdrm_matrix_is_read_and_resembles_our_own(real_data, tmp_path):
     matrix = np.array(list(fits.getdata(folder / "drm.fits", "DRM")["MATRIX"]))
     assert np.array_equal(component.dispersion.matrix[first : first + 4], matrix)
 
-    livetime = read_livetime_cube(real_data / "formats/ltcube.fits.gz", 0, 0, 180)[0]
+    livetime = read_livetime_cube(real_data / "formats/ltcube.fits.gz", 0, 0, 180)
     survey = livetime._replace(seconds=np.broadcast_to(livetime.seconds.mean(axis=0), livetime.seconds.shape))
     own = Response("P8R3_SOURCEVETO_V3", ["PSF0"], component.energy_edges).dispersion(survey, np.array([1.0, 0, 0]))
     centres, wanted = (np.log(edges[1:] * edges[:-1]) / 2 for edges in (own.true_edges, component.energy_edges))

@@ -93,3 +93,15 @@ def test_a_fit_that_leaves_for_another_source_says_so():
     field = fields.sparse()
     data = field.observe(field.source("other", 0.5, 0, 60), seed=1)[0]
     assert "position_moved" in gl.extension(data, BACKGROUND.with_sources(field.source("s", 0, 0, 1)), "s").flags
+
+
+def test_masked_photons_change_no_measurement():
+    field = fields.masked()
+    data, model = field.observe(field.source("s", 0.1, 0.1, 200))
+    spoilt = data.with_counts([data.components[0].counts.data + 50 * ~field.mask])
+
+    def measured(data):
+        limit, points, size = (measure(data, model, "s") for measure in (gl.upper_limit, gl.sed, gl.extension))
+        return repr(limit), repr(points), repr(size)
+
+    assert measured(spoilt) == measured(data)
