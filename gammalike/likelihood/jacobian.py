@@ -25,6 +25,11 @@ class Part(NamedTuple):
     order: int
     coefficients: Array
 
+    @property
+    def total(self) -> float:
+        """Weighted, over all bins."""
+        return float(np.vdot(self.footprint.totals[self.order], self.coefficients))
+
 
 class Jacobian:
     def __init__(self, parts: Sequence[Part], rows: int, starts: Array) -> None:
@@ -33,8 +38,8 @@ class Jacobian:
         self.is_small = rows * starts[-1] <= _MOST_DENSE
         self.totals = np.zeros(rows)
         """The derivatives of the weighted total over all bins."""
-        for row, footprint, order, coefficients in parts:
-            self.totals[row] += np.vdot(footprint.totals[order], coefficients)
+        for part in parts:
+            self.totals[part.row] += part.total
 
     def only_at(self, bins: Array) -> "Jacobian":
         """The columns of these bins, which must be in ascending order."""
@@ -121,7 +126,7 @@ def add_parts(parts: Sequence[Part], starts: Array, out: Array) -> float:
     else:
         spans = [(first, first + _CACHED_VALUES) for first in range(0, len(out), _CACHED_VALUES)]
         list(thread_map(lambda span: add(starts.clip(*span), out[slice(*span)]), spans))
-    return float(sum(np.vdot(part.footprint.totals[part.order], part.coefficients) for part in parts))
+    return sum(part.total for part in parts)
 
 
 @kernel

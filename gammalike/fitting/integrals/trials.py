@@ -55,9 +55,8 @@ class Trials:
         self._free = [name for owner in coupled for name in null.free_parameters if owner_of(name) == owner]
         likelihood = SkyLikelihood(folder, null, self._free)
         self._null_height, errors = floored_height(likelihood.at(likelihood.start)), _linear_errors(likelihood)
-        moved = {name: fitted.parameters[name].value for name in self._free} if fitted else {}
-        self._yielded = null.with_values(moved) if moved else null
-        """The rest of the model, where it has made way for the source."""
+        self._yielded = fitted and null.with_values({name: fitted.parameters[name].value for name in self._free})
+        """The rest of the model where it has made way for the source, once that is known."""
         summit = self.fit(priors.source, priors.shape)
         # A shape that the data hardly fix is far from linear, and its volume is the same with and without the source.
         # A neighbour that only stood in for the source loses its flux, and with that its shape, once the source is in.
@@ -107,7 +106,7 @@ class Trials:
     def climb(self, source: Source) -> Summit:
         """With the source's own free parameters and limits."""
         own = [f"{source.name}.{key}" for key, parameter in source.parameters.items() if parameter.free]
-        rests = [self.null] + [self._yielded] * (self._yielded is not self.null and bool(self._free))
+        rests = [self.null, self._yielded] if self._free and self._yielded else [self.null]
         starts = (SkyLikelihood(self.folder, rest.with_sources(source), self._free + own) for rest in rests)
         likelihood = max(starts, key=lambda one: one.log_likelihood(one.start))
         summit = climb(likelihood, tolerance=2e-3)
