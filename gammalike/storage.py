@@ -1,4 +1,4 @@
-"""Atomic, versioned FITS files."""
+"""Atomic, versioned FITS files, and the one way in which results are saved in them."""
 
 import gzip
 import io
@@ -6,10 +6,13 @@ import json
 import os
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 from astropy.io import fits
@@ -18,10 +21,11 @@ from astropy.utils.exceptions import AstropyWarning
 
 from gammalike._version import __version__
 from gammalike.errors import InputError
+from gammalike.migration import from_version_1
 from gammalike.notebook import Displayed
 from gammalike.staging import staged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_UNPACKED = 4_000_000_000
 """The bytes of a gzipped file that is read whole."""
 _HIGHEST_RATIO = 1032
@@ -104,28 +108,82 @@ def hdu_table(hdu: fits.BinTableHDU) -> Table:
     return table
 
 
+class Codec(NamedTuple):
+    """How to save a field whose type does not say enough: annotate it as `Annotated[its type, a codec]`."""
+
+    write: Callable[[Any, str], tuple[list[Any], Any]]
+    """From the value and a name for its extension, to its extensions and its entry in the record."""
+    read: Callable[[fits.HDUList, Any], Any]
+    """From the file and that entry, to the value."""
+
+
+def record_codec(to_record: Callable[[Any], Any], from_record: Callable[[Any], Any]) -> Codec:
+    """For a value that needs no extension."""
+    return Codec(lambda value, name: ([], to_record(value)), lambda hdus, entry: from_record(entry))
+
+
+def table_codec(read_table: Callable[[fits.BinTableHDU], Table] = hdu_table) -> Codec:
+    """For a table. What FITS does not keep exactly goes in the record."""
+
+    def write(table: Table, name: str) -> tuple[list[Any], Any]:
+        styles = {key: [column.format, column.description] for key, column in table.columns.items()}
+        return [table_hdu(table, name)], {"extension": name, "styles": styles, "meta": table.meta}
+
+    def read(hdus: fits.HDUList, entry: Any) -> Table:
+        table = read_table(hdus[entry["extension"]])
+        table.meta.update(entry.get("meta", {}))
+        for key, column in table.columns.items():
+            if key in entry.get("styles", {}):
+                column.format, column.description = entry["styles"][key]
+        return table
+
+    return Codec(write, read)
+
+
 class Saved(Displayed):
-    """Something that can be written to a FITS file and reopened with `gammalike.read`."""
+    """A dataclass that can be written to a FITS file and reopened with `gammalike.read`.
+
+    Each field is saved according to its annotation. A table or a map becomes an extension. Numbers, text, arrays,
+    dataclasses, and tuples, lists and mappings of them go in the JSON record. Any other type needs a `Codec`. A field
+    that a file lacks takes its default.
+    """
 
     kinds: ClassVar[dict[str, type["Saved"]]] = {}
     kind: ClassVar[str]
+    extensions: ClassVar[Mapping[str, str]] = {}
+    """From attributes to the names of their extensions, in the file's order. Other fields use their own names.
+
+    An array that is listed becomes an image. A cached property is saved like a field. A plain property is written for
+    other tools, and is not read back. The name of a nested result is a prefix for its own extensions; with an empty
+    one they are all as in a file of its own.
+    """
+    unsaved: ClassVar[tuple[str, ...]] = ()
+    """Fields that are left out."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind:
             cls.kind = kind
             Saved.kinds[kind] = cls
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        """The arrays as FITS extensions, and everything else as JSON data."""
-        raise NotImplementedError
+    def _extension_names(self) -> Mapping[str, str]:
+        """Override this where the names depend on the values."""
+        return self.extensions
+
+    def to_hdus(self, name: str) -> tuple[list[Any], Any]:
+        """The extensions, and the JSON record. `name` is empty unless this is nested in another result."""
+        return _write_fields(self, name, self._extension_names())
 
     @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        raise NotImplementedError
+    def from_hdus(cls, hdus: fits.HDUList, record: Any) -> Self:
+        result: Self = _read_fields(cls, hdus, record)
+        return result
 
     def write(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Save as FITS. An existing file is replaced only if `overwrite` is set."""
-        extensions, record = self.to_hdus()
+        extensions, record = self.to_hdus("")
+        names = [hdu.name for hdu in extensions]
+        if len(set(names)) < len(names):
+            raise TypeError(f"{type(self).__name__} gives one name to two extensions: {names}.")
         text = np.frombuffer(json.dumps(record).encode(), np.uint8)
         hdus = fits.HDUList([fits.PrimaryHDU(), *extensions, fits.ImageHDU(text, name="RECORD")])
         if extensions and isinstance(extensions[0], fits.ImageHDU):
@@ -151,4 +209,102 @@ def read_saved(path: PathLike) -> Any:
             raise InputError("this file was not saved by gammalike.")
         if header["GL_FMT"] > FORMAT_VERSION or header["GL_KIND"] not in Saved.kinds:
             raise InputError(f"this file needs a newer gammalike; it was saved by {header['CREATOR']}.")
-        return Saved.kinds[header["GL_KIND"]].from_hdus(hdus, json.loads(hdus["RECORD"].data.tobytes()))
+        kind, record = header["GL_KIND"], json.loads(hdus["RECORD"].data.tobytes())
+        if header["GL_FMT"] == 1:
+            record = from_version_1(kind, record, hdus)
+        return Saved.kinds[kind].from_hdus(hdus, record)
+
+
+def _saved_attributes(cls: Any) -> dict[str, Any]:
+    """Its fields and its cached properties, with their annotations."""
+    hints = get_type_hints(cls, include_extras=True)
+    saved = {one.name: hints[one.name] for one in fields(cls) if one.name not in getattr(cls, "unsaved", ())}
+    for attribute in getattr(cls, "extensions", ()):
+        if isinstance(member := getattr(cls, attribute, None), cached_property):
+            saved[attribute] = get_type_hints(member.func, include_extras=True)["return"]
+    return saved
+
+
+def _write_fields(result: Any, prefix: str, names: Mapping[str, str]) -> tuple[list[Any], dict[str, Any]]:
+    saved, hdus, record = _saved_attributes(type(result)), [], {}
+    for attribute in dict.fromkeys([*names, *saved]):
+        if prefix and attribute not in saved:
+            continue
+        value, name = getattr(result, attribute), _joined(prefix, names.get(attribute, attribute))
+        if isinstance(value, fits.BinTableHDU):
+            extensions, entry = [value], None
+        elif isinstance(value, np.ndarray) and attribute in names:
+            extensions, entry = [fits.ImageHDU(value, name=name)], {"extension": name}
+        else:
+            extensions, entry = _write(value, saved.get(attribute, type(value)), name)
+        hdus += extensions
+        if attribute in saved:
+            record[attribute] = entry
+    return hdus, record
+
+
+def _read_fields(cls: Any, hdus: fits.HDUList, record: dict[str, Any]) -> Any:
+    values = {key: _read(hdus, record[key], hint) for key, hint in _saved_attributes(cls).items() if key in record}
+    result = cls(**{one.name: values.pop(one.name) for one in fields(cls) if one.init and one.name in values})
+    vars(result).update(values)
+    return result
+
+
+def _write(value: Any, hint: Any, name: str) -> tuple[list[Any], Any]:
+    if value is None:
+        return [], None
+    form, inner = _form(hint)
+    if isinstance(form, Codec):
+        return form.write(value, name)
+    if isinstance(form, type) and issubclass(form, Saved):
+        return value.to_hdus(name)
+    if is_dataclass(form):
+        return _write_fields(value, name, {})
+    if form in (tuple, list, dict):
+        items = value.items() if form is dict else enumerate(value)
+        parts = {key: _write(item, inner, _joined(name, str(key))) for key, item in items}
+        entries = {key: entry for key, (_, entry) in parts.items()}
+        return [hdu for hdus, _ in parts.values() for hdu in hdus], entries if form is dict else list(entries.values())
+    return [], value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _read(hdus: fits.HDUList, entry: Any, hint: Any) -> Any:
+    if entry is None:
+        return None
+    form, inner = _form(hint)
+    if isinstance(form, Codec):
+        return form.read(hdus, entry)
+    if isinstance(form, type) and issubclass(form, Saved):
+        return form.from_hdus(hdus, entry)
+    if is_dataclass(form):
+        return _read_fields(form, hdus, entry)
+    if form is dict:
+        return {key: _read(hdus, item, inner) for key, item in entry.items()}
+    if form in (tuple, list):
+        return form(_read(hdus, item, inner) for item in entry)
+    if form is np.ndarray:
+        stored = np.asarray(hdus[entry["extension"]].data if isinstance(entry, dict) else entry)
+        array = stored.astype(stored.dtype.newbyteorder("="))
+        array.flags.writeable = False
+        return array
+    return entry
+
+
+def _form(hint: Any) -> tuple[Any, Any]:
+    """The codec or the class that an annotation stands for, and the annotation of its items if they share one."""
+    hint = getattr(hint, "__value__", hint)  # What a `type` alias stands for.
+    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    others = [one for one in arguments if one not in (NoneType, ...)]
+    if origin is Annotated:
+        return arguments[1], Any
+    if origin in (Union, UnionType):
+        return _form(others[0]) if len(others) == 1 else (Any, Any)
+    if origin is Table:
+        return table_codec(), Any
+    if origin in (dict, Mapping):
+        return dict, arguments[1] if arguments else Any
+    return origin, others[0] if len(set(others)) == 1 else Any
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}_{name}".strip("_").upper()

@@ -1,12 +1,12 @@
 """Maximum-likelihood fits."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError
@@ -24,9 +24,26 @@ from gammalike.models.records import parameters_from_record, parameters_to_recor
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.sky.values import Array, in_unit, positive, read_only
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import Saved, hdu_table, record_codec, table_codec
 
 _SUMMARY = ("name", "flux", "flux_error", "index", "index_error", "npred", "ts", "log_bayes_factor", "plr")
+
+
+def _to_record(model: Hypothesis) -> Any:
+    """A user's code is not saved, so only its parameters come back."""
+    return model.to_record() if isinstance(model, Model) else parameters_to_record(model.parameters)
+
+
+def _from_record(record: Any) -> Hypothesis:
+    if isinstance(record, list):
+        return Model.from_record(record)
+    likelihood = Likelihood()
+    likelihood.parameters = parameters_from_record(record)
+    return likelihood
+
+
+def _read_table(hdu: Any) -> Table:
+    return read_source_table(hdu) if hdu.name == "SOURCES" else hdu_table(hdu)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +63,7 @@ class Fit(Saved, kind="fit"):
         _unconstrained. A `Likelihood` has no sources, so its flags are the warnings alone.
     """
 
-    model: Hypothesis
+    model: Annotated[Hypothesis, record_codec(_to_record, _from_record)]
     log_likelihood: float
     covariance: Array
     valid: bool
@@ -55,9 +72,11 @@ class Fit(Saved, kind="fit"):
     """What was fitted. It is not saved."""
 
     shown_columns: ClassVar = _SUMMARY
+    extensions: ClassVar = {"table": "SOURCES", "covariance": "COVARIANCE"}
+    unsaved: ClassVar = ("data",)
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> Annotated[Table, table_codec(_read_table)]:
         """One row per source, or per parameter of a `Likelihood`. Each TS is a refit, so it is made on first use."""
         if isinstance(self.model, Model):
             return _source_rows(self)
@@ -122,30 +141,8 @@ class Fit(Saved, kind="fit"):
             lines += [summary(self.table, _SUMMARY)] if self.model.sources else []
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {"log_likelihood": self.log_likelihood, "valid": self.valid, "flags": self.flags}
-        if isinstance(self.model, Model):
-            table, record["model"] = table_hdu(self.table, "SOURCES"), self.model.to_record()
-        else:
-            table, record["parameters"] = (
-                table_hdu(self.table, "PARAMETERS"),
-                parameters_to_record(self.model.parameters),
-            )
-        return [table, fits.ImageHDU(self.covariance, name="COVARIANCE")], record
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        model: Hypothesis
-        if "model" in record:
-            model, table = Model.from_record(record["model"]), read_source_table(hdus["SOURCES"])
-        else:
-            # A user's code is not saved, so only the parameters come back.
-            model, table = Likelihood(), hdu_table(hdus["PARAMETERS"])
-            model.parameters = parameters_from_record(record["parameters"])
-        covariance = read_only(hdus["COVARIANCE"].data if model.free_parameters else np.empty((0, 0)))
-        result = cls(model, record["log_likelihood"], covariance, record["valid"], tuple(record["flags"]))
-        vars(result)["table"] = table
-        return result
+    def _extension_names(self) -> Mapping[str, str]:
+        return self.extensions if isinstance(self.model, Model) else self.extensions | {"table": "PARAMETERS"}
 
 
 @serial_blas

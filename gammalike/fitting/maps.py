@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from astropy.coordinates import SkyCoord
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.fitting.mapper import (
@@ -28,7 +27,6 @@ from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
 from gammalike.sky.directions import to_lonlat, to_skycoord
 from gammalike.sky.grid import Grid
-from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import FLUX_UNIT, Array
 from gammalike.storage import Saved
@@ -101,6 +99,8 @@ class TSMap(SearchMap, kind="tsmap"):
     photons: float
     shape: str = ""
 
+    extensions: ClassVar = {name: name.upper() for name in _UNITS}
+
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
         (best, index), targets = layers.best(), mapper.targets
@@ -141,31 +141,6 @@ class TSMap(SearchMap, kind="tsmap"):
 
     def __repr__(self) -> str:
         return f"TS map of {self.ts.grid}: {self._settings()}\n{self._highest('TS')}"
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        hdus = [map_hdu(getattr(self, name).data, self.ts.grid, name.upper(), unit) for name, unit in _UNITS.items()]
-        return hdus, {
-            "indices": self.indices,
-            "refit": self.refit,
-            "model": self.model.to_record(),
-            "response": self.response,
-            "photons": self.photons,
-            "shape": self.shape,
-        }
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        planes = {name: read_map(hdus[name.upper()]) for name in _UNITS}
-        maps = {name: SkyMap(planes[name][0][0], planes["ts"][1], unit=unit) for name, unit in _UNITS.items()}
-        return cls(
-            **maps,
-            indices=tuple(record["indices"]),
-            refit=record["refit"],
-            model=Model.from_record(record["model"]),
-            response=tuple(record["response"]),
-            photons=record["photons"],
-            shape=record.get("shape", ""),
-        )
 
 
 @serial_blas

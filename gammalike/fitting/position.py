@@ -1,15 +1,13 @@
 """Localising a source."""
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import astropy.units as u
 import numpy as np
 from astropy.coordinates import Angle, SkyCoord
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError
@@ -21,7 +19,7 @@ from gammalike.fitting.mapper import peaks, scanner_for, search_grid
 from gammalike.fitting.newton import climb
 from gammalike.fitting.problem import Peak
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.table import ellipse_columns, read_source_table, source_table
+from gammalike.fitting.table import SourceTable, ellipse_columns, source_table
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.probe import Null
@@ -35,7 +33,7 @@ from gammalike.parallel import serial_blas
 from gammalike.sky.directions import axes_at, separation, to_lonlat, to_vector
 from gammalike.sky.grid import Grid
 from gammalike.sky.values import Array, number, positive
-from gammalike.storage import Saved, table_hdu
+from gammalike.storage import Saved
 
 _MOST_PEAKS = 5
 
@@ -59,10 +57,13 @@ class Localization(Saved, kind="localization"):
     ellipse_95: Ellipse
     systematic: float
     flags: tuple[str, ...]
-    _tabulate: Callable[[], Table]
+    _tabulate: Any = None
+
+    extensions: ClassVar = {"table": "SOURCES"}
+    unsaved: ClassVar = ("_tabulate",)
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> SourceTable:
         """The source's row. Its evidence takes longer than the rest, so it is made on first use."""
         return self._tabulate()
 
@@ -100,26 +101,6 @@ class Localization(Saved, kind="localization"):
             f"{ellipse.position_angle:.0f}° east of north",
         ]
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {"name": self.name, "model": self.model.to_record(), "ts": self.ts, "systematic": self.systematic}
-        record |= {"ellipses": [asdict(self.ellipse_68), asdict(self.ellipse_95)], "flags": self.flags}
-        return [table_hdu(self.table, "SOURCES")], record
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        inner, outer = (Ellipse(**fields) for fields in record["ellipses"])
-        model, table = Model.from_record(record["model"]), read_source_table(hdus["SOURCES"])
-        return cls(
-            record["name"],
-            model,
-            record["ts"],
-            inner,
-            outer,
-            record["systematic"],
-            tuple(record["flags"]),
-            lambda: table,
-        )
 
 
 @serial_blas

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 
 from gammalike.errors import unknown
 from gammalike.fitting.problem import Hypothesis, Problem
-from gammalike.sky.values import Array, read_only
+from gammalike.sky.values import Array
 from gammalike.storage import Saved
 
 
@@ -20,6 +19,8 @@ class Profile(Saved, kind="profile"):
     name: str
     values: Array
     delta_ts: Array
+
+    extensions: ClassVar = {"_image": "PROFILE"}
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the curve, with the levels of 1σ and 2σ. Returns the axes."""
@@ -33,12 +34,9 @@ class Profile(Saved, kind="profile"):
             f"Profile of {self.name} at {len(self.values)} values from {low:.5g} to {high:.5g}, highest at {best:.5g}"
         )
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        return [fits.ImageHDU(np.array([self.values, self.delta_ts]), name="PROFILE")], {"name": self.name}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(record["name"], *read_only(hdus["PROFILE"].data))
+    @property
+    def _image(self) -> Array:
+        return np.array([self.values, self.delta_ts])
 
 
 class Profiler:

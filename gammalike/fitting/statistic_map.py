@@ -1,11 +1,10 @@
 """Maps of the evidence and of the PLR."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, fit_null, targets_in
@@ -16,7 +15,6 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
-from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
 
 _NAMES = {"evidence": "log_bayes_factor", "plr": "plr_strength"}
@@ -95,19 +93,8 @@ class StatisticMap(SearchMap, kind="statistic_map"):
         label = LABELS[self.statistic]
         return f"Map of {label} on {self.values.grid}: {self._settings()}\n{self._highest(label)}"
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {
-            key: getattr(self, key) for key in ("statistic", "assumptions", "indices", "refit", "response", "photons")
-        }
-        image = map_hdu(self.values.data, self.values.grid, _NAMES[self.statistic].upper())
-        return [image], record | {"model": self.model.to_record()}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        planes, grid = read_map(hdus[_NAMES[record["statistic"]].upper()])
-        restored: dict[str, Any] = {key: tuple(record[key]) for key in ("indices", "response")}
-        restored.update(values=SkyMap(planes[0], grid), model=Model.from_record(record["model"]))
-        return cls(**record | restored)
+    def _extension_names(self) -> Mapping[str, str]:
+        return {"values": _NAMES[self.statistic]}
 
 
 @serial_blas

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from astropy.table import Column, Table
@@ -18,7 +18,7 @@ from gammalike.models.sources import Source
 from gammalike.models.spectra import PowerLaw
 from gammalike.sky.directions import named_axes, to_lonlat
 from gammalike.sky.values import FLUX_UNIT, Array
-from gammalike.storage import hdu_table
+from gammalike.storage import hdu_table, table_codec
 
 # Name: unit, display format, description.
 COLUMNS = {
@@ -72,6 +72,9 @@ def source_table(rows: Sequence[Mapping[str, Any]], energies: tuple[float, float
 def read_source_table(hdu: Any) -> Table:
     stored, header = hdu_table(hdu), hdu.header
     return source_table([dict(row) for row in stored], (header["EMIN"], header["EMAX"]) if "EMIN" in header else None)
+
+
+SourceTable = Annotated[Table, table_codec(read_source_table)]
 
 
 def describe(folder: Folder, model: Model, name: str, names: Sequence[str], covariance: Array) -> dict[str, Any]:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import ClassVar
 
-from astropy.io import fits
 from platformdirs import user_cache_path
 
 from gammalike.errors import InputError
 from gammalike.likelihood.component import Component
-from gammalike.likelihood.component_hdus import components_from_hdus, components_to_hdus
+from gammalike.likelihood.component_hdus import Components
 from gammalike.storage import Saved, read_saved
 
 log = logging.getLogger("gammalike")
@@ -25,14 +24,9 @@ _PREFIX = "prepared-"
 
 @dataclass
 class _Prepared(Saved, kind="prepared"):
-    components: list[Component]
+    components: Components
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        return components_to_hdus(self.components)
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(components_from_hdus(hdus, record))
+    extensions: ClassVar = {"components": ""}
 
 
 def cached(settings: str, files: Iterable[Path], make: Callable[[], list[Component]]) -> list[Component]:
@@ -48,7 +42,7 @@ def cached(settings: str, files: Iterable[Path], make: Callable[[], list[Compone
     try:
         # A file that changed meanwhile may have been read in either state.
         if _key(settings, files) == key:
-            _Prepared(components).write(entry, overwrite=True)
+            _Prepared(tuple(components)).write(entry, overwrite=True)
             _evict(folder)
     except OSError as error:
         log.info("The prepared data could not be kept in %s: %s.", folder, error.strerror)

@@ -1,7 +1,7 @@
 """A component as FITS extensions. The names here are part of the saved-file format."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from astropy.io import fits
 
@@ -12,18 +12,22 @@ from gammalike.response.psf import GaussianPSF, KingPSF, TablePSF
 from gammalike.sky.grid import Grid
 from gammalike.sky.map_hdus import edges_hdu, map_hdu, read_edges, read_map
 from gammalike.sky.skymap import SkyMap
+from gammalike.storage import Codec
 
 _PSF_TYPES = {cls.__name__: cls for cls in (GaussianPSF, KingPSF, TablePSF)}
 
 
-def components_to_hdus(components: Sequence[Component]) -> tuple[list[Any], dict[str, Any]]:
-    parts = [_to_hdus(component, f"_{i}") for i, component in enumerate(components)]
-    return [hdu for hdus, _ in parts for hdu in hdus], {"components": [record for _, record in parts]}
+def _write(components: Sequence[Component], name: str) -> tuple[list[Any], Any]:
+    parts = [_to_hdus(component, f"_{name}_{i}" if name else f"_{i}") for i, component in enumerate(components)]
+    return [hdu for hdus, _ in parts for hdu in hdus], [record for _, record in parts]
 
 
-def components_from_hdus(hdus: fits.HDUList, record: dict[str, Any]) -> list[Component]:
+def _read(hdus: fits.HDUList, records: Any) -> tuple[Component, ...]:
     grids: list[Grid] = []
-    return [_from_hdus(hdus, entry, f"_{i}", grids) for i, entry in enumerate(record["components"])]
+    return tuple(_from_hdus(hdus, record, record.get("suffix", f"_{i}"), grids) for i, record in enumerate(records))
+
+
+Components = Annotated[tuple[Component, ...], Codec(_write, _read)]
 
 
 def _to_hdus(component: Component, suffix: str) -> tuple[list[Any], dict[str, Any]]:
@@ -40,6 +44,7 @@ def _to_hdus(component: Component, suffix: str) -> tuple[list[Any], dict[str, An
     psf = {key: None if value is None else value.tolist() for key, value in component.psf.arguments().items()}
     return hdus, {
         "name": component.name,
+        "suffix": suffix,
         "backgrounds": list(component.backgrounds),
         "exposure_energies": component.exposure.energies.tolist(),
         "psf_type": type(component.psf).__name__,

@@ -4,14 +4,12 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
-
-from astropy.io import fits
+from typing import Any, ClassVar, Self
 
 from gammalike.errors import InputError
 from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.component import Component
-from gammalike.likelihood.component_hdus import components_from_hdus, components_to_hdus
+from gammalike.likelihood.component_hdus import Components
 from gammalike.likelihood.instrument import Instrument
 from gammalike.parallel import serial_blas
 from gammalike.storage import Saved
@@ -25,10 +23,13 @@ class Dataset(Saved, kind="dataset"):
     curves find the photons again; they are not saved.
     """
 
-    components: tuple[Component, ...]
+    components: Components
     instrument: Instrument
     catalogues: tuple[str, ...]
     recipes: tuple[Any, ...]
+
+    extensions: ClassVar = {"components": ""}
+    unsaved: ClassVar = ("instrument", "recipes")
 
     @serial_blas
     def __init__(
@@ -74,11 +75,3 @@ class Dataset(Saved, kind="dataset"):
 
     def __repr__(self) -> str:
         return "\n  ".join(["Dataset", *map(repr, self.components)])
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        hdus, record = components_to_hdus(self.components)
-        return hdus, record | {"catalogues": self.catalogues}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(components_from_hdus(hdus, record), catalogues=record.get("catalogues", ()))

@@ -18,7 +18,7 @@ from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.sums import Counts, counts_of
 from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
-from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
+from gammalike.measure.tables import FLUX_COLUMNS, StyledTable, flux_row, styled
 from gammalike.measure.target import Target, assumed, check_confidence, target_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter, norm_of
@@ -27,6 +27,7 @@ from gammalike.models.spectra import PowerLaw, Spectrum, flux_nodes
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.sky.values import Array, increasing, positive
+from gammalike.storage import Saved
 
 BRIEF_CONFIDENCE = 0.95
 BRIEF_COLUMNS = ("e_min", "e_ref", "e_max", "e2dnde", "e2dnde_errn", "e2dnde_errp", "e2dnde_ul", "ts", "is_ul")
@@ -37,7 +38,7 @@ _SCAN_SIGMAS = np.array([-4, -3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sed(Tabulated, kind="sed"):
+class Sed(Saved, kind="sed"):
     """The result of `sed`.
 
     Attributes
@@ -49,8 +50,8 @@ class Sed(Tabulated, kind="sed"):
     """
 
     extensions: ClassVar = {"table": "FLUXPOINTS", "band": "MODEL_BAND"}
-    table: Table
-    band: Table
+    table: StyledTable
+    band: StyledTable
     name: str
     confidence: float
     model: Model

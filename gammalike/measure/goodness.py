@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 from scipy.special import xlogy
 
@@ -20,7 +19,7 @@ from gammalike.likelihood.instrument import View
 from gammalike.likelihood.prediction import generator, predict, require_data_and_model
 from gammalike.likelihood.sums import counts_of
 from gammalike.measure.flux_points import band_edges
-from gammalike.measure.tables import styled
+from gammalike.measure.tables import StyledTable, styled
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas, thread_map
 from gammalike.response.radial import NODES
@@ -28,10 +27,9 @@ from gammalike.significance.residuals import signed_sigma
 from gammalike.significance.result import Significance
 from gammalike.significance.tail import Tally
 from gammalike.sky.directions import to_lonlat
-from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import Saved
 
 # The shares of the PSF within a position's core and within its ring.
 _APERTURES = (0.4, 0.75)
@@ -55,11 +53,12 @@ class Goodness(Saved, kind="goodness"):
     """
 
     residuals: SkyMap
-    table: Table
+    table: StyledTable
     spectrum_test: Significance
     model: Model
 
     pictured: ClassVar = True
+    extensions: ClassVar = {"residuals": "RESIDUALS", "table": "COUNT_SPECTRUM"}
 
     def peaks(self, sigma: float = 3.0) -> Table:
         """The excesses and deficits beyond this significance, largest first."""
@@ -88,16 +87,6 @@ class Goodness(Saved, kind="goodness"):
             f"{spectrum}\nCount spectrum: {self.spectrum_test}\nResidual map: from {low:.1f}σ to "
             f"{high:.1f}σ, each local"
         )
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        hdus = [map_hdu(self.residuals.data, self.residuals.grid, "RESIDUALS"), table_hdu(self.table, "COUNT_SPECTRUM")]
-        return hdus, {"model": self.model.to_record(), "test": self.spectrum_test.to_hdus()[1]}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        (planes, grid), table = read_map(hdus["RESIDUALS"]), styled(hdu_table(hdus["COUNT_SPECTRUM"]))
-        test = Significance.from_hdus(hdus, record["test"])
-        return cls(SkyMap(planes[0], grid), table, test, Model.from_record(record["model"]))
 
 
 @serial_blas

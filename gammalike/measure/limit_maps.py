@@ -1,10 +1,9 @@
 """Maps of the upper limit on a point source's flux, and of the flux that would be detected."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 
 from gammalike.errors import InputError
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, fit_null, targets_in
@@ -31,6 +30,7 @@ class FluxMap(Saved, kind="flux_map"):
     meaning: str
 
     pictured: ClassVar = True
+    extensions: ClassVar = {"flux": "SKYMAP"}
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the map. Returns the axes."""
@@ -41,14 +41,6 @@ class FluxMap(Saved, kind="flux_map"):
     def __repr__(self) -> str:
         low, middle, high = np.nanquantile(self.flux.data, [0, 0.5, 1])
         return f"{self.meaning}, on {self.flux.grid}\nMedian {middle:.3e} {FLUX_UNIT}, from {low:.3e} to {high:.3e}"
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        hdus, record = self.flux.to_hdus()
-        return hdus, record | {"meaning": self.meaning}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(SkyMap.from_hdus(hdus, record), record["meaning"])
 
 
 @serial_blas

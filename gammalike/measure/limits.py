@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from astropy.table import Table
 
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import summary
@@ -14,18 +13,19 @@ from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.sums import fixed_counts
 from gammalike.measure.flux_curve import FluxCurve
-from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
+from gammalike.measure.tables import FLUX_COLUMNS, StyledTable, flux_row, styled
 from gammalike.measure.target import Target, assumed, check_confidence, target_of
 from gammalike.models.model import Model
 from gammalike.models.spectra import ScaledByFlux
 from gammalike.parallel import serial_blas
 from gammalike.sky.values import FLUX_UNIT
+from gammalike.storage import Saved
 
 METHOD = "flat prior on the profile likelihood"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class UpperLimit(Tabulated, kind="upper_limit"):
+class UpperLimit(Saved, kind="upper_limit"):
     """The result of `upper_limit`.
 
     Attributes
@@ -39,8 +39,8 @@ class UpperLimit(Tabulated, kind="upper_limit"):
     """
 
     extensions: ClassVar = {"table": "LIMIT", "profile": "PROFILE"}
-    table: Table
-    profile: Table
+    table: StyledTable
+    profile: StyledTable
     name: str
     confidence: float
     method: str

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from astropy.table import Table
 
 from gammalike.errors import InputError
 from gammalike.fitting.problem import Problem
@@ -16,11 +15,12 @@ from gammalike.lat.times import Intervals
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.likelihood.sums import counts_of
-from gammalike.measure.tables import Tabulated, styled
+from gammalike.measure.tables import StyledTable, styled
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
 from gammalike.sky.directions import to_lonlat
 from gammalike.sky.values import Array
+from gammalike.storage import Saved
 
 _MOST_VALUES = 5e8
 
@@ -51,7 +51,7 @@ def listed_photons(data: Dataset, observation: Observation, times: Sequence[Inte
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PhotonProbabilities(Tabulated, kind="photon_probabilities"):
+class PhotonProbabilities(Saved, kind="photon_probabilities"):
     """The result of `photon_probabilities`. `result[name]` is one emitter's chance for every row.
 
     Attributes
@@ -63,8 +63,8 @@ class PhotonProbabilities(Tabulated, kind="photon_probabilities"):
     """
 
     extensions: ClassVar = {"table": "PHOTONS", "emitters": "EMITTERS"}
-    table: Table
-    emitters: Table
+    table: StyledTable
+    emitters: StyledTable
 
     def __getitem__(self, name: str) -> Array:
         if name not in (names := list(self.emitters["name"])):

@@ -3,12 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from astropy.coordinates import Angle, SkyCoord
-from astropy.io import fits
-from astropy.table import Table
 from scipy.special import ndtri
 
 from gammalike.errors import InputError, unknown
@@ -34,7 +32,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import image_width
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.measure.curvature import SIMULATIONS
-from gammalike.measure.tables import styled
+from gammalike.measure.tables import StyledTable, styled
 from gammalike.measure.target import DETECTED, Target, check_confidence, fitted
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
@@ -45,7 +43,7 @@ from gammalike.significance.comparison import compare
 from gammalike.significance.result import Significance
 from gammalike.sky.directions import axes_at, separation, to_lonlat
 from gammalike.sky.values import Array, count, positive
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import Saved
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +65,9 @@ class Extension(Saved, kind="extension"):
     model: Model
     _study: Any = None
 
+    extensions: ClassVar = {"table": "EXTENSION", "profile": "PROFILE", "significance": ""}
+    unsaved: ClassVar = ("_study",)
+
     @property
     def radius(self) -> Angle:
         """The disk's radius, or the Gaussian's sigma."""
@@ -77,12 +78,12 @@ class Extension(Saved, kind="extension"):
         return self.model.source(self.name).position
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> StyledTable:
         """One row: the fit, the size's 68% errors and upper limit, and the comparison with two point sources."""
         return styled([self._study.row(self.confidence) | {"ts_extension": self.ts_extension}])
 
     @cached_property
-    def profile(self) -> Table:
+    def profile(self) -> StyledTable:
         """The fall `delta_ts` of the profile likelihood at each `radius`."""
         return styled(self._study.profile())
 
@@ -120,20 +121,6 @@ class Extension(Saved, kind="extension"):
                 *(f"Flag: {flag}" for flag in self.flags),
             ]
         )
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        chances, chance = self.significance.to_hdus()
-        record = {key: getattr(self, key) for key in ("name", "shape", "ts_extension", "confidence")}
-        hdus = [table_hdu(self.table, "EXTENSION"), table_hdu(self.profile, "PROFILE"), *chances]
-        return hdus, {"fit": record, "model": self.model.to_record(), "significance": chance}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        result = cls(**record["fit"], model=Model.from_record(record["model"]))
-        table, profile = (styled(hdu_table(hdus[name])) for name in ("EXTENSION", "PROFILE"))
-        chance = Significance.from_hdus(hdus, record["significance"])
-        vars(result).update(table=table, profile=profile, significance=chance)
-        return result
 
 
 @serial_blas

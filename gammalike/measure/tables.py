@@ -1,18 +1,14 @@
-"""The flux columns that limits, spectra and light curves share, and how those results are saved."""
+"""The flux columns that limits, spectra and light curves share, and their units and formats."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any
 
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.measure.flux_curve import FluxCurve
-from gammalike.models.model import Model
-from gammalike.significance.result import Significance
 from gammalike.sky.values import FLUX_UNIT
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import hdu_table, table_codec
 
 FLUX_COLUMNS = ("flux", "flux_errn", "flux_errp", "flux_ul")
 LIMIT_BELOW_TS = 4.0
@@ -42,32 +38,4 @@ def styled(columns: Sequence[Mapping[str, Any]] | Mapping[str, Any] | Table) -> 
     return table
 
 
-class Tabulated(Saved):
-    """A dataclass whose tables become extensions, and whose other fields go into the record."""
-
-    extensions: ClassVar[dict[str, str]]
-    """From the fields that hold tables to their extensions' names."""
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {one.name: getattr(self, one.name) for one in fields(self) if one.compare}  # type: ignore[arg-type]
-        hdus = [table_hdu(record.pop(field), name) for field, name in self.extensions.items()]
-        return hdus, {key: _encoded(value) for key, value in record.items()}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        tables = {field: styled(hdu_table(hdus[name])) for field, name in cls.extensions.items()}
-        return cls(**tables, **{key: _decoded(value) for key, value in record.items()})
-
-
-def _encoded(value: Any) -> Any:
-    if isinstance(value, Model):
-        return {"model": value.to_record()}
-    return {"significance": asdict(value)} if isinstance(value, Significance) else value
-
-
-def _decoded(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return tuple(value) if isinstance(value, list) else value
-    return (
-        Model.from_record(value["model"]) if "model" in value else Significance.from_hdus(None, value["significance"])
-    )
+StyledTable = Annotated[Table, table_codec(lambda hdu: styled(hdu_table(hdu)))]

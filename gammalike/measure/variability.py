@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
 from gammalike.executor import THREADS, executor_for
@@ -15,7 +14,7 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.prediction import generator
 from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
-from gammalike.measure.tables import FLUX_COLUMNS, Tabulated, flux_row, styled
+from gammalike.measure.tables import FLUX_COLUMNS, StyledTable, flux_row, styled
 from gammalike.measure.target import assumed, check_confidence, target_of
 from gammalike.measure.time_series import TimeBin, TimeSeries
 from gammalike.models.model import Model
@@ -25,6 +24,7 @@ from gammalike.significance.result import Significance
 from gammalike.significance.series import Classes, chance_of, detection_tails, variability
 from gammalike.significance.sigma import to_p, to_sigma
 from gammalike.sky.values import Array, count, positive
+from gammalike.storage import Saved
 
 MAX_BINS = 100_000
 _REFITS = ("norms", "sources", "none")
@@ -34,7 +34,7 @@ _STEADY = np.linspace(-6, 6, 49)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LightCurve(Tabulated, kind="light_curve"):
+class LightCurve(Saved, kind="light_curve"):
     """The result of `light_curve`.
 
     Attributes
@@ -50,7 +50,7 @@ class LightCurve(Tabulated, kind="light_curve"):
     """
 
     extensions: ClassVar = {"table": "LIGHTCURVE"}
-    table: Table
+    table: StyledTable
     name: str
     confidence: float
     steady_flux: float

@@ -1,10 +1,9 @@
 """Likelihood weights that allow for a systematic error in the diffuse model, as gtwtsmap makes them."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError
@@ -17,7 +16,7 @@ from gammalike.response.convolution import regions
 from gammalike.response.radial import tabulate
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array, probability
-from gammalike.storage import Saved, table_hdu
+from gammalike.storage import Saved
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +25,8 @@ class Weights(Saved, kind="weights"):
 
     data: Dataset
     systematic: float
+
+    extensions: ClassVar = {"table": "SUMMARY", "data": ""}
 
     @property
     def maps(self) -> list[SkyMap]:
@@ -52,14 +53,6 @@ class Weights(Saved, kind="weights"):
         return (
             f"Weights for a systematic error of {100 * self.systematic:g}%\n{summary(self.table, self.table.colnames)}"
         )
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        hdus, record = self.data.to_hdus()
-        return [table_hdu(self.table, "SUMMARY"), *hdus], record | {"systematic": self.systematic}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(Dataset.from_hdus(hdus, record), record["systematic"])
 
 
 @serial_blas

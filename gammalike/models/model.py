@@ -141,12 +141,12 @@ class Model(ParameterSet, Saved, kind="model"):
     def from_record(cls, record: list[dict[str, Any]]) -> Self:
         return cls(emitter_from_record(entry) for entry in record)
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        return [], {"model": self.to_record()}
+    def to_hdus(self, name: str) -> tuple[list[Any], Any]:
+        return [], self.to_record()
 
     @classmethod
-    def from_hdus(cls, hdus: Any, record: dict[str, Any]) -> Self:
-        return cls.from_record(record["model"])
+    def from_hdus(cls, hdus: Any, record: Any) -> Self:
+        return cls.from_record(record)
 
 
 def _parameters_of(emitters: Iterable[Emitter]) -> dict[str, Parameter]:

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError
@@ -14,7 +13,7 @@ from gammalike.fitting.maps import TSMap
 from gammalike.fitting.problem import Problem
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.fitting.statistic_map import StatisticMap
-from gammalike.fitting.table import read_source_table, source_table, summary
+from gammalike.fitting.table import SourceTable, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.prediction import generator, recorded, require_data_and_model
@@ -30,7 +29,7 @@ from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma
 from gammalike.significance.tail import Tail, error_at, error_down_to
 from gammalike.sky.values import positive, probability
-from gammalike.storage import Saved, table_hdu
+from gammalike.storage import Saved
 
 SUMMARY_COLUMNS = (
     "name",
@@ -75,7 +74,7 @@ class Search(Saved, kind="search"):
         Those of the final fit, and "search_unfinished" if peaks remained after the last round allowed.
     """
 
-    table: Table
+    table: SourceTable
     model: Model
     log_likelihood: float
     ts_map: TSMap
@@ -88,6 +87,7 @@ class Search(Saved, kind="search"):
 
     pictured: ClassVar = True
     shown_columns: ClassVar = SUMMARY_COLUMNS
+    extensions: ClassVar = {"table": "SOURCES", "ts_map": "", "calibration": "", "statistic_map": ""}
 
     @property
     def statistic(self) -> str:
@@ -113,36 +113,6 @@ class Search(Saved, kind="search"):
         if len(self.table):
             lines.append(summary(self.table, SUMMARY_COLUMNS))
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        maps, map_record = self.ts_map.to_hdus()
-        record = {"model": self.model.to_record(), "log_likelihood": self.log_likelihood, "min_ts": self.min_ts}
-        curves, curve_record = self.calibration.to_hdus() if self.calibration else ([], None)
-        others, other_record = self.statistic_map.to_hdus() if self.statistic_map else ([], None)
-        record |= {
-            "statistic_map": other_record,
-            "false_alarm": self.false_alarm,
-            "flags": self.flags,
-            "seed": self.seed,
-            "ts_map": map_record,
-            "calibration": curve_record,
-        }
-        return [table_hdu(self.table, "SOURCES"), *maps, *curves, *others], record
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(
-            read_source_table(hdus["SOURCES"]),
-            Model.from_record(record["model"]),
-            record["log_likelihood"],
-            TSMap.from_hdus(hdus, record["ts_map"]),
-            record["min_ts"],
-            record["false_alarm"],
-            record["calibration"] and Calibration.from_hdus(hdus, record["calibration"]),
-            tuple(record["flags"]),
-            StatisticMap.from_hdus(hdus, record["statistic_map"]) if record.get("statistic_map") else None,
-            record.get("seed"),
-        )
 
 
 @serial_blas

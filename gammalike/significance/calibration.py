@@ -2,11 +2,10 @@
 
 import logging
 import math
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError
@@ -16,9 +15,9 @@ from gammalike.fitting.statistic_map import StatisticMap
 from gammalike.significance.result import Significance
 from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma, log_chi2_tail, log_half_chi2_tail
-from gammalike.significance.tail import Tail
-from gammalike.sky.values import in_unit, positive, probability, read_only
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.significance.tail import Tail, tail_codec
+from gammalike.sky.values import in_unit, positive, probability
+from gammalike.storage import Saved
 
 log = logging.getLogger("gammalike")
 
@@ -37,13 +36,14 @@ class Calibration(Saved, kind="calibration"):
         Of the importance samples. It should be 1 within a few per cent.
     """
 
-    tail: Tail
+    tail: Annotated[Tail, tail_codec("p")]
     method: str
     simulations: int
     settings: Settings | None
     mean_weight: float = 1.0
 
     pictured: ClassVar = True
+    extensions: ClassVar = {"tail": "CALIBRATION"}
 
     @property
     def statistic(self) -> str | None:
@@ -128,23 +128,6 @@ class Calibration(Saved, kind="calibration"):
                     f"{label} threshold: {level:.4g} (p known to {error:.0%}{''.join(f', {f}' for f in flags)})"
                 )
         return "\n".join(lines)
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {"method": self.method, "simulations": self.simulations, "mean_weight": self.mean_weight}
-        record |= {
-            "power": self.tail.power,
-            "rate": self.tail.rate,
-            "settings": self.settings and asdict(self.settings),
-        }
-        return [table_hdu(self.table, "CALIBRATION")], record
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        table = hdu_table(hdus["CALIBRATION"])
-        levels, p, error = (read_only(table[name]) for name in ("ts", "p", "error"))
-        tail = Tail(levels, p, error, record["power"], record.get("rate", 0.5))
-        settings = record["settings"] and Settings.from_record(record["settings"])
-        return cls(tail, record["method"], record["simulations"], settings, record["mean_weight"])
 
 
 def require_calibration(given: Any) -> None:

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 from scipy.special import chdtri
 
@@ -22,7 +21,7 @@ from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.significance.peaks import search_ts
 from gammalike.sky.values import FLUX_UNIT, Array, count, increasing, positive, probability, read_only
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import Saved
 
 MAX_FITS = 1_000_000
 
@@ -42,6 +41,8 @@ class Ensemble(Saved, kind="ensemble"):
     estimates: Array
     errors: Array
     delta_ts: Array
+
+    extensions: ClassVar = {"table": "PARAMETERS", "_image": "FITS"}
 
     def coverage(self, name: str, level: float = 0.6827, *, profile: bool = False) -> float:
         """How often the Hessian or profile interval of this level holds the truth. A missing error counts as a miss."""
@@ -83,13 +84,9 @@ class Ensemble(Saved, kind="ensemble"):
     def __repr__(self) -> str:
         return f"Fits to {len(self.estimates)} simulations\n{summary(self.table, self.table.colnames)}"
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        arrays = fits.ImageHDU(np.array([self.estimates, self.errors, self.delta_ts]), name="FITS")
-        return [table_hdu(self.table, "PARAMETERS"), arrays], {"names": self.names, "truth": self.truth.tolist()}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(tuple(record["names"]), read_only(record["truth"]), *read_only(hdus["FITS"].data))
+    @property
+    def _image(self) -> Array:
+        return np.array([self.estimates, self.errors, self.delta_ts])
 
 
 @serial_blas
@@ -127,6 +124,8 @@ class Detectability(Saved, kind="detectability"):
     threshold: float
     table: Table
 
+    extensions: ClassVar = {"table": "DETECTION"}
+
     @property
     def _title(self) -> str:
         return f"Chance that {self.name} reaches a search TS of {self.threshold:.4g}"
@@ -141,13 +140,6 @@ class Detectability(Saved, kind="detectability"):
     def __repr__(self) -> str:
         rows = [f"{flux:.3e} {FLUX_UNIT}: {chance:.3f} ± {error:.3f}" for flux, chance, error in self.table.iterrows()]
         return "\n".join([self._title, *rows])
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        return [table_hdu(self.table, "DETECTION")], {"name": self.name, "threshold": self.threshold}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        return cls(record["name"], record["threshold"], hdu_table(hdus["DETECTION"]))
 
 
 @serial_blas

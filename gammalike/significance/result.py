@@ -1,14 +1,14 @@
 """A p-value, with how it was obtained."""
 
 import math
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import ClassVar
 
 from astropy.table import Table
 
 from gammalike.fitting.statistic import LABELS
 from gammalike.significance.sigma import to_p, to_sigma
-from gammalike.storage import Saved, table_hdu
+from gammalike.storage import Saved
 
 FLAG_MEANINGS = {
     "invalid_method": "the method was forced and does not hold here, so this p-value is not a false-alarm probability",
@@ -47,6 +47,8 @@ class Significance(Saved, kind="significance"):
     simulations: int = 0
     statistic: str = "ts"
 
+    extensions: ClassVar = {"_row": "SIGNIFICANCE"}
+
     @property
     def p(self) -> float:
         return to_p(self.log_p)
@@ -74,10 +76,7 @@ class Significance(Saved, kind="significance"):
         lines.append(f"Method: {self.method}{runs}. {self.reason}")
         return "\n".join(lines + [f"Flag: {flag}: {FLAG_MEANINGS[flag]}" for flag in self.flags])
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        row = {key: [getattr(self, key)] for key in ("ts", "p", "error", "sigma", "method", "scope", "reason")}
-        return [table_hdu(Table(row | {"flags": [",".join(self.flags)]}), "SIGNIFICANCE")], asdict(self)
-
-    @classmethod
-    def from_hdus(cls, hdus: Any, record: dict[str, Any]) -> Self:
-        return replace(cls(**record), flags=tuple(record["flags"]))
+    @property
+    def _row(self) -> Table:
+        row = {key: getattr(self, key) for key in ("ts", "p", "error", "sigma", "method", "scope", "reason")}
+        return Table(rows=[row | {"flags": ",".join(self.flags)}])

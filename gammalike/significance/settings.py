@@ -56,11 +56,6 @@ class Settings:
         place = np.concatenate([vectors.mean(axis=0), vectors.std(axis=0)])
         return cls(tuple(sorted(indices)), refit, len(vectors), tuple(place.tolist()), response)
 
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        fields: dict[str, Any] = {key: tuple(one) if isinstance(one, list) else one for key, one in record.items()}
-        return cls(**fields)
-
     def with_photons(self, photons: float) -> Self:
         return replace(self, photons=float(photons))
 

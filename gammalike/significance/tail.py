@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from astropy.table import Table
 
 from gammalike.errors import InputError
-from gammalike.sky.values import Array
+from gammalike.sky.values import Array, read_only
+from gammalike.storage import Codec, table_hdu
 
 _KEPT_BITS = 14
 
@@ -61,6 +63,21 @@ class Tail(NamedTuple):
             )
         last = float(self.levels[-1])
         return float(brentq(lambda value: self.chance(value).log_p - log_p, last, last + 100 - 4 * log_p))
+
+
+def tail_codec(column: str) -> Codec:
+    """Saves a tail as a table, in which `p` has this name."""
+    columns = ("ts", column, "error")
+
+    def write(tail: Tail, name: str) -> tuple[list[Any], Any]:
+        table = Table([tail.levels, tail.p, tail.error], names=columns)
+        return [table_hdu(table, name)], {"extension": name, "power": tail.power, "rate": tail.rate}
+
+    def read(hdus: Any, entry: Any) -> Tail:
+        levels, p, error = (read_only(hdus[entry["extension"]].data[key]) for key in columns)
+        return Tail(levels, p, error, entry["power"], entry["rate"])
+
+    return Codec(write, read)
 
 
 class Tally:

@@ -88,13 +88,19 @@ class SkyMap(Saved, kind="map"):
             raise InputError(f"(ra, dec) = ({ra:.4f}, {dec:.4f}) lies outside the map.")
         return self.data[(..., *np.unravel_index(pixel, self.grid.shape))][()]
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        hdus = [map_hdu(self.data, self.grid, "SKYMAP", self.unit)]
-        return hdus if self.energy_edges is None else [*hdus, edges_hdu(self.energy_edges)], {"unit": self.unit}
+    def to_hdus(self, name: str) -> tuple[list[Any], Any]:
+        record = {"extension": name or "SKYMAP"}
+        hdus = [map_hdu(self.data, self.grid, record["extension"], self.unit)]
+        if self.energy_edges is not None:
+            record["edges"] = f"{name}_EBOUNDS" if name else "EBOUNDS"
+            hdus.append(edges_hdu(self.energy_edges, record["edges"]))
+        return hdus, record
 
     @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        planes, grid = read_map(hdus["SKYMAP"])
-        if "EBOUNDS" in hdus:
-            return cls(planes, grid, read_edges(hdus["EBOUNDS"]), unit=record["unit"])
-        return cls(planes[0], grid, unit=record["unit"])
+    def from_hdus(cls, hdus: fits.HDUList, record: Any) -> Self:
+        hdu = hdus[record["extension"]]
+        planes, grid = read_map(hdu)
+        unit = hdu.header.get("BUNIT") if hdu.is_image else hdu.columns[-1].unit
+        if "edges" in record:
+            return cls(planes, grid, read_edges(hdus[record["edges"]]), unit=unit or "")
+        return cls(planes[0], grid, unit=unit or "")

@@ -2,26 +2,25 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from astropy.io import fits
 from astropy.table import Table
 
-from gammalike.fitting.table import read_source_table, summary
+from gammalike.fitting.table import SourceTable, summary
 from gammalike.likelihood.sparse.pixels import grid_of, pixel_count
-from gammalike.measure.tables import styled
+from gammalike.measure.tables import StyledTable
 from gammalike.models.model import Model
 from gammalike.search.catalogue import SUMMARY_COLUMNS
 from gammalike.significance.sigma import to_p, to_sigma
-from gammalike.significance.tail import Tail
+from gammalike.significance.tail import Tail, tail_codec
 from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
-from gammalike.sky.values import Array, number, read_only
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.sky.values import Array, number
+from gammalike.storage import Codec, Saved, table_hdu
 
 _SHOWN = 20
-_RECORDED = ("threshold", "false_discovery", "indices", "flags", "data_summary", "files", "seed")
 
 
 def chance_columns(noise: Tail, row: dict[str, Any]) -> dict[str, Any]:
@@ -30,6 +29,29 @@ def chance_columns(noise: Tail, row: dict[str, Any]) -> dict[str, Any]:
     log_p = math.log(-math.expm1(-math.exp(log_expected))) if log_expected > -30 else log_expected
     every_flag = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in flags)]))
     return row | {"p_global": to_p(log_p), "sigma_global": to_sigma(log_p), "flags": every_flag}
+
+
+def _write_nonzero(image: SkyMap, name: str) -> tuple[list[Any], Any]:
+    """Most of a TS map of the whole sky is zero."""
+    listed = np.flatnonzero(image.data != 0).astype(np.int32)
+    table = Table({"pixel": listed, "ts": image.data[listed]})
+    return [table_hdu(table, name)], {"extension": name, "order": (len(image.data) // 12).bit_length() // 2}
+
+
+def _read_nonzero(hdus: fits.HDUList, entry: Any) -> SkyMap:
+    image, listed = np.zeros(pixel_count(entry["order"]), np.float32), hdus[entry["extension"]].data
+    image[listed["pixel"]] = listed["ts"]
+    return SkyMap(image, grid_of(entry["order"]))
+
+
+def _photons_plane(number: int) -> Codec:
+    """The counts and the prediction share one extension, which `SkySearch._photons` makes."""
+
+    def read(hdus: fits.HDUList, plane: int) -> SkyMap:
+        planes, grid = read_map(hdus["PHOTONS"])
+        return SkyMap(planes[plane], grid)
+
+    return Codec(lambda image, name: ([], number), read)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,12 +76,12 @@ class SkySearch(Saved, kind="sky search"):
         Each one's centre, photons and diffuse normalisations.
     """
 
-    table: Table
+    table: SourceTable
     model: Model
-    spectra: Table
-    ts_map: SkyMap
-    counts: SkyMap
-    predicted: SkyMap
+    spectra: StyledTable
+    ts_map: Annotated[SkyMap, Codec(_write_nonzero, _read_nonzero)]
+    counts: Annotated[SkyMap, _photons_plane(0)]
+    predicted: Annotated[SkyMap, _photons_plane(1)]
     threshold: float
     false_discovery: float | None
     indices: tuple[float, ...]
@@ -68,12 +90,21 @@ class SkySearch(Saved, kind="sky search"):
     data_summary: str
     files: tuple[str, ...]
     seed: int | None
-    _noise: Tail
+    _noise: Annotated[Tail, tail_codec("peaks")]
     _candidates: Array
     _floor: float
 
     pictured: ClassVar = True
     shown_columns: ClassVar = SUMMARY_COLUMNS
+    extensions: ClassVar = {
+        "table": "SOURCES",
+        "false_sources": "FALSE_SOURCES",
+        "spectra": "SPECTRA",
+        "tiles": "TILES",
+        "_noise": "NOISE",
+        "ts_map": "NONZERO_TS",
+        "_photons": "PHOTONS",
+    }
 
     def expected_false(self, threshold: float | None = None) -> float:
         """How many sources noise alone would put above a `ts_search`, by default the catalogue's threshold."""
@@ -120,40 +151,6 @@ class SkySearch(Saved, kind="sky search"):
         lines += [f"and {len(self.table) - _SHOWN} more"] * (len(self.table) > _SHOWN)
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        image, noise = self.ts_map.data, self._noise
-        listed = np.flatnonzero(image != 0).astype(np.int32)
-        tables = {
-            "SOURCES": self.table,
-            "FALSE_SOURCES": self.false_sources,
-            "SPECTRA": self.spectra,
-            "TILES": self.tiles,
-            "NOISE": Table({"ts": noise.levels, "peaks": noise.p, "error": noise.error}),
-            "NONZERO_TS": Table({"pixel": listed, "ts": image[listed]}),
-        }
-        record = {key: getattr(self, key) for key in _RECORDED}
-        record |= {"model": self.model.to_record(), "order": (len(image) // 12).bit_length() // 2, "power": noise.power}
-        record |= {"candidates": self._candidates.tolist(), "floor": self._floor}
-        photons = map_hdu(np.array([self.counts.data, self.predicted.data]), self.counts.grid, "PHOTONS")
-        return [*(table_hdu(table, name) for name, table in tables.items()), photons], record
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        image, listed = np.zeros(pixel_count(record["order"]), np.float32), hdus["NONZERO_TS"].data
-        image[listed["pixel"]] = listed["ts"]
-        levels, peaks, error = (read_only(hdus["NOISE"].data[name]) for name in ("ts", "peaks", "error"))
-        (counts, predicted), grid = read_map(hdus["PHOTONS"])
-        plain: Any = {key: tuple(record[key]) if isinstance(record[key], list) else record[key] for key in _RECORDED}
-        return cls(
-            table=read_source_table(hdus["SOURCES"]),
-            model=Model.from_record(record["model"]),
-            spectra=styled(hdu_table(hdus["SPECTRA"])),
-            ts_map=SkyMap(image, grid_of(record["order"])),
-            counts=SkyMap(counts, grid),
-            predicted=SkyMap(predicted, grid),
-            tiles=hdu_table(hdus["TILES"]),
-            _noise=Tail(levels, peaks, error, record["power"]),
-            _candidates=np.array(record["candidates"]),
-            _floor=record["floor"],
-            **plain,
-        )
+    @property
+    def _photons(self) -> fits.BinTableHDU:
+        return map_hdu(np.array([self.counts.data, self.predicted.data]), self.counts.grid, "PHOTONS")

@@ -14,14 +14,14 @@ from gammalike.fitting.table import ellipses_of, summary
 from gammalike.likelihood.prediction import generator
 from gammalike.likelihood.sparse.all_sky import AllSky
 from gammalike.likelihood.sparse.levels import levelled
-from gammalike.measure.tables import Tabulated, styled
+from gammalike.measure.tables import StyledTable, styled
 from gammalike.parallel import serial_blas
 from gammalike.search.sky.pieces import Piece, Pieces
 from gammalike.search.sky.population import Population, observe
 from gammalike.search.sky.survey import Plan
 from gammalike.sky.directions import local_axes, to_vector
 from gammalike.sky.values import Array, count
-from gammalike.storage import PathLike
+from gammalike.storage import PathLike, Saved
 
 MOST_SKIES = 100_000
 _BINS_PER_DECADE = 4
@@ -32,7 +32,7 @@ _MATCHED = ("flux_true", "index_true", "photons", "within_68", "within_95")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PopulationStudy(Tabulated, kind="population study"):
+class PopulationStudy(Saved, kind="population study"):
     """The result of `population_study`.
 
     Attributes
@@ -46,9 +46,9 @@ class PopulationStudy(Tabulated, kind="population study"):
     """
 
     extensions: ClassVar = {"table": "FLUX_BINS", "sources": "SOURCES", "skies": "SKIES"}
-    table: Table
-    sources: Table
-    skies: Table
+    table: StyledTable
+    sources: StyledTable
+    skies: StyledTable
 
     pictured: ClassVar = True
 

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 from scipy.special import logsumexp
 
@@ -19,7 +18,7 @@ from gammalike.models.position_priors import FieldPrior
 from gammalike.models.priors import Prior
 from gammalike.parallel import serial_blas
 from gammalike.significance.bayes.density import Density, require_known, with_source_defaults
-from gammalike.significance.bayes.records import describe, priors_from_record, priors_to_record
+from gammalike.significance.bayes.records import Priors, describe
 from gammalike.significance.bayes.samplers import (
     MAX_STEPS,
     USUAL_STEPS,
@@ -30,7 +29,7 @@ from gammalike.significance.bayes.samplers import (
 )
 from gammalike.significance.bayes.subject import EVIDENCE, POSTERIOR, Subject, collect_priors, hypotheses
 from gammalike.sky.values import Array, count, in_unit, number, positive, probability, read_only
-from gammalike.storage import Saved, hdu_table, table_hdu
+from gammalike.storage import Saved
 
 _CURVE_POINTS = 2000
 _NUISANCES = ("fixed", "free")
@@ -65,9 +64,12 @@ class PLR(Saved, kind="plr"):
     effective_size: float
     method: str
     nuisance: str
-    priors: Mapping[str, Any]
+    priors: Priors
     flags: tuple[str, ...] = ()
     _log_moment: Callable[[float], float] | None = field(default=None, kw_only=True)
+
+    extensions: ClassVar = {"table": "PLR"}
+    unsaved: ClassVar = ("_log_moment",)
 
     def probability(self, zeta: Any = None) -> Any:
         """PLR(zeta), the posterior probability that LR ≤ zeta, for one value or several."""
@@ -133,28 +135,6 @@ class PLR(Saved, kind="plr"):
             f"Nuisance parameters are {self.nuisance}.",
         ]
         return "\n".join(lines + describe(self.priors, self.flags))
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        keys = (
-            "log_glr",
-            "zeta",
-            "log_complement",
-            "log_mean",
-            "log_std",
-            "effective_size",
-            "method",
-            "nuisance",
-            "flags",
-        )
-        return [table_hdu(self.table, "PLR")], {key: getattr(self, key) for key in keys} | {
-            "priors": priors_to_record(self.priors)
-        }
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        table = hdu_table(hdus["PLR"])
-        restored: dict[str, Any] = {"priors": priors_from_record(record["priors"]), "flags": tuple(record["flags"])}
-        return cls(read_only(table["log_ratio"]), read_only(table["plr"]), **record | restored)
 
 
 @serial_blas

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from astropy.table import Table
@@ -20,11 +20,11 @@ from gammalike.models.priors import Prior
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
 from gammalike.significance.bayes.density import Density, require_known, with_source_defaults
-from gammalike.significance.bayes.records import describe, priors_from_record, priors_to_record
+from gammalike.significance.bayes.records import Priors, describe
 from gammalike.significance.bayes.samplers import choose_method, log_evidence
 from gammalike.significance.bayes.subject import EVIDENCE, Subject, collect_priors, hypotheses
 from gammalike.sky.values import positive, probability
-from gammalike.storage import Saved, table_hdu
+from gammalike.storage import Saved
 
 _WORST_ERROR = 5.0
 
@@ -48,10 +48,13 @@ class Evidence(Saved, kind="evidence"):
     log_bayes_factor: float
     error: float
     method: str
-    priors: Mapping[str, Any]
+    priors: Priors
     fraction: float | None = None
     flags: tuple[str, ...] = ()
     _redo: Callable[[Mapping[str, Any]], "Evidence"] | None = field(default=None, kw_only=True)
+
+    extensions: ClassVar = {"_row": "EVIDENCE"}
+    unsaved: ClassVar = ("_redo",)
 
     @property
     def bayes_factor(self) -> float:
@@ -97,19 +100,10 @@ class Evidence(Saved, kind="evidence"):
         headline = f"{kind} = {self.log_bayes_factor:.2f} ± {max(self.error, 0.005):.2f}, by {self.method}"
         return "\n".join([headline + " sampling" * (self.method == "nested"), *describe(self.priors, self.flags)])
 
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {key: getattr(self, key) for key in ("log_bayes_factor", "error", "method")}
-        table = table_hdu(Table(rows=[record | {"flags": ",".join(self.flags)}]), "EVIDENCE")
-        return [table], record | {
-            "priors": priors_to_record(self.priors),
-            "fraction": self.fraction,
-            "flags": self.flags,
-        }
-
-    @classmethod
-    def from_hdus(cls, hdus: Any, record: dict[str, Any]) -> Self:
-        record.update(priors=priors_from_record(record["priors"]), flags=tuple(record["flags"]))
-        return cls(**record)
+    @property
+    def _row(self) -> Table:
+        row = {key: getattr(self, key) for key in ("log_bayes_factor", "error", "method")}
+        return Table(rows=[row | {"flags": ",".join(self.flags)}])
 
 
 @serial_blas

@@ -7,10 +7,8 @@ from typing import Any, Self
 import astropy.units as u
 import numpy as np
 from astropy.coordinates import Angle, SkyCoord
-from astropy.io import fits
 
 from gammalike.sky.directions import as_radec, separation, to_lonlat, to_skycoord, to_vector
-from gammalike.sky.map_hdus import map_hdu, read_map
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array, probability
 from gammalike.sky.wcs_grid import WcsGrid
@@ -90,12 +88,3 @@ class PositionMap(Saved, kind="position_map"):
         peak = self.peak
         place = f"{self.name}: most probable at ra {peak.ra.deg:.4f}°, dec {peak.dec.deg:.4f}°"
         return f"{place}; r68 {self.r68.deg:.4f}°, r95 {self.r95.deg:.4f}°"
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        maps = {"PROBABILITY": self.probability, "LEVEL": self.level}
-        return [map_hdu(one.data, one.grid, name) for name, one in maps.items()], {"name": self.name}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        (chances, grid), (levels, _) = (read_map(hdus[name]) for name in ("PROBABILITY", "LEVEL"))
-        return cls(record["name"], SkyMap(chances[0], grid), SkyMap(levels[0], grid))

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
@@ -18,12 +17,12 @@ from gammalike.models.position_priors import FieldPrior
 from gammalike.parallel import serial_blas
 from gammalike.significance.bayes.density import Density, position_columns, require_known
 from gammalike.significance.bayes.position_map import PositionMap
-from gammalike.significance.bayes.records import describe, priors_from_record, priors_to_record
+from gammalike.significance.bayes.records import Priors, describe
 from gammalike.significance.bayes.samplers import MAX_STEPS, USUAL_STEPS, choose_method, draw, spread
 from gammalike.significance.bayes.subject import POSTERIOR, Subject, collect_priors, hypotheses
 from gammalike.sky.directions import to_vector
 from gammalike.sky.values import Array, count, probability, read_only
-from gammalike.storage import Saved, table_hdu
+from gammalike.storage import Saved
 
 ONE_SIGMA = math.erf(0.5**0.5)
 
@@ -46,10 +45,12 @@ class Posterior(Saved, kind="posterior"):
     samples: Array
     method: str
     effective_size: float
-    priors: Mapping[str, Any]
+    priors: Priors
     flags: tuple[str, ...] = ()
     source: str | None = None
     """The one that was named, whose parameters go first among those with a short name."""
+
+    extensions: ClassVar = {"table": "PARAMETERS", "samples": "SAMPLES"}
 
     def __getitem__(self, name: str) -> Array:
         """One parameter's samples."""
@@ -109,18 +110,6 @@ class Posterior(Saved, kind="posterior"):
         headline = f"Posterior by {self.method}, worth {self.effective_size:.0f} independent samples"
         shown = summary(self.table, ["name", "median", "std", "low_68", "high_68"])
         return "\n".join([headline, shown, *describe(self.priors, self.flags)])
-
-    def to_hdus(self) -> tuple[list[Any], dict[str, Any]]:
-        record = {key: getattr(self, key) for key in ("names", "method", "effective_size", "flags", "source")}
-        hdus = [table_hdu(self.table, "PARAMETERS"), fits.ImageHDU(self.samples, name="SAMPLES")]
-        return hdus, record | {"priors": priors_to_record(self.priors)}
-
-    @classmethod
-    def from_hdus(cls, hdus: fits.HDUList, record: dict[str, Any]) -> Self:
-        restored: dict[str, Any] = {key: tuple(record[key]) for key in ("names", "flags")} | {
-            "priors": priors_from_record(record["priors"])
-        }
-        return cls(samples=read_only(hdus["SAMPLES"].data), **record | restored)
 
 
 @serial_blas

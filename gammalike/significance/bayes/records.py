@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Annotated, Any
 
 from gammalike.models.position_priors import BoxPrior, DiskPrior, LimitsPrior
 from gammalike.models.priors import GaussianPrior, LogUniformPrior, PowerLawPrior, UniformPrior
+from gammalike.storage import record_codec
 
 FLAG_MEANINGS = {
     "prior_centred_on_fit": "the position is from the data but its prior ignores the search, which overstates this",
@@ -34,6 +35,9 @@ def priors_to_record(priors: Mapping[str, Any]) -> dict[str, Any]:
 
 def priors_from_record(record: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _TYPES[one.pop("type")](**one) if isinstance(one, dict) else one for name, one in record.items()}
+
+
+Priors = Annotated[Mapping[str, Any], record_codec(priors_to_record, priors_from_record)]
 
 
 def describe(priors: Mapping[str, Any], flags: Sequence[str] = ()) -> list[str]:
