@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gammalike.errors import InputError
-from gammalike.lat.products import map_in
+from gammalike.lat.layouts import map_in, plane_energies, unit_factor
 from gammalike.likelihood.component import Component
 from gammalike.likelihood.energy_rule import gauss_nodes
 from gammalike.models.sources import Background, Diffuse
@@ -22,7 +22,7 @@ from gammalike.response.radial import tabulate
 from gammalike.sky.directions import named_axes, to_lonlat
 from gammalike.sky.grid import Grid
 from gammalike.sky.healpix_grid import HealpixGrid
-from gammalike.sky.map_hdus import image_grid, read_column, read_map
+from gammalike.sky.map_hdus import image_grid, read_map
 from gammalike.sky.sampling import Sampler, finest_step
 from gammalike.sky.values import Array, increasing, require_non_negative
 from gammalike.storage import open_fits
@@ -40,7 +40,8 @@ class _Cube:
 
     def __init__(self, hdus: Any) -> None:
         self._hdu, self._whole = map_in(hdus), None
-        self.energies = increasing(_energies(hdus), "MeV", "Its energies")
+        self.energies = increasing(plane_energies(hdus), "MeV", "Its energies")
+        self._factor = unit_factor(self._hdu, "cm-2 s-1 MeV-1 sr-1")
         if self._hdu.is_image and self._hdu.header["NAXIS"] == 3:
             self.grid: Grid = image_grid(self._hdu)
             planes = self._hdu.shape[0]
@@ -83,13 +84,8 @@ class _Cube:
                     if sampler.rows.start is None
                     else slice(sampler.rows.start - first, sampler.rows.stop - first)
                 )
-                out[number] = np.log(np.maximum(sampler(band[rows]), 1e-37))
+                out[number] = np.log(np.maximum(self._factor * sampler(band[rows]), 1e-37))
         return [(one, sampler.blur) for one, sampler in zip(values, samplers, strict=True)]
-
-
-def _energies(hdus: Any) -> Array:
-    table = hdus["ENERGIES"]
-    return read_column(table, next((name for name in table.columns.names if name.upper() == "ENERGY"), 0), "MeV", "MeV")
 
 
 def energy_range(diffuse: Diffuse) -> tuple[float, float]:
@@ -98,7 +94,7 @@ def energy_range(diffuse: Diffuse) -> tuple[float, float]:
     if diffuse.cube is None:
         return low, high
     with open_fits(diffuse.cube, _EXPECTED, streaming=True) as hdus:
-        energies = _energies(hdus)
+        energies = plane_energies(hdus)
         return max(low, energies[0]), min(high, energies[-1])
 
 

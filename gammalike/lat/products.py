@@ -1,12 +1,12 @@
 """Readers for what gtbin, gtmodel, gtexpcube2, gtpsf, gtdrm and gtwtsmap write."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from astropy.io import fits
 
 from gammalike.errors import InputError
+from gammalike.lat.layouts import bin_edges, map_in, plane_energies, unit_factor
 from gammalike.likelihood.component import same_edges
 from gammalike.models.shapes import Template
 from gammalike.response.dispersion import Dispersion
@@ -37,8 +37,9 @@ def read_model_cube(path: PathLike, frame: str | None = None) -> SkyMap:
 def read_exposure(path: PathLike, frame: str | None = None) -> Exposure:
     """A gtexpcube2 file. Its planes are the exposure *at* the listed energies, usually the bin edges."""
     with open_fits(path, "an exposure cube from gtexpcube2") as hdus:
-        energies = read_column(hdus["ENERGIES"], 0, "MeV", "MeV")
-        exposure = Exposure(*read_map(map_in(hdus), frame), energies)
+        energies = plane_energies(hdus)
+        planes, grid = read_map(map_in(hdus), frame)
+        exposure = Exposure(planes * unit_factor(map_in(hdus), "cm2 s"), grid, energies)
         if 0 < exposure.values.max() < 1:
             raise InputError(f"its values reach only {exposure.values.max():.3g}, so it is not an exposure in cm² s.")
         return exposure
@@ -97,7 +98,7 @@ def read_weights(path: PathLike, counts: SkyMap, frame: str | None = None) -> Ar
             place = np.searchsorted(np.log(read_edges(hdus["EBOUNDS"])), centres) - 1
             planes = np.where(((place >= 0) & (place < len(planes)))[:, None], planes[place % len(planes)], 1)
         elif len(planes) > 1:
-            known = np.log(read_column(hdus["ENERGIES"], 0, "MeV", "MeV"))
+            known = np.log(plane_energies(hdus))
             planes = np.array([np.interp(centres, known, hat) for hat in np.eye(len(known))]).T @ planes
         pixels = grid.locate(np.nan_to_num(counts.grid.centres, nan=1.0))
         if (pixels < 0).all():
@@ -105,14 +106,7 @@ def read_weights(path: PathLike, counts: SkyMap, frame: str | None = None) -> Ar
         return np.where(pixels >= 0, planes[:, pixels], 1.0).reshape(-1, *counts.grid.shape)
 
 
-def map_in(hdus: fits.HDUList) -> Any:
-    for hdu in hdus:
-        if (hdu.is_image and hdu.header["NAXIS"]) or "NSIDE" in hdu.header:
-            return hdu
-    raise ValueError("it holds no image and no HEALPix table")
-
-
 def _cube(hdus: fits.HDUList, frame: str | None, name: str) -> SkyMap:
     planes, grid = read_map(map_in(hdus), frame)
     require_non_negative(planes, name)
-    return SkyMap(planes, grid, read_edges(hdus["EBOUNDS"]))
+    return SkyMap(planes, grid, bin_edges(hdus))
