@@ -65,7 +65,7 @@ def test_3_nova(run, real_data):
 def test_4_calibration(run):
     names = run("4_calibration")
     assert names["plain"].p_value(names["noise"]).p > 0.1
-    assert names["plain"].p_value(16).p == pytest.approx(names["null"].p_value(16).p, rel=0.4)
+    assert names["plain"].p_value(16).p == pytest.approx(names["null"].p_value(16).p, rel=0.4, abs=0)
     assert len(names["found"].table) == 1
 
 

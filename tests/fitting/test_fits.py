@@ -255,7 +255,7 @@ def test_a_source_beside_an_unexposed_area_keeps_its_flux():
     fits = [gl.fit(gl.simulate(empty, model, seed=seed), model.freed("s.position")) for seed in range(8)]
     fluxes = [one.values["s.flux"] for one in fits]
     np.testing.assert_allclose(fluxes, 3e-9, rtol=0.6)
-    assert np.median(fluxes) == pytest.approx(3e-9, rel=0.2)
+    assert np.median(fluxes) == pytest.approx(3e-9, rel=0.2, abs=0)
 
 
 def test_a_step_stays_finite_when_there_are_far_fewer_photons_than_parameters():

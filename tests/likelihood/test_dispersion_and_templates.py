@@ -43,8 +43,8 @@ def test_fits_maps_evidence_and_null_simulations_all_use_the_dispersion(make, ph
     empty = dispersed(field, 0.3)[1]
     perfect = empty.with_counts(gl.predict(empty, model))
     best, tsmap = gl.fit(perfect, model), gl.ts_map(perfect, model.without("s"), index=3.0)
-    assert best.values["s.flux"] == pytest.approx(model["s"].spectrum.flux.value, rel=5e-3)
-    assert tsmap.flux.data[10, 10] == pytest.approx(best.values["s.flux"], rel=0.01)
+    assert best.values["s.flux"] == pytest.approx(model["s"].spectrum.flux.value, rel=5e-3, abs=0)
+    assert tsmap.flux.data[10, 10] == pytest.approx(best.values["s.flux"], rel=0.01, abs=0)
     assert tsmap.ts.data[10, 10] == pytest.approx(best.table["ts"][0], rel=5e-3, abs=0.05)
     assert gl.evidence_map(perfect, model.without("s"), index=3.0).values.data[10, 10] == pytest.approx(
         best.table["log_bayes_factor"][0], abs=0.1

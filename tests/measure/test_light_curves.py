@@ -32,13 +32,13 @@ def test_each_time_bin_is_the_analysis_of_those_times(raw):
         )[0]
         direct = gl.upper_limit(data, curve.model.frozen(), "target").table[0]
         for key in ("flux", "flux_errn", "flux_ul", "npred", "ts"):
-            assert row[key] == pytest.approx(direct[key], rel=0.01)
+            assert row[key] == pytest.approx(direct[key], rel=0.01, abs=0)
 
 
 def test_a_flare_is_found_and_a_steady_source_is_not_variable(raw, observation):
     steady = gl.light_curve(*load(), "target", bins=12, refit="none", seed=1)
     assert steady.variability.p > 0.01
-    assert steady.steady_flux == pytest.approx(steady.model["target"].spectrum.integral(1e3, 1e4), rel=0.005)
+    assert steady.steady_flux == pytest.approx(steady.model["target"].spectrum.integral(1e3, 1e4), rel=0.005, abs=0)
     rows = observation[1]
     quiet, bright = raw_files.draw_photons(rows, 0, seed=1), observation[2]
     during = [(one["TIME"] - START) // 15_000 == 5 for one in (quiet, bright)]
@@ -46,7 +46,7 @@ def test_a_flare_is_found_and_a_steady_source_is_not_variable(raw, observation):
     raw_files.write_photons("photons.fits", photons, [(rows["START"][0], rows["STOP"][-1])])
     flaring = gl.light_curve(*load(), "target", step=15_000, seed=1)
     assert np.flatnonzero(flaring.table["sigma_global"] > 3).tolist() == [5] and flaring.variability.sigma > 5
-    assert flaring.table["flux"][5] == pytest.approx(steady.table["flux"][5], rel=0.02)
+    assert flaring.table["flux"][5] == pytest.approx(steady.table["flux"][5], rel=0.02, abs=0)
     assert flaring.flare.sigma == flaring.table["sigma_global"][5] < flaring.table["sigma"][5]
 
 
@@ -101,7 +101,7 @@ def test_the_chances_of_a_series_are_those_of_plain_poisson_counts(background):
     for ts in (6.25, 25.0):
         counts = np.arange(2000)[:, None]
         expected = 1 - np.prod(1 - (stats.poisson(means).pmf(counts) * (gains(counts, means) >= ts)).sum(axis=0))
-        assert np.exp(chance_of(anywhere, ts)[0]) == pytest.approx(expected, rel=0.12)
+        assert np.exp(chance_of(anywhere, ts)[0]) == pytest.approx(expected, rel=0.12, abs=0)
     counts = random.poisson((1 + steady) * means, (100_000, len(means)))
     simulated = gains(counts, np.maximum(counts.sum(axis=1, keepdims=True) / means.sum(), 1) * means).sum(axis=1)
     for p, tolerance in ((0.3, 0.15), (0.05, 0.3), (0.001, 0.8)):

@@ -72,21 +72,23 @@ def test_the_limit_refits_a_neighbour_and_only_a_detected_source_s_index(photons
     assert limit.model["s"].spectrum.index.free == free_index
     held, fluxes = model if free_index else model.frozen("s.index"), np.linspace(0, 2.5 * limit.flux, 60)
     heights = np.array([gl.fit(data, held.fixed_at({"s.flux": flux})).log_likelihood for flux in fluxes])
-    assert limit.flux == pytest.approx(quantile(fluxes, heights, 0.95), rel=0.015)
+    assert limit.flux == pytest.approx(quantile(fluxes, heights, 0.95), rel=0.015, abs=0)
 
 
 def test_the_limit_is_on_the_flux_whatever_the_spectrum_s_parameters():
     field = fields.sparse(shape=(24, 24))
     data, model = field.observe(field.source("s", 0, 0, 60), seed=1)
     other = model.replaced(gl.Source("s", model["s"].shape, gl.PowerLaw(density=1e-12, reference=100)))
-    assert gl.upper_limit(data, other, "s").flux == pytest.approx(gl.upper_limit(data, model, "s").flux, rel=0.005)
+    assert gl.upper_limit(data, other, "s").flux == pytest.approx(
+        gl.upper_limit(data, model, "s").flux, rel=0.005, abs=0
+    )
 
 
 def test_an_index_that_was_fitted_to_noise_is_not_assumed():
     field = fields.sparse(shape=(20, 20))
     data, model = field.observe(field.source("s", 0, 0, 2, 4.0), seed=3)
     limit = gl.upper_limit(data, gl.fit(data, model).model, "s")
-    assert limit.flux == pytest.approx(gl.upper_limit(data, model, "s", index=2).flux, rel=1e-3)
+    assert limit.flux == pytest.approx(gl.upper_limit(data, model, "s", index=2).flux, rel=1e-3, abs=0)
     assert "index 2 (held)" in str(limit)
 
 
@@ -111,7 +113,7 @@ def test_limit_and_sensitivity_maps_match_plain_sums(name, refit):
         unit = field.unit_source(limits.coordinates.ravel()[pixel], 2.0)
         fluxes = np.linspace(0, 3 * limits.data.flat[pixel], 50)
         expected = quantile(fluxes, np.array([height(counts, flux * unit) for flux in fluxes]), 0.95)
-        assert limits.data.flat[pixel] == pytest.approx(expected, rel=0.03)
+        assert limits.data.flat[pixel] == pytest.approx(expected, rel=0.03, abs=0)
 
         def excess(factor, source=reach.data.flat[pixel] * unit):
             seen = null + factor * source
@@ -163,7 +165,7 @@ def test_a_faint_source_keeps_an_index_that_it_shares(follower, owner):
     field = fields.sparse(shape=(24, 24))
     data, model = field.observe(field.source("bright", 0.4, 0, 2000, 3.2), field.source("faint", -0.3, 0, 1), seed=1)
     limit = gl.upper_limit(data, model.linked(f"{follower}.index", to=f"{owner}.index"), "faint")
-    assert limit.flux == pytest.approx(gl.upper_limit(data, model, "faint", index=3.2).flux, rel=0.03)
+    assert limit.flux == pytest.approx(gl.upper_limit(data, model, "faint", index=3.2).flux, rel=0.03, abs=0)
 
 
 def test_sensitivity_can_be_forecast_with_no_counts():
@@ -172,4 +174,4 @@ def test_sensitivity_can_be_forecast_with_no_counts():
         gl.sensitivity_map(data, BACKGROUND).flux.data
         for data in (field.empty, field.empty.with_counts([field.background]))
     )
-    assert forecast == pytest.approx(observed, rel=1e-3)
+    assert forecast == pytest.approx(observed, rel=1e-3, abs=0)

@@ -73,7 +73,7 @@ def test_the_finder_reports_one_disk_and_not_its_tiles(photons, radius, signific
     assert ["extended" in flags for flags in found.table["flags"]] == [True, False]
     assert found.table["radius"][0] == pytest.approx(radius, rel=0.1)
     assert (found.table["sigma_global"][0] > 4) == significance
-    assert found.table["flux"][0] == pytest.approx(photons / 1e11, rel=0.2)
+    assert found.table["flux"][0] == pytest.approx(photons / 1e11, rel=0.2, abs=0)
 
 
 def test_the_galactic_centre_s_remnant_and_pulsar(real_data):

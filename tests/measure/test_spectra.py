@@ -31,7 +31,9 @@ def test_the_band_is_the_scatter_of_fitted_spectra():
     model = gl.Model([gl.Background(), field.source("s", 0, 0, 500)])
     band = gl.sed(field.empty.with_counts(gl.predict(field.empty, model)), model, "s").band[::20]
     spectra = [gl.fit(gl.simulate(field.empty, model, seed=seed), model).model["s"].spectrum for seed in range(200)]
-    assert np.std([one(band["e_ref"]) for one in spectra], axis=0) == pytest.approx(band["dnde_err"].value, rel=0.15)
+    assert np.std([one(band["e_ref"]) for one in spectra], axis=0) == pytest.approx(
+        band["dnde_err"].value, rel=0.15, abs=0
+    )
 
 
 def test_components_with_other_bins_share_bands_and_a_masked_band_is_empty():
@@ -58,7 +60,9 @@ def test_terzan_5(real_data):
     data = gl.load(real_data / "galactic-centre/config.yaml")[0]
     source = gl.Source("s", gl.Point(266.9958, -24.7776), gl.PowerLaw(flux=1e-10, emin=1e4, emax=5e5))
     table = gl.sed(data, gl.Model([gl.Background(), source]).frozen("background"), "s").table
-    assert table["e_max"][0] == pytest.approx(29064, rel=1e-3) and table["flux"][0] == pytest.approx(9.9e-11, rel=0.03)
+    assert table["e_max"][0] == pytest.approx(29064, rel=1e-3) and table["flux"][0] == pytest.approx(
+        9.9e-11, rel=0.03, abs=0
+    )
     assert len(table) == 4 and table["is_ul"][-1] and table["flux_ul"][-1] > 0
 
 
@@ -77,7 +81,7 @@ def test_the_points_of_a_curved_spectrum_lie_on_it():
     field, spectrum = fields.dense(shape=(20, 20)), gl.CutoffPowerLaw(density=3e-10, cutoff=1000, index=1.2)
     model = gl.Model([gl.Background(), gl.Source("s", gl.Point(field.centre), spectrum)])
     table = gl.sed(field.empty.with_counts(gl.predict(field.empty, model)), model, "s").table
-    assert table["dnde"].value[:4] == pytest.approx(spectrum(table["e_ref"])[:4], rel=0.01)
+    assert table["dnde"].value[:4] == pytest.approx(spectrum(table["e_ref"])[:4], rel=0.01, abs=0)
     assert table["is_ul"][4:].all() and (table["flux_ul"][4:] > 0).all()
 
 
@@ -86,4 +90,4 @@ def test_components_whose_bins_share_no_edge_still_give_several_points():
     data = gl.Dataset([field.component, fields.Field(field.grid, np.geomspace(5e3, 5e5, 8), 100).component])
     model = gl.Model([gl.Background(), source := field.source("s", 0, 0, 300)])
     table = gl.sed(data.with_counts(gl.predict(data, model)), model, "s").table
-    assert len(table) == 4 and table["dnde"].value == pytest.approx(source.spectrum(table["e_ref"]), rel=0.01)
+    assert len(table) == 4 and table["dnde"].value == pytest.approx(source.spectrum(table["e_ref"]), rel=0.01, abs=0)

@@ -150,7 +150,7 @@ def test_tables_for_other_tools(search, tmp_path):
         hdus.verify("exception")
     row, own = Table.read(tmp_path / "4fgl.fits")[0], found.table[0]
     law = gl.PowerLaw(density=row["PL_Flux_Density"], reference=row["Pivot_Energy"], index=row["PL_Index"])
-    assert law.integral(*search[1].energy_range) == pytest.approx(own["flux"], rel=1e-6)
+    assert law.integral(*search[1].energy_range) == pytest.approx(own["flux"], rel=1e-6, abs=0)
     assert math.sqrt(row["Conf_68_SemiMajor"] * row["Conf_68_SemiMinor"]) == pytest.approx(own["r68"])
     reread["ts"] = 25
     assert gl.to_4fgl(reread)["Signif_Avg"][0] == pytest.approx(4.054, abs=1e-3)

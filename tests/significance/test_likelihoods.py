@@ -104,7 +104,7 @@ def test_a_free_width():
     result = gl.compare(sample, Normal().fixed_at({"sigma": 1}), Normal())
     assert result.method == "wilks"
     assert result.ts / 2 == pytest.approx(12.20, abs=0.005)
-    assert result.p == pytest.approx(7.8e-7, rel=0.01)
+    assert result.p == pytest.approx(7.8e-7, rel=0.01, abs=0)
 
 
 def test_five_points_with_an_unknown_width_need_simulation_and_give_students_p():
@@ -127,7 +127,7 @@ def test_two_labelled_samples_that_share_a_mean():
         result = gl.compare(samples, null, joint)
         assert result.method == "wilks"
         assert result.p == pytest.approx(
-            stats.chi2.sf(2 * (best.log_likelihood - gl.fit(samples, null).log_likelihood), 1), rel=1e-3
+            stats.chi2.sf(2 * (best.log_likelihood - gl.fit(samples, null).log_likelihood), 1), rel=1e-3, abs=0
         )
 
 

@@ -139,7 +139,7 @@ def test_curvature_and_a_shift_follow_wilks(bright):
         assert result.ts == pytest.approx(
             2 * (gl.fit(data, alternative).log_likelihood - gl.fit(data, model).log_likelihood), abs=0.02
         )
-        assert result.p == pytest.approx(stats.chi2.sf(result.ts, dof))
+        assert result.p == pytest.approx(stats.chi2.sf(result.ts, dof), rel=1e-6, abs=0)
     simulated = gl.compare(data, model, curved, method="simulation", simulations=150, seed=1)
     assert abs(simulated.p - gl.compare(data, model, curved).p) < 3 * simulated.error
 

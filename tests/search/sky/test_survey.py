@@ -43,7 +43,7 @@ def test_each_source_is_found_once_with_its_flux_and_position(sky, catalogue):
     found = catalogue.table[rows]
     assert (offsets.deg < 1.6 * found["semi_major_95"]).all()
     assert stats.chi2.sf((((found["flux"] - whole_sky.FLUXES) / found["flux_error"]) ** 2).sum(), len(TRUTH)) > 1e-3
-    assert found["flux"][0] == pytest.approx(whole_sky.FLUXES[0], rel=0.05)
+    assert found["flux"][0] == pytest.approx(whole_sky.FLUXES[0], rel=0.05, abs=0)
     assert found["index"][0] == pytest.approx(2.5, abs=0.1)
     assert catalogue.expected_false() == pytest.approx(0.01 * len(catalogue.table), rel=0.03)
     assert catalogue.ts_map.at(TRUTH[0]) > 1e4

@@ -83,7 +83,7 @@ def test_prior_odds_outweigh_a_positive_test():
 
     found = gl.evidence(None, Test(), Test().with_values({"rate": 0.9}))
     assert found.bayes_factor == pytest.approx(18)
-    assert found.posterior_probability(1e-5) == pytest.approx(1.8e-4, rel=1e-3)
+    assert found.posterior_probability(1e-5) == pytest.approx(1.8e-4, rel=1e-3, abs=0)
     assert found.posterior_odds(1 / 9) == pytest.approx(2)
 
 

@@ -138,7 +138,7 @@ def test_a_posterior_far_narrower_than_a_pixel_is_laplace_s(name, photons):
     )
 
     where = gl.posterior(data, model, "new", radius=radius, seed=1)
-    assert where["flux"].std() == pytest.approx(best.errors["new.flux"], rel=0.05)
+    assert where["flux"].std() == pytest.approx(best.errors["new.flux"], rel=0.05, abs=0)
     assert abs(where["flux"].mean() - best.values["new.flux"]) < 0.15 * best.errors["new.flux"]
     assert where.position_map().r95.deg == pytest.approx(gl.localize(data, model, "new").r95.deg, rel=0.06)
     assert where.position_map().r95.deg < field.grid.pixel_size / 4
@@ -167,12 +167,12 @@ def test_a_source_s_plr_glr_and_moments_match_a_plain_sum():
     for zeta in (0.1, 0.3, 1.0):
         assert found.probability(zeta) == pytest.approx(weights[-logs <= np.log(zeta)].sum(), abs=0.015)
     assert found.log_glr == pytest.approx(-logs.max(), abs=0.01)
-    assert found.moment(1) == pytest.approx(1 / np.exp(logs).mean(), rel=0.02)
+    assert found.moment(1) == pytest.approx(1 / np.exp(logs).mean(), rel=0.02, abs=0)
     fractional = gl.evidence(data, model, "new", flux=FLUX, fraction=0.2)
     assert (
         found.moment(0.8)
-        == pytest.approx(1 / fractional.bayes_factor)
-        == pytest.approx(weights @ np.exp(np.minimum(-0.8 * logs, 700)), rel=0.02)
+        == pytest.approx(1 / fractional.bayes_factor, rel=1e-6, abs=0)
+        == pytest.approx(weights @ np.exp(np.minimum(-0.8 * logs, 700)), rel=0.02, abs=0)
     )
 
 
