@@ -137,7 +137,7 @@ class Processes(_Remote):
 
         # A worker's caches fill as it goes, which loky would take for a leak.
         pool = get_reusable_executor(
-            self._workers, initializer=_follow_parent, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
+            self._workers, initializer=_follow_parent, initargs=(os.getpid(),), env={"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
         )
         return [_submitted(pool, _alone_from_file, function, handle, item) for item in items]
 
@@ -185,10 +185,8 @@ def _attempt(function: Callable, shared: Any, item: Any) -> Any:
         return error
 
 
-def _follow_parent() -> None:
-    """A worker would outlive a parent that is killed outright."""
-
-    parent = os.getppid()
+def _follow_parent(parent: int) -> None:
+    """A worker would outlive a parent that is killed outright, which may happen before the worker has started."""
 
     def watch() -> None:
         while os.getppid() == parent:
