@@ -111,7 +111,6 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
             pass
 
 
-@pytest.mark.slow
 def test_workers_end_with_a_parent_that_is_killed():
     script = (
         "import os; from gammalike.executor import executor_for\n"

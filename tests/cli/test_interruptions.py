@@ -18,6 +18,8 @@ from tests.raw_files import CONFIG
 
 def start(*arguments, **limits):
     def limit():
+        # A test run that was started in the background ignores this signal, and so would its children.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         for name, most in limits.items():
             resource.setrlimit(getattr(resource, f"RLIMIT_{name.upper()}"), (most, most))
 
@@ -55,7 +57,6 @@ def test_a_full_disk_leaves_nothing_and_two_runs_then_share_the_cache(cache):
     assert len(list(cache.iterdir())) == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda one: one.name)
 def test_a_run_that_is_stopped_while_it_writes_spoils_nothing(cache, how):
     for folder in (cache, Path("out")):
@@ -85,7 +86,6 @@ DEEP_XML = "<source_library>" + "<source>" * 1_000_000 + "</source>" * 1_000_000
 ALIASES = "a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{x: *a{n}, y: *a{n}, z: *a{n}}}\n" for n in range(40))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "command", "message"),
     [

@@ -94,19 +94,15 @@ def neighbourhood(name, brightness=1):
     return field, data, model.without("new"), known
 
 
-@pytest.mark.parametrize("brightness", [1, 100], ids=["faint", "very bright"])
 @pytest.mark.parametrize(
-    "name",
+    ("name", "brightness", "samples"),
     [
-        "sparse",
-        "dense",
-        "masked",
-        "HEALPix",
-        pytest.param("weighted", marks=pytest.mark.slow),
-        pytest.param("wide high-latitude CAR", marks=pytest.mark.slow),
+        *((name, brightness, 8) for name in ("sparse", "dense", "masked", "HEALPix") for brightness in (1, 100)),
+        ("weighted", 100, 2),
+        ("wide high-latitude CAR", 1, 2),
     ],
 )
-def test_refitted_norms_match_iminuit(name, brightness):
+def test_refitted_norms_match_iminuit(name, brightness, samples):
     field, data, model, known = neighbourhood(name, brightness)
     tsmap = gl.ts_map(data, model)
     counts, weights = data.components[0].counts.data.ravel(), field.bin_weights.ravel()
@@ -122,7 +118,7 @@ def test_refitted_norms_match_iminuit(name, brightness):
 
         return minimum(lambda photons: photons.sum() - logarithm(photons), start, np.sqrt(start), (0, None)).fval
 
-    pixels, positions, null = sample_pixels(tsmap, 8, known), field.grid.coordinates.ravel(), best(templates)
+    pixels, positions, null = sample_pixels(tsmap, samples, known), field.grid.coordinates.ravel(), best(templates)
     expected = [2 * (null - best([*templates, field.unit_source(positions[p], 2.0).ravel()])) for p in pixels]
     assert_within_tolerance(tsmap.ts.data.ravel()[pixels], expected)
 

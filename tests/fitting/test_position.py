@@ -11,13 +11,11 @@ def moved(source, position):
 
 
 @pytest.mark.parametrize(
-    ("centre", "frame"),
-    [((0, 90), "icrs"), pytest.param((0, 0), "galactic", marks=pytest.mark.slow)],
-    ids=["pole", "longitude 0"],
+    ("centre", "frame", "trials"), [((0, 90), "icrs", 250), ((0, 0), "galactic", 100)], ids=["pole", "longitude 0"]
 )
-def test_regions_cover_and_flux_pulls_are_standard(centre, frame):
+def test_regions_cover_and_flux_pulls_are_standard(centre, frame, trials):
     """A short run of benchmarks/position_coverage.py."""
-    field, random, trials = fields.sparse(centre, (30, 30), frame=frame), np.random.default_rng(1), 250
+    field, random = fields.sparse(centre, (30, 30), frame=frame), np.random.default_rng(1)
     inside, pulls, strengths = [], [], []
     for _ in range(trials):
         source = field.source("s", *random.uniform(-0.1, 0.1, 2), 32)

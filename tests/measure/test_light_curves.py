@@ -142,7 +142,6 @@ def test_a_frozen_neighbour_s_flare_is_not_the_source_s(raw, observation):
     assert usual.flare.sigma < 2.5 and held.flare.sigma > 5
 
 
-@pytest.mark.slow
 def test_two_photons_with_a_free_background_are_no_strong_detection(raw, observation):
     _, rows, photons = observation
     near = np.flatnonzero((np.hypot(photons["RA"] - 83.7, photons["DEC"] - 22.2) < 0.1) & (photons["ENERGY"] > 1e3))

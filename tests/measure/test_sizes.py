@@ -46,7 +46,6 @@ def test_a_point_gets_a_limit_and_a_pair_is_told_from_a_disk():
     assert result.flags == ("two_points_preferred",) and result.significance.sigma > 6
 
 
-@pytest.mark.slow
 def test_a_map_with_an_extended_test_source_has_its_own_calibration():
     field = fields.sparse(shape=(24, 24))
     data, model = field.observe(spread(field, gl.Gaussian, 150, sigma=0.15), seed=1)
@@ -63,8 +62,7 @@ def test_a_map_with_an_extended_test_source_has_its_own_calibration():
 
 
 @pytest.mark.parametrize(
-    ("photons", "radius", "significance"),
-    [pytest.param(400, 0.4, True, marks=pytest.mark.slow), (1500, 0.18, False), (8000, 0.18, False)],
+    ("photons", "radius", "significance"), [(400, 0.4, True), (1500, 0.18, False), (8000, 0.18, False)]
 )
 def test_the_finder_reports_one_disk_and_not_its_tiles(photons, radius, significance):
     field = fields.sparse()

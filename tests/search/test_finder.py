@@ -92,7 +92,6 @@ def test_a_masked_source_is_not_found():
     assert_finds_exactly(gl.find_sources(field.observe(hidden, seen)[0], BACKGROUND), [seen])
 
 
-@pytest.mark.slow
 def test_the_galactic_centre(real_data):
     found = gl.find_sources(*gl.load(real_data / "galactic-centre/config.yaml"), seed=1)
     hard, deep = (

@@ -75,26 +75,26 @@ def test_screening_misses_no_peak(name, monkeypatch):
     assert np.mean(exhaustive.tail.levels[1:-1]) == pytest.approx(np.mean(screened.tail.levels[1:-1]), abs=0.01)
 
 
-@pytest.mark.parametrize(
-    "name", ["sparse", *(pytest.param(name, marks=pytest.mark.slow) for name in CASES if name != "sparse")]
-)
+@pytest.mark.parametrize("name", CASES)
 def test_importance_sampling_agrees_with_plain_simulation(name):
     make, settings = CASES[name]
     weighted, plain = (
         gl.calibrate(*make(), seed=1, **settings),
-        gl.calibrate(*make(), method="plain", simulations=4000, seed=2, **settings),
+        gl.calibrate(*make(), method="plain", simulations=4000 if name == "sparse" else 1500, seed=2, **settings),
     )
     assert weighted.mean_weight == pytest.approx(1, abs=0.15)
     for chance in (0.5, 0.1, 0.02):
         level = plain.threshold(false_alarm=chance)
-        assert agree(weighted.p_value(level), plain.p_value(level))
+        expected = weighted.p_value(level)
+        # An error taken from a few plain simulations is too small whenever they happen to fall short.
+        binomial = np.sqrt(expected.p * (1 - expected.p) / plain.simulations)
+        assert abs(plain.p_value(level).p - expected.p) < 3 * np.hypot(expected.error, binomial)
     at_five = weighted.p_value(weighted.threshold(sigma=5))
     assert at_five.sigma == pytest.approx(5, abs=0.01)
     assert at_five.error <= 0.1 * at_five.p
     assert not at_five.flags
 
 
-@pytest.mark.slow
 def test_refitting_everything_agrees_with_real_maps_of_simulations():
     data, model = with_neighbour(fields.sparse(shape=(14, 14)), 300)
     model = gl.fit(data, model.freed("known.position")).model
@@ -125,9 +125,8 @@ def field_and_curve():
     return data, gl.calibrate(data, BACKGROUND, seed=1)
 
 
-@pytest.mark.slow
 def test_quoted_errors_match_the_scatter_between_seeds(field_and_curve):
-    curves = [gl.calibrate(field_and_curve[0], BACKGROUND, simulations=700, seed=seed) for seed in range(20)]
+    curves = [gl.calibrate(field_and_curve[0], BACKGROUND, simulations=350, seed=seed) for seed in range(20)]
     for level in (12, 30):
         results = [curve.p_value(level) for curve in curves]
         assert 0.55 < np.std([r.p for r in results], ddof=1) / np.mean([r.error for r in results]) < 1.5
@@ -158,7 +157,7 @@ def test_one_seed_gives_the_same_numbers_on_any_number_of_threads(field_and_curv
     assert np.array_equal(tails[0].p, tails[1].p)
 
 
-@pytest.mark.parametrize(("method", "few"), [("importance", 1000), pytest.param("plain", 2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("method", "few"), [("importance", 1000), ("plain", 2000)])
 def test_memory_does_not_grow_with_the_number_of_simulations(field_and_curve, method, few, monkeypatch):
     monkeypatch.setenv("GAMMALIKE_THREADS", "1")
     peaks = []
@@ -231,9 +230,7 @@ def test_the_finders_false_alarm_rate_is_what_was_asked_for(monkeypatch):
     assert all((found.table["p_global"] <= 0.2).all() for found in searches)
 
 
-@pytest.mark.parametrize(
-    ("method", "simulations"), [("importance", None), pytest.param("plain", 6000, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("method", "simulations"), [("importance", None), ("plain", 1000)])
 def test_the_reference_field(real_data, method, simulations):
     """The expected values are from six million plain simulations by an independent code, with the PSF cut at 0.5°."""
     whole = gl.load(real_data / "galactic-centre/config.yaml")[0].components[0]

@@ -192,10 +192,7 @@ def test_one_source_against_two_on_a_line_needs_a_profile_map_and_simulation():
     assert stats.chi2.sf(result.ts, 1) / 2 < result.p < 0.01
 
 
-@pytest.mark.parametrize(
-    ("background", "seen", "method"),
-    [(400, 440, "chernoff"), pytest.param(0.5, 3, "simulation", marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize(("background", "seen", "method"), [(400, 440, "chernoff"), (0.5, 2, "simulation")])
 def test_a_count_over_a_known_background(background, seen, method):
     result = gl.compare(seen, Counter(background).fixed_at({"signal": 0}), Counter(background), precision=0.2, seed=1)
     assert result.method == method

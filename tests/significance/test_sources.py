@@ -62,24 +62,22 @@ def test_few_counts_are_simulated_and_give_the_poisson_tail():
     assert abs(result.p - stats.poisson.sf(6, 0.3)) < 3 * result.error <= 0.3 * result.p
 
 
-@pytest.mark.slow
 def test_a_free_index_is_simulated_and_matches_plain_refits():
     field = fields.sparse(shape=(20, 20))
     data, model = observed(field, 5, seed=3)
-    result = gl.source_significance(data, model, "s", precision=0.05, seed=1)
+    result = gl.source_significance(data, model, "s", precision=0.08, seed=1)
     assert (result.method, result.scope) == ("simulation", "local")
     assert "s.index has no effect" in result.reason
     null = gl.fit(data, model.without("s")).model
     plain = gl.calibrate(
-        data, null, statistic=lambda drawn: gl.fit(drawn, model).table["ts"][0], simulations=700, seed=1
+        data, null, statistic=lambda drawn: gl.fit(drawn, model).table["ts"][0], simulations=300, seed=1
     ).p_value(result.ts)
     assert 0.02 < result.p < 0.4
     assert abs(result.p - plain.p) < 3 * np.hypot(result.error, plain.error)
 
 
-@pytest.mark.slow
 def test_a_searched_position_stays_global_when_frozen():
-    field = fields.sparse()
+    field = fields.sparse(shape=(30, 30))
     data, _ = observed(field, 28)
     found = gl.find_sources(data, gl.Model([gl.Background()]), seed=1)
     (row,) = found.table

@@ -78,7 +78,7 @@ def test_the_map_is_the_plain_sum_over_photons(sky):
     np.testing.assert_allclose(image, plain, atol=0.02)
 
 
-@pytest.mark.parametrize("index", [2.5, pytest.param((1.5, 3.5), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("index", [2.5, (1.5, 3.5)])
 def test_skies_with_no_source_have_the_expected_number_of_false_ones(sky, index):
     found = gl.search_sky(gl.simulate_sky(sky, seed=3), min_ts=15.5, index=index, workers=1, seed=1)
     assert found.expected_false() > 25
@@ -148,7 +148,6 @@ def test_local_processes_give_the_same_catalogue(sky, catalogue):
     assert_same_catalogue(gl.search_sky(sky, workers=2, seed=1), catalogue)
 
 
-@pytest.mark.slow
 def test_so_does_a_cluster_that_loses_a_worker(sky, catalogue, cluster, kill_worker_during):
     with kill_worker_during("Searching tiles"):
         found = gl.search_sky(sky, scheduler=cluster.scheduler.address, seed=1)
@@ -175,7 +174,6 @@ def test_a_simulated_source_has_the_photons_and_the_spread_of_the_files_own(sky)
     assert pickle.loads(pickle.dumps(simulated)).digest() == simulated.digest() != sky.digest()
 
 
-@pytest.mark.slow
 def test_a_population_study_recovers_what_was_put_in(sky, tmp_path, monkeypatch):
     population = gl.Population([2e-9, 2e-7], [100, 20], index=[2.0, 3.0], index_spread=0.2)
     study = gl.population_study(sky, population, skies=2, workers=1, resume=tmp_path, seed=1)
@@ -252,7 +250,6 @@ def test_photons_that_leave_out_a_part_of_the_sky_are_refused(sky):
         require_whole(sky.with_photons(sky.pixels[north], sky.planes[north], sky.grades[north]))
 
 
-@pytest.mark.slow
 def test_a_disk_beyond_the_usual_sizes_is_still_one_source(sky):
     spectrum = gl.PowerLaw(flux=8e-7, index=2.3, emin=2e4, emax=2e5)
     simulated = gl.simulate_sky(sky, gl.Model([gl.Source("s", gl.Disk(245, 59, radius=2.6), spectrum)]), seed=1)

@@ -204,7 +204,6 @@ def test_the_evidence_of_a_correlated_linear_model(fixed, method):
     assert abs(found.log_bayes_factor - expected + stats.norm.logpdf(CURVE).sum()) < 3 * found.error < 0.6
 
 
-@pytest.mark.slow
 def test_an_improper_prior_that_both_hypotheses_share_cancels():
     priors = {"mean": (95, 105), "sigma": gl.LogUniformPrior()}
     marginal = integrate.quad(
@@ -239,7 +238,6 @@ def test_intervals_and_limits():
     assert empty.interval("signal", 0.9, shortest=True) == pytest.approx((0, np.log(10)), abs=0.01)
 
 
-@pytest.mark.slow
 def test_emcee_takes_over_in_more_dimensions(tmp_path):
     found = gl.posterior(CURVE, Polynomial(), seed=1)
     covariance = np.linalg.inv(Polynomial.design.T @ Polynomial.design)
@@ -281,9 +279,7 @@ def test_a_plr_is_saved_and_drawn(tmp_path):
             "improper",
         ),
         (lambda: gl.posterior(70, Counts(), priors={"signal": gl.LogUniformPrior()}), "posterior is improper"),
-        pytest.param(
-            lambda: gl.posterior(LOAVES[:2], Normal().freed("sigma")), "posterior is improper", marks=pytest.mark.slow
-        ),
+        (lambda: gl.posterior(LOAVES[:2], Normal().freed("sigma")), "posterior is improper"),
         (lambda: gl.posterior(LOAVES, Normal(), priors={"maen": (0, 1)}), "Did you mean 'mean'"),
         (lambda: gl.posterior(LOAVES, Normal(), priors={"mean": (2, 1)}), "low end below"),
         (lambda: gl.posterior(LOAVES, Normal(), priors={"mean": (1 * u.m, 2 * u.m)}), "must be a number"),

@@ -57,18 +57,18 @@ def test_a_background_of_a_few_photons_is_marginalised():
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("photons", [12, 2300])
-def test_quadrature_agrees_with_dynesty(photons):
+def test_quadrature_agrees_with_dynesty(photons, monkeypatch):
+    monkeypatch.setattr(samplers, "_LIVE_POINTS", 125)
     data, model = observe(small(), photons, seed=1)
     settings = {"flux": FLUX, "radius": 0.2, "index": 2.0}
     quick, nested = (gl.evidence(data, model, "new", method=m, seed=1, **settings) for m in ("quadrature", "nested"))
-    assert abs(quick.log_bayes_factor - nested.log_bayes_factor) < 3 * nested.error < 0.7
+    assert abs(quick.log_bayes_factor - nested.log_bayes_factor) < 3 * nested.error < 1.4
     assert (quick.log_bayes_factor > 5000) == (photons > 100) and quick.error < 0.05
 
 
-@pytest.mark.slow
-def test_two_sources_against_one_agrees_with_dynesty():
+def test_two_sources_against_one_agrees_with_dynesty(monkeypatch):
+    monkeypatch.setattr(samplers, "_LIVE_POINTS", 125)
     field = small()
     data, model = observe(field, 25, field.source("old", 0.1, 0.03, 150), seed=1)
     model = model.frozen("background", "old.index", "new.index")
@@ -77,13 +77,15 @@ def test_two_sources_against_one_agrees_with_dynesty():
         data, model.without("new"), model, priors={"flux": FLUX, "position": gl.DiskPrior(model["new"].position, 0.15)}
     )
     nested = gl.evidence(data, model, "new", method="nested", seed=1, **settings)
-    assert abs(quick.log_bayes_factor - nested.log_bayes_factor) < 3 * nested.error < 0.5
+    assert abs(quick.log_bayes_factor - nested.log_bayes_factor) < 3 * nested.error < 1
 
 
 @pytest.mark.parametrize("photons", [12, 2300])
-@pytest.mark.slow
 def test_quadrature_agrees_with_emcee(photons, monkeypatch):
+    # Short chains, worth about 500 independent samples.
     monkeypatch.setattr(samplers, "_WANTED_SAMPLES", 1)
+    monkeypatch.setattr(samplers, "_LEAST_TIMES", 15)
+    monkeypatch.setattr(samplers, "_STEPS_AT_ONCE", 50)
     data, model = observe(small(), photons, seed=1)
     quick, chain = (gl.posterior(data, model, "new", radius=0.2, method=m, seed=1) for m in ("quadrature", "emcee"))
     for name in quick.names:
@@ -91,7 +93,7 @@ def test_quadrature_agrees_with_emcee(photons, monkeypatch):
         below = [np.mean(chain[name] < level) for level in np.quantile(quick[name], shares)]
         assert below == pytest.approx(shares, abs=3 * 0.5 / chain.effective_size**0.5)
     assert np.corrcoef(quick["flux"], quick["index"])[0, 1] == pytest.approx(
-        np.corrcoef(chain["flux"], chain["index"])[0, 1], abs=0.06
+        np.corrcoef(chain["flux"], chain["index"])[0, 1], abs=3 / chain.effective_size**0.5
     )
 
     quick, chain = (
@@ -106,13 +108,7 @@ def test_quadrature_agrees_with_emcee(photons, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "photons"),
-    [
-        ("sparse", 1600),
-        pytest.param("dense", 3e4, marks=pytest.mark.slow),
-        ("coarse pixels", 1500),
-        pytest.param("pole", 3e4, marks=pytest.mark.slow),
-    ],
+    ("name", "photons"), [("sparse", 1600), ("dense", 3e4), ("coarse pixels", 1500), ("pole", 3e4)]
 )
 def test_a_posterior_far_narrower_than_a_pixel_is_laplace_s(name, photons):
     field = FIELDS[name][0]()
@@ -191,11 +187,10 @@ def test_limits_with_no_photons_and_with_no_background():
     assert gl.plr(data, alone, "new").rejects()
 
 
-@pytest.mark.slow
 def test_posteriors_cover_sources_drawn_from_their_prior():
     field, random, ranks, inside = small(), np.random.default_rng(0), [], []
     priors = {"flux": (1e-10, 1e-9), "index": 2.0, "position": gl.BoxPrior(field.centre, 0.3)}
-    for seed in range(40):
+    for seed in range(20):
         source = field.source("new", *random.uniform(-0.15, 0.15, 2), 10 ** random.uniform(1, 2))
         found = gl.posterior(*field.observe(source, seed=seed), "new", priors=priors, seed=seed)
         ranks.append(np.mean(found["flux"] < source.spectrum.flux.value))

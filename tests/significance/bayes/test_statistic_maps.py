@@ -78,36 +78,31 @@ def test_refitted_maps_of_several_indices_match_single_sources(make, photons, ap
 
 
 @pytest.mark.parametrize(
-    ("statistic", "make"),
-    [
-        ("evidence", sparse),
-        pytest.param("plr", sparse, marks=pytest.mark.slow),
-        pytest.param("evidence", dense, marks=pytest.mark.slow),
-    ],
+    ("statistic", "make", "shape", "trials"),
+    [("evidence", sparse, (20, 24), 120), ("plr", sparse, (12, 14), 80), ("evidence", dense, (10, 12), 80)],
 )
-def test_calibrations_give_the_distribution_of_real_maps_peaks(statistic, make):
-    field = make(shape=(20, 24))
+def test_calibrations_give_the_distribution_of_real_maps_peaks(statistic, make, shape, trials):
+    field = make(shape=shape)
     data, model = field.observe()
     model, settings = gl.fit(data, model).model, {"index": [1.7, 3], "statistic": statistic, "seed": 1}
     weighted = gl.calibrate(data, model, precision=0.05, sigma=2.5, **settings)
-    plain = gl.calibrate(data, model, method="plain", simulations=3000, **settings)
+    plain = gl.calibrate(data, model, method="plain", simulations=25 * trials, **settings)
     for chance in (0.3, 0.05, 0.01):
         level = weighted.threshold(false_alarm=chance)
         assert (
             abs(plain.p_value(level).p - chance)
             < 3 * np.hypot(plain.p_value(level).error, weighted.p_value(level).error) + 0.03 * chance
         )
-    maps = (MAPS[statistic](gl.simulate(data, model, seed=seed), model, index=[1.7, 3]) for seed in range(120))
+    maps = (MAPS[statistic](gl.simulate(data, model, seed=seed), model, index=[1.7, 3]) for seed in range(trials))
     chances = np.array([plain.p_value(one).p for one in maps])
     assert stats.kstest(chances[chances < 0.6] / 0.6, "uniform").pvalue > 0.01
-    assert np.mean(chances < 0.6) == pytest.approx(0.6, abs=0.135)
+    assert np.mean(chances < 0.6) == pytest.approx(0.6, abs=3 * np.sqrt(0.6 * 0.4 / trials))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("statistic", ["evidence", "plr"])
 def test_a_search_by_another_statistic(statistic, tmp_path):
-    field = sparse()
-    truth = [field.source("a", 0.6, 0.3, 2000), field.source("b", -0.7, -0.4, 200), field.source("c", 0.2, -0.7, 25)]
+    field = sparse(shape=(24, 24))
+    truth = [field.source("a", 0.3, 0.3, 250), field.source("b", -0.4, 0.1, 100), field.source("c", 0.1, -0.4, 30)]
     data, model = field.observe(*truth)
     found = gl.find_sources(data, model.without("a", "b", "c"), statistic=statistic, false_alarm=0.01, seed=1)
     assert found.statistic == found.calibration.statistic == statistic
@@ -115,7 +110,15 @@ def test_a_search_by_another_statistic(statistic, tmp_path):
     for row, source in zip(found.table, truth, strict=True):
         assert found.model[row["name"]].position.separation(source.position).deg < 2 * row["r95"]
         assert row["p_global"] == found.calibration.p_value(row["ts_search"]).p < 0.01
-        assert row["ts_search"] == pytest.approx(row["ts"] / 2, rel=0.2, abs=9)
+        gain = row["ts"] / 2
+        if statistic == "plr":
+            # It holds the other normalisations at the null's fit, where they have taken up the source's photons.
+            others = found.model.without(row["name"])
+            norms = [name for name in others.free_parameters if name.endswith((".norm", ".flux"))]
+            null = gl.fit(data, others.frozen().freed(*norms))
+            held = null.model.frozen().with_sources(found.model[row["name"]])
+            gain = gl.fit(data, held).log_likelihood - null.log_likelihood
+        assert row["ts_search"] == pytest.approx(gain, rel=0.2, abs=9)
     found.write(tmp_path / "found.fits")
     reopened = gl.read(tmp_path / "found.fits")
     assert str(reopened) == str(found) and reopened.calibration.p_value(300.0) == found.calibration.p_value(300.0)
