@@ -18,9 +18,9 @@ from gammalike.lat.xml_reader import read_xml as read_xml
 from gammalike.lat.xml_writer import write_xml as write_xml
 from gammalike.likelihood.component import Component as Component
 from gammalike.likelihood.dataset import Dataset as Dataset
+from gammalike.likelihood.joint import Joint as Joint
 from gammalike.likelihood.prediction import predict as predict
 from gammalike.likelihood.prediction import simulate as simulate
-from gammalike.likelihood.protocol import Joint as Joint
 from gammalike.likelihood.protocol import Likelihood as Likelihood
 from gammalike.likelihood.sparse.simulation import simulate_sky as simulate_sky
 from gammalike.measure.curvature import curvature as curvature

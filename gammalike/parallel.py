@@ -49,13 +49,18 @@ def kernel(function: F) -> F:
     return cast(F, compiled)
 
 
-def inner(function: F) -> F:
+def called(function: F, *, inline: bool = False) -> F:
     """Compile a helper that only kernels call and that allocates nothing.
 
     It skips reference counting, which would otherwise cost more than most helpers do.
     """
-    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options = {"_nrt": False, "forceinline": inline, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(F, numba.njit(**options, **_OPTIONS)(function))
+
+
+def inner(function: F) -> F:
+    """As `called`, for a small helper that is to be part of its caller's loop."""
+    return called(function, inline=True)
 
 
 class _CompileNotice(event.Listener):

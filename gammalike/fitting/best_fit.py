@@ -11,17 +11,19 @@ from astropy.table import Table
 
 from gammalike.errors import InputError
 from gammalike.fitting.integrals.columns import BayesColumns
-from gammalike.fitting.minuit import Maximum, Objective, maximise
+from gammalike.fitting.minuit import Maximum, maximise
 from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
 from gammalike.fitting.profile import Profile, Profiler
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import describe, read_source_table, source_table, summary
 from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.protocol import Likelihood
 from gammalike.models.model import Model
 from gammalike.models.records import parameters_from_record, parameters_to_record
-from gammalike.parallel import serial_blas
+from gammalike.models.sources import Source
+from gammalike.parallel import serial_blas, thread_map
 from gammalike.progress import track
 from gammalike.sky.values import Array, in_unit, positive, read_only
 from gammalike.storage import Saved, hdu_table, record_codec, table_codec
@@ -193,8 +195,14 @@ def row_of(folder: Folder, result: Fit, name: str, ts: float, *flags: str) -> di
 @serial_blas
 def _source_rows(result: Fit) -> Table:
     folder, sources = Folder(result.data), result.model.sources
-    refitter, bayes, rows = Refitter(folder, result.model), BayesColumns(folder, result.model), []
-    for source in track(sources, "Testing sources", len(sources)):
-        null = refitter.refit(result.model.without(source.name)).outcome
-        rows.append(bayes.fill(row_of(folder, result, source.name, refitter.ts_against(null)), null))
+    refitter = Refitter(folder, result.model, [source.name for source in sources])
+    bayes = BayesColumns(refitter)
+
+    def row(source: Source) -> dict[str, Any]:
+        height = refitter.height_without(source.name)
+        ts = max(2 * (refitter.log_likelihood - height), 0.0)
+        return row_of(folder, result, source.name, ts) | bayes.of(source.name, height)
+
+    # The first makes what the others share.
+    rows = [*map(row, sources[:1]), *track(thread_map(row, sources[1:]), "Testing sources", len(sources[1:]))]
     return source_table(rows, result.data.energy_range)

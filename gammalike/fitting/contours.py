@@ -8,11 +8,12 @@ import numpy as np
 
 from gammalike.fitting.best_fit import Fit
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
-from gammalike.fitting.minuit import inside_limits
+from gammalike.fitting.local import FINE
 from gammalike.fitting.newton import climb
+from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.sums import fixed_counts
+from gammalike.likelihood.sums import photons_of
 from gammalike.models.parameter import owner_of
 from gammalike.sky.values import Array
 
@@ -34,19 +35,21 @@ class Regions(NamedTuple):
     flags: list[str]
 
 
-def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regions:
-    """The 68% and 95% ellipses of a source whose position was free in a fit.
+def position_regions(refitter: Refitter, result: Fit, name: str, ts: float) -> Regions:
+    """The 68% and 95% ellipses of a source whose position was free in a fit, at which the refitter stands.
 
     Along eight rays it finds where the profile falls to each level, and fits an ellipse to those points.
     """
-    model = result.model.bounded(f"{name}.ra", -math.inf, math.inf).bounded(f"{name}.dec", -90, 90)
-    likelihood = SkyLikelihood(folder, model, _entangled(result, name))
+    folder, model, _ = refitter.local([result.model.source(name)], FINE)
+    model = model.bounded(f"{name}.ra", -math.inf, math.inf).bounded(f"{name}.dec", -90, 90)
+    entangled = set(_entangled(result, name))
+    likelihood = SkyLikelihood(folder, model, [one for one in model.free_parameters if one in entangled])
     probe = SkyLikelihood(folder, model, likelihood.names, held=[f"{name}.ra", f"{name}.dec"])
     rows, width = likelihood.rows(f"{name}.ra", f"{name}.dec"), image_width(folder, result.model.source(name))
     state = likelihood.at(likelihood.start)
     top, information = state.log_likelihood, state.information
     held = np.isin(np.arange(len(likelihood.names)), rows)
-    loose = ~held & (np.diag(information) > 0) & inside_limits(likelihood, likelihood.start)
+    loose = ~held & (np.diag(information) > 0) & likelihood.inside_limits(likelihood.start)
     scale = np.diag(information)[loose] ** -0.5
     coupling = information[loose][:, rows] * scale[:, None]
     response = np.linalg.pinv(information[np.ix_(loose, loose)] * np.outer(scale, scale), hermitian=True) @ coupling
@@ -66,7 +69,7 @@ def position_regions(folder: Folder, result: Fit, name: str, ts: float) -> Regio
 
     ellipses, misfit, reach = [], 0.0, np.ones(len(_RAYS))
     allowance = _FAINT_ALLOWANCE / max(ts, 1e-3) + _WIDTH_ALLOWANCE * _width_variance(folder, result, name, width)
-    allowance = np.maximum(allowance, _FEW_ALLOWANCE / (fixed_counts(folder, result.model.source(name))[1] + 2))
+    allowance = np.maximum(allowance, _FEW_ALLOWANCE / (photons_of(refitter.folder, result.model.source(name)) + 2))
     for drop in np.array([DROP_68, DROP_95]) * (1 + allowance):
         level = math.sqrt(drop)
         if ts > drop:
@@ -130,7 +133,7 @@ def _crossing(root_drop: Callable[[Array], float], ray: Array, guess: float, lev
 def _entangled(result: Fit, name: str) -> list[str]:
     """The free parameters of the source, and of any emitter that is correlated with its position."""
     names = result.model.free_parameters
-    rows, errors = ([names.index(f"{name}.{key}") for key in ("ra", "dec")], np.sqrt(np.diag(result.covariance)))
+    rows, errors = [names.index(f"{name}.{key}") for key in ("ra", "dec")], np.sqrt(np.diag(result.covariance))
     correlated = (np.abs(result.covariance[rows]) > _CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
     owners = {name} | {owner_of(other) for other, chosen in zip(names, correlated, strict=True) if chosen}
     linked = {parameter.link for parameter in result.model[name].parameters.values()}

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.errors import InputError, unknown
-from gammalike.fitting.minuit import inside_limits
-from gammalike.fitting.newton import climb
+from gammalike.fitting.newton import FINEST, climb
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import TS_STATISTIC, Statistic
 from gammalike.likelihood.dataset import Dataset
@@ -24,7 +23,7 @@ from gammalike.likelihood.quadratic import bounded_step
 from gammalike.likelihood.sparse.all_sky import AllSky
 from gammalike.likelihood.sparse.region import Region
 from gammalike.likelihood.sparse.scanner import SparseScanner
-from gammalike.likelihood.sums import fixed_counts
+from gammalike.likelihood.sums import photons_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Disk, Gaussian, Point, Shape
@@ -159,7 +158,7 @@ def fit_null(folder: Folder, model: Model, refit: str) -> tuple[SkyLikelihood, A
     likelihood = SkyLikelihood(folder, model, free)
     if refit == "norms" and not likelihood.is_norm.all():
         likelihood = SkyLikelihood(folder, model, list(compress(free, likelihood.is_norm)))
-    return likelihood, climb(likelihood, tolerance=1e-5).values if likelihood.names else likelihood.start
+    return likelihood, climb(likelihood, tolerance=FINEST).values if likelihood.names else likelihood.start
 
 
 def scanner_for(
@@ -185,6 +184,8 @@ class Mapper:
     def sketch(self, model: Model, indices: Sequence[float], refit: str, *, rough: bool = False) -> Layers:
         """A map that may be inexact round bright sources. A `rough` one cannot be finished, but shows the peaks."""
         likelihood, values = fit_null(self.folder, model, refit)
+        if refit == "all" and self.statistic.name == "plr":
+            likelihood, values = fit_null(self.folder, likelihood.model_at(values), "norms")
         null = Null.at(likelihood, values)
         results = [self.scanner.estimate(self.spectrum(index), null, rough=rough) for index in indices]
         for index, layer in zip(indices, results, strict=True):
@@ -228,7 +229,7 @@ class Mapper:
             ):
                 best = split
         row, values = best.likelihood.rows(f"{name}.flux")[0], best.summit.values
-        room = np.where(inside_limits(best.likelihood, values), math.inf, 0.0)
+        room = np.where(best.likelihood.inside_limits(values), math.inf, 0.0)
         room[row] = math.inf
         variance = bounded_step(best.summit.at.information, np.eye(len(room))[row], -room, room)[0][row]
         ts = max(2 * (best.log_likelihood - refitter.log_likelihood), 0.0) if values[row] else 0.0
@@ -240,7 +241,7 @@ class Mapper:
         The neighbour has to keep half of its flux, or the two would simply swap places.
         """
         norm = model.parameters[neighbour.norm_name]
-        photons = [fixed_counts(self.folder, source)[1] for source in (neighbour, test)]
+        photons = [photons_of(self.folder, source) for source in (neighbour, test)]
         low = norm.limits[0]
         kept = replace(norm, value=max(0.6 * norm.value, low), min=max(0.5 * norm.value, low), link=None)
         model = model.with_parameters({norm.link or neighbour.norm_name: kept})

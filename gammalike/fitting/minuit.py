@@ -1,21 +1,21 @@
 """The maximum of a likelihood by iminuit, with Hessian errors and a status that is checked, not assumed."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from iminuit import Minuit
+from scipy.linalg.lapack import dpotrf, dpotri
 
-from gammalike.fitting.newton import climb
-from gammalike.likelihood.custom import CustomLikelihood
-from gammalike.likelihood.poisson import SkyLikelihood
-from gammalike.likelihood.quadratic import bounded_step
+from gammalike.fitting.newton import FINEST, Newtonian, climb
+from gammalike.likelihood.objective import Objective
+from gammalike.likelihood.quadratic import limited_step
 from gammalike.sky.values import Array
-
-Objective = SkyLikelihood | CustomLikelihood
 
 _CONVERGED = 0.01
 _FLAT = 1e-7
+# Minuit's own work grows as the cube of this.
+_MOST_FOR_MINUIT = 200
 
 
 class Maximum(NamedTuple):
@@ -32,9 +32,7 @@ class Maximum(NamedTuple):
 def maximise(likelihood: Objective) -> Maximum:
     values = likelihood.start
     for _ in range(3):
-        values = (
-            _from_newton(likelihood, values) if isinstance(likelihood, SkyLikelihood) else descend(likelihood, values)
-        )
+        values = _from_newton(likelihood, values) if likelihood.has_information else descend(likelihood, values)
         likelihood.require_possible(values)
         maximum = _assess(likelihood, values)
         if maximum.degenerate.any() and (higher := _off_saddle(likelihood, maximum)) is not None:
@@ -47,7 +45,7 @@ def maximise(likelihood: Objective) -> Maximum:
 def _off_saddle(likelihood: Objective, maximum: Maximum) -> Array | None:
     """A higher point along the direction that curves upward, if any. The slope there is too small to show it."""
     hessian = likelihood.hessian(maximum.values)
-    used = inside_limits(likelihood, maximum.values) & (np.abs(np.diag(hessian)) > 0)
+    used = likelihood.inside_limits(maximum.values) & (np.abs(np.diag(hessian)) > 0)
     scale = np.abs(np.diag(hessian)[used]) ** -0.5
     curvatures, directions = np.linalg.eigh(hessian[np.ix_(used, used)] * np.outer(scale, scale))
     if not (curvatures < -_FLAT).any():
@@ -60,19 +58,21 @@ def _off_saddle(likelihood: Objective, maximum: Maximum) -> Array | None:
     return best if likelihood.log_likelihood(best) > maximum.log_likelihood + 1e-3 else None
 
 
-def _from_newton(likelihood: SkyLikelihood, start: Array) -> Array:
-    """Newton's method finds which parameters end on a limit; Minuit starts from its values and covariance."""
-    values, at, _ = climb(likelihood, start, tolerance=3e-4)
-    loose = inside_limits(likelihood, values) & (np.diag(at.rough_information) > 0)
-    if not loose.any() or at.log_likelihood == -math.inf:
+def _from_newton(likelihood: Newtonian, start: Array) -> Array:
+    """Where Newton's method stalls, Minuit goes on from its values and covariance."""
+    values, at, remaining = climb(likelihood, start, tolerance=FINEST)
+    if remaining > 0:
         return values
-    scale = np.minimum(np.diag(at.rough_information)[loose] ** -0.5, likelihood.strides(values)[loose])
-    curvature = at.rough_information[np.ix_(loose, loose)] * np.outer(scale, scale)
+    loose = likelihood.inside_limits(values) & (np.diag(at.information) > 0)
+    if not 0 < loose.sum() <= _MOST_FOR_MINUIT or at.log_likelihood == -math.inf:
+        return values
+    scale = np.minimum(np.diag(at.information)[loose] ** -0.5, likelihood.strides(values)[loose])
+    curvature = at.information[np.ix_(loose, loose)] * np.outer(scale, scale)
     curvature[np.diag_indices_from(curvature)] = 1 + 1e-6
     return _migrad(likelihood, values, loose, scale, curvature)
 
 
-def descend(likelihood: CustomLikelihood, start: Array | None = None) -> Array:
+def descend(likelihood: Any, start: Array | None = None) -> Array:
     """Minuit alone, restarted with freshly measured scales until that gains little."""
     values = likelihood.start if start is None else start
     for _ in range(10 if len(values) else 0):
@@ -84,10 +84,6 @@ def descend(likelihood: CustomLikelihood, start: Array | None = None) -> Array:
         if likelihood.log_likelihood(values) - before < 10:
             break
     return values
-
-
-def inside_limits(likelihood: Objective, values: Array) -> Array:
-    return np.asarray((values > likelihood.lower) & (values < likelihood.upper))
 
 
 def _migrad(likelihood: Objective, start: Array, loose: Array, scale: Array, curvature: Array | None) -> Array:
@@ -107,7 +103,7 @@ def _migrad(likelihood: Objective, start: Array, loose: Array, scale: Array, cur
         lambda scaled: min(offset - likelihood.log_likelihood(unscaled(scaled)), 1e30),
         # Minuit cannot leave a limit that it starts on.
         np.clip(0, limits[:, 0] + 0.01, limits[:, 1] - 0.01) if curvature is None else np.zeros(len(scale)),
-        grad=slopes if getattr(likelihood, "has_gradient", True) else False,
+        grad=slopes if likelihood.has_gradient else False,
         hessian=False if curvature is None else lambda scaled: curvature,
     )
     minuit.errordef, minuit.errors = Minuit.LIKELIHOOD, 1.0
@@ -129,10 +125,9 @@ def _migrad(likelihood: Objective, start: Array, loose: Array, scale: Array, cur
 
 
 def _assess(likelihood: Objective, values: Array) -> Maximum:
-    if isinstance(likelihood, CustomLikelihood):
-        likelihood.measure_scales(values)
+    likelihood.measure_scales(values)
     awake = ~likelihood.dormant(values)
-    loose = inside_limits(likelihood, values) & awake
+    loose = likelihood.inside_limits(values) & awake
     hessian = likelihood.hessian(values)
     covariance, degenerate = invert(hessian, loose)
     # The true curvature where it is usable, and elsewhere one that is never negative.
@@ -140,7 +135,7 @@ def _assess(likelihood: Objective, values: Array) -> Maximum:
     curvature = np.where(np.outer(good, good), hessian, np.diag(np.abs(np.diag(hessian))))
     reach = likelihood.strides(values)
     room = np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach)
-    converged = bounded_step(curvature, likelihood.gradient(values) * awake, *room)[1] < _CONVERGED
+    converged = limited_step(curvature, likelihood.gradient(values) * awake, *room)[1] < _CONVERGED
     return Maximum(values, likelihood.log_likelihood(values), covariance, bool(converged), awake & ~loose, degenerate)
 
 
@@ -150,7 +145,12 @@ def invert(hessian: Array, loose: Array) -> tuple[Array, Array]:
     degenerate = loose & ~(np.diag(hessian) > 0)
     used = loose & ~degenerate
     scale = np.diag(hessian)[used] ** -0.5
-    curvatures, directions = np.linalg.eigh(hessian[np.ix_(used, used)] * np.outer(scale, scale))
+    scaled = hessian[np.ix_(used, used)] * np.outer(scale, scale)
+    factor, failed = dpotrf(scaled) if len(scaled) else (scaled, True)
+    if not failed and np.trace(inverse := dpotri(factor)[0]) < 1 / _FLAT:
+        covariance[np.ix_(used, used)] = (inverse + np.triu(inverse, 1).T) * np.outer(scale, scale)
+        return covariance, degenerate
+    curvatures, directions = np.linalg.eigh(scaled)
     flat = curvatures < _FLAT
     spread = directions[:, ~flat] * scale[:, None]
     covariance[np.ix_(used, used)] = (spread / curvatures[~flat]) @ spread.T

@@ -1,22 +1,26 @@
-"""Brings a sky model to its maximum from any start, and gives Minuit its starting point."""
+"""Brings a sky model to its maximum from any start."""
 
 import math
-from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gammalike.fitting.secant import Secant
-from gammalike.likelihood.logarithm import log_term
-from gammalike.likelihood.maps.amplitude import best_photons
-from gammalike.likelihood.poisson import SkyLikelihood, State, Varying
-from gammalike.likelihood.quadratic import bounded_step
+from gammalike.fitting.secant import Secant, updated
+from gammalike.fitting.weak_sources import with_weak_sources_revived
+from gammalike.likelihood.quadratic import limited_step
+from gammalike.likelihood.state import State
 from gammalike.sky.values import Array
 
 _MAX_STEPS, _PATIENCE = 200, 4
 _FINAL = 1e-3
-_INDICES, _SIZES = np.array([0.5, 1.5, 2.2, 3.0, 4.5, 7.0]), np.array([0.1, 0.35, 1, 2.5])
-_WEAK, _WORTH_REVIVING = 16.0, 0.25
+FINEST = 2e-5
+"""The tolerance of a fit, which is also that of every measurement, so that none has to go on from it."""
+# In strides: a large design's information is kept until some parameter has moved this far.
+_STALE = 0.4
+_GUESSED_STEPS = 10
+
+Newtonian: TypeAlias = Any
+"""An `Objective` that has information: a `SkyLikelihood`, or a `Sum` that holds one."""
 
 
 class Summit(NamedTuple):
@@ -31,39 +35,61 @@ class Summit(NamedTuple):
 
 
 def climb(
-    likelihood: SkyLikelihood, start: Array | None = None, *, tolerance: float = 1e-3, goal: float = -math.inf
+    likelihood: Newtonian,
+    start: Array | None = None,
+    *,
+    tolerance: float = 1e-3,
+    goal: float = -math.inf,
+    information: Array | None = None,
 ) -> Summit:
     """Quasi-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
 
     At a fine tolerance, a source that ends weak is tried again with other shapes.
-    The climb gives up early if ln L is clearly not going to reach `goal`.
+    The climb gives up early if ln L is clearly not going to reach `goal`. Any `information` serves for the first steps.
     """
-    summit = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal)
+    summit = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal, information)
     for _ in range(3 if tolerance <= _FINAL else 0):
-        revived = _revived(likelihood, summit)
+        revived = summit.values.copy()
+        for part, rows, state in likelihood.sky_parts(summit.at):
+            revived[rows] = with_weak_sources_revived(part, summit.values[rows], state)
         if (
-            revived is None
-            or (again := _ascend(likelihood, revived, tolerance, goal)).log_likelihood <= summit.log_likelihood
+            np.array_equal(revived, summit.values)
+            or (again := _ascend(likelihood, revived, tolerance, goal, None)).log_likelihood <= summit.log_likelihood
         ):
             break
         summit = again
     return summit
 
 
-def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: float) -> Summit:
+def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, information: Array | None) -> Summit:
     values, at = _rescale_norms(likelihood, start)
     if at.log_likelihood == -math.inf:
         return Summit(values, at, 0.0)
-    trust, previous, secant = np.ones(len(values)), np.zeros(len(values)), Secant(likelihood)
-    heights = [-math.inf] * _PATIENCE
-    for _ in range(_MAX_STEPS):
+    trust, previous, secant = (
+        np.ones(len(values)),
+        np.zeros(len(values)),
+        Secant(likelihood.blocks, likelihood.is_spatial),
+    )
+    given = information
+    heights, anchor, expected = [-math.inf] * _PATIENCE, values, math.inf
+    for number in range(_MAX_STEPS):
         heights.append(at.log_likelihood)
         if heights[-1] - heights[-1 - _PATIENCE] < tolerance / 2:
             break
         reach = trust * likelihood.strides(values)
         lower, upper = (np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach))
-        curvature = secant.curvature(at)
-        step, gain = bounded_step(curvature, at.gradient, lower, upper)
+        scales = np.where(likelihood.is_norm, math.inf, likelihood.strides(values))
+        guessed = given is not None and information is not None and number < _GUESSED_STEPS
+        is_near = guessed or (np.abs(values - anchor) <= _STALE * scales).all()
+        for fresh in (False, True) if likelihood.is_large and is_near else (True,):
+            if fresh or information is None:
+                information, anchor = at.information, values
+            curvature = secant.curvature(information)
+            step, gain = limited_step(curvature, at.gradient, lower, upper)
+            # An older matrix must show its worth by quick convergence.
+            if guessed or gain < max(0.3 * expected, tolerance):
+                break
+        expected = gain
         if not math.isfinite(gain):
             if secant.forget():
                 continue
@@ -71,11 +97,12 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
         if gain < tolerance or (previous.any() and at.log_likelihood + 4 * gain + 1 < goal):
             return Summit(values, at, gain)
         # Moving a source means folding it again, so those that have all but arrived wait for the rest.
-        arrived = likelihood.is_spatial & (step**2 * np.diag(at.rough_information) < tolerance / len(step))
+        arrived = likelihood.is_spatial & (step**2 * np.diag(information) < tolerance / len(step))
         if arrived.any():
-            step = bounded_step(curvature, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[0]
+            step = limited_step(curvature, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[0]
         if (found := _uphill(likelihood, values, at, step, gain / tolerance)) is None:
-            if secant.forget():
+            if secant.forget() or not fresh:
+                information = None
                 continue
             break
         step, trial = found
@@ -84,14 +111,14 @@ def _ascend(likelihood: SkyLikelihood, start: Array, tolerance: float, goal: flo
         strained = (np.abs(step) >= 0.99 * reach) & ~overshot
         trust[overshot] *= 0.5 * np.abs(step[overshot]) / reach[overshot]
         trust[strained] = np.minimum(1.5 * trust[strained], 1)
-        secant.learn(at, likelihood.at(trial))
+        secant.learn(at, likelihood.at(trial), information)
+        if likelihood.is_large and not likelihood.is_spatial.any():
+            information = updated(information, trial - values, at.gradient - likelihood.at(trial).gradient)
         values, at, previous = trial, likelihood.at(trial), step
     return Summit(values, at, 0.0)
 
 
-def _uphill(
-    likelihood: SkyLikelihood, values: Array, at: State, step: Array, worth: float
-) -> tuple[Array, Array] | None:
+def _uphill(likelihood: Newtonian, values: Array, at: State, step: Array, worth: float) -> tuple[Array, Array] | None:
     """Halve a step that should gain `worth` tolerances until it gains; return it and where it leads.
 
     Once a tenth of a tolerance is at stake, only the roughness of the tabulated response is left.
@@ -103,12 +130,12 @@ def _uphill(
     return None
 
 
-def _rescale_norms(likelihood: SkyLikelihood, values: Array) -> tuple[Array, State]:
+def _rescale_norms(likelihood: Newtonian, values: Array) -> tuple[Array, State]:
     """Fix normalisations that are far off. Expectation-maximisation does so in one step from any scale."""
     norms = likelihood.is_norm
     at = likelihood.at(values)
     for _ in range(12):
-        photons_per_unit = at.slopes.totals
+        photons_per_unit = at.photons
         seen = norms & (photons_per_unit > 0)
         per_photon = np.divide(1, photons_per_unit, out=np.zeros(len(values)), where=seen)
         factor = 1 + at.gradient * per_photon
@@ -126,42 +153,3 @@ def _rescale_norms(likelihood: SkyLikelihood, values: Array) -> tuple[Array, Sta
             break
         values, at = wanted, trial
     return values, at
-
-
-def is_weak(emitter: Varying, values: Array, at: State) -> bool:
-    """Whether it has a free shape, and a free normalisation that is too near zero to fix that shape."""
-    (place, norm), *others = emitter.sloped or [(1, 0)]
-    return bool(not place and others and values[norm] ** 2 * at.rough_information[norm, norm] <= _WEAK)
-
-
-def _revived(likelihood: SkyLikelihood, summit: Summit) -> Array | None:
-    """New values for the weak sources that would gain with another shape; None if none would.
-
-    At zero flux the shape has no gradient, and a weak source can settle on a fluctuation at the wrong
-    energy or size, so the climb cannot find that out by itself.
-    """
-    values, at = summit.values.copy(), summit.at
-    for emitter in likelihood.varying if at.log_likelihood > -math.inf else ():
-        (_, norm), *others = emitter.sloped or [(1, 0)]
-        rows = [row for _, row in others if not likelihood.is_shared(row)]
-        if not rows or likelihood.is_shared(norm) or not is_weak(emitter, values, at):
-            continue
-        own = np.zeros(len(at.counts))
-        total = emitter.term.add_counts(emitter.values(values.tolist()), own)
-        logarithms, inverse = log_term(at.counts, np.maximum(at.expected - own, 1e-9 * at.expected))
-        best_gain = log_term(at.counts, at.expected)[0] - logarithms - total + _WORTH_REVIVING
-        for shape in product(*(_trial_values(likelihood, row) for row in rows)):
-            trial, counts = values.copy(), np.zeros(len(at.counts))
-            trial[rows], trial[norm] = shape, 1.0
-            total = emitter.term.add_counts(emitter.values(trial.tolist()), counts)
-            photons, gain = best_photons(at.counts, counts * inverse / total) if total > 0 else (0, 0)
-            if gain > best_gain:
-                values[rows], values[norm], best_gain = shape, photons / total, gain
-    return None if np.array_equal(values, summit.values) else np.clip(values, likelihood.lower, likelihood.upper)
-
-
-def _trial_values(likelihood: SkyLikelihood, row: int) -> Array:
-    start = likelihood.start[row]
-    trials = {"index": _INDICES, "radius": start * _SIZES, "sigma": start * _SIZES}
-    wanted = trials.get(likelihood.names[row].rpartition(".")[2], [start])
-    return np.unique(np.clip(wanted, likelihood.lower[row], likelihood.upper[row]))

@@ -16,8 +16,7 @@ from gammalike.fitting.contours import Regions, position_regions
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import peaks, scanner_for, search_grid
-from gammalike.fitting.newton import climb
-from gammalike.fitting.problem import Peak
+from gammalike.fitting.problem import Peak, Problem
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import SourceTable, ellipse_columns, source_table
 from gammalike.likelihood.dataset import Dataset
@@ -129,14 +128,13 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
         raise InputError(f"The position of {name!r} is linked to another source's. Free it and use `fit` instead.")
 
     norm = source.norm_name
-    likelihood = SkyLikelihood(folder, model.freed(norm))
-    start = likelihood.model_at(climb(likelihood, tolerance=0.1).values)
-    summits = position_peaks(folder, search_grid(data), start.freed(f"{name}.position"), name, radius)
+    fitted = Refitter(folder, Problem(data).peak(model.freed(norm)).model)
+    summits = position_peaks(fitted, search_grid(data), fitted.model.freed(f"{name}.position"), name, radius)
     result = fit_with(folder, summits[0].model)
     refitter = Refitter(folder, result.model)
-    null = refitter.refit(result.model.without(name)).outcome
+    null = refitter.refit(result.model.without(name))
     ts = refitter.ts_against(null)
-    inner, outer, flags = regions_and_flags(folder, result, name, ts, summits)
+    inner, outer, flags = regions_and_flags(refitter, result, name, ts, summits)
     moved = result.model.source(name)
     if separation(moved.shape.vector, source.shape.vector) > radius:
         flags.append("outside_search_region")
@@ -154,7 +152,9 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
 
     @serial_blas
     def tabulate() -> Table:
-        return source_table([BayesColumns(Folder(data), final).fill(row, null)], data.energy_range)
+        return source_table(
+            [row | BayesColumns(Refitter(folder, final, [name])).of(name, null.log_likelihood)], data.energy_range
+        )
 
     return Localization(name, final, ts, inner, outer, systematic, every_flag, tabulate)
 
@@ -180,13 +180,12 @@ def _moved_to(model: Model, name: str, vector: Array) -> Model:
     )
 
 
-def position_peaks(
-    folder: Folder, grid: Grid, model: Model, name: str, radius: float, refitter: Refitter | None = None
-) -> list[Peak]:
+def position_peaks(refitter: Refitter, grid: Grid, model: Model, name: str, radius: float) -> list[Peak]:
     """The competing maxima of the likelihood in a source's position, highest first.
 
-    The source must be free to move. A `refitter` says that `model` is at one of them already.
+    `model` is the refitter's, or differs from it in this source alone, which must be free to move.
     """
+    folder, settled = refitter.folder, model is refitter.model
     source = model.source(name)
     here, pixel = source.shape.vector, grid.pixel_size
     targets = Targets.on(
@@ -194,7 +193,7 @@ def position_peaks(
     )
     starts = []
     if len(targets.pixels):
-        rest = SkyLikelihood(folder, model.without(name), [])
+        rest = SkyLikelihood(refitter.state.holding_all_but([refitter.model[name]]), Model())
         # The floor lets a source be found where nothing else is predicted.
         null = Null.at(rest, rest.start, floor=1e-9)
         scanner = scanner_for(folder.data, targets, source.shape)
@@ -210,24 +209,20 @@ def position_peaks(
             else:
                 amplitude = min(max(results[peak, AMPLITUDE], low), high)
                 starts.append(_moved_to(model, name, targets.vectors[peak]).with_values({norm: amplitude}))
-    elif refitter is None:
+    elif not settled:
         raise InputError(f"There is no data within {radius:.3g}° of {name!r}, so it cannot be localised.")
 
-    found = [Peak(refitter.log_likelihood, model)] if refitter else []
+    found = [Peak(refitter.log_likelihood, model)] if settled else []
     for start in starts or [model]:
-        if refitter is None:
-            likelihood = SkyLikelihood(folder, start)
-            summit = climb(likelihood)
-            found.append(Peak(summit.log_likelihood, likelihood.model_at(summit.values)))
-        elif start is not model:
+        if start is not refitter.model:
             refit = refitter.refit(start)
             found.append(Peak(refit.log_likelihood, refit.model))
     return sorted(found, key=lambda peak: -peak.log_likelihood)
 
 
-def regions_and_flags(folder: Folder, result: Fit, name: str, ts: float, summits: list[Peak]) -> Regions:
+def regions_and_flags(refitter: Refitter, result: Fit, name: str, ts: float, summits: list[Peak]) -> Regions:
     """`position_regions`, flagged if the 95% region has a second part outside its ellipse."""
-    regions = position_regions(folder, result, name, ts)
+    regions = position_regions(refitter, result, name, ts)
     axes = axes_at(result.model.source(name).shape.vector)
     for other in summits[1:]:
         rival = 2 * (summits[0].log_likelihood - other.log_likelihood) < DROP_95

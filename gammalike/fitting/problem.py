@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gammalike.fitting.minuit import Objective, descend
+from gammalike.fitting.minuit import descend
 from gammalike.fitting.newton import climb
-from gammalike.likelihood.custom import CustomLikelihood
+from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.poisson import SkyLikelihood
-from gammalike.likelihood.prediction import null_simulator, require_data_and_model
-from gammalike.likelihood.protocol import Likelihood, checked
+from gammalike.likelihood.joint import objective_of, simulator_of
+from gammalike.likelihood.objective import Objective
+from gammalike.likelihood.prediction import require_data_and_model
+from gammalike.likelihood.protocol import checked
 from gammalike.models.model import Model
 
 Hypothesis: TypeAlias = Any
@@ -32,23 +33,25 @@ def check_hypothesis(data: Any, model: Any) -> Hypothesis:
 
 
 class Problem:
-    def __init__(self, data: Any) -> None:
-        self.data = data
+    def __init__(self, data: Any, refitter: Refitter | None = None) -> None:
+        """With a `refitter`, the hypotheses must be its model with changes to a few sources."""
+        self.data, self._refitter = data, refitter
 
     @cached_property
     def folder(self) -> Folder:
         return Folder(self.data)
 
     def objective(self, model: Hypothesis) -> Objective:
-        if isinstance(model, Likelihood):
-            return CustomLikelihood(self.data, model)
-        return SkyLikelihood(self.folder, model)
+        return objective_of(self.data, model)
 
     def peak(self, *starts: Hypothesis) -> Peak:
         """The highest maximum reached from these starts, with no errors."""
+        if self._refitter:
+            best = max(map(self._refitter.refit, starts), key=lambda refit: refit.log_likelihood)
+            return Peak(best.log_likelihood, best.model)
         found = []
         for objective in map(self.objective, starts):
-            if isinstance(objective, SkyLikelihood):
+            if objective.has_information:
                 summit = climb(objective)
                 found.append(Peak(summit.log_likelihood, objective.model_at(summit.values)))
             else:
@@ -57,7 +60,4 @@ class Problem:
         return max(found, key=lambda peak: peak.log_likelihood)
 
     def simulator(self, model: Hypothesis) -> Callable[[np.random.Generator], Any]:
-        """A function that draws data from a model. Weighted sky data come as effective counts."""
-        if isinstance(model, Likelihood):
-            return lambda random: model.simulate(model.values, self.data, random)
-        return null_simulator(self.data, model)
+        return simulator_of(self.data, model)

@@ -1,32 +1,27 @@
-"""Refits after a local change to a fitted model, without paying for the sources that barely respond."""
+"""Refits after a change to a fitted model. The local problem finds the maximum, and the whole design measures it."""
 
 import math
+import threading
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.fitting.newton import Summit, climb, is_weak
+from gammalike.fitting.local import QUICK, TOLERANCE, Expansion, Local
+from gammalike.fitting.newton import Summit, climb
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.quadratic import bounded_step
+from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.models.model import Model
-from gammalike.models.parameter import owner_of
 from gammalike.models.sources import Source
-from gammalike.sky.directions import separation
+from gammalike.sky.values import Array
 
-# In tolerances: the gain that may be left to an estimate, which among faint sources is good only to a factor of two.
-_LINEAR_GAIN = 10.0
-# In widths of a source's image.
-_BESIDE = 2.5
-
-
-class Outcome(NamedTuple):
-    """A refit without its arrays."""
-
-    log_likelihood: float
-    model: Model
-    responding: list[str]
+# A small design with so few free parameters is simply fitted again, and so is a model with so many changed sources.
+_FEW_PARAMETERS, _MANY_CHANGES = 14, 12
+# The share of a large change in ln L that may be left to an estimate.
+_RELATIVE = 3e-4
+# In tolerances: the gain that may be estimated for parameters that hardly move, which can be a third too high.
+_ESTIMATED = 1.5
 
 
 class Refit(NamedTuple):
@@ -34,84 +29,130 @@ class Refit(NamedTuple):
     likelihood: SkyLikelihood
     """Of the parameters that responded."""
     summit: Summit
+    given: Model
 
     @property
     def model(self) -> Model:
-        return self.likelihood.model_at(self.summit.values)
+        return self.given.replaced(*self.part)
 
     @property
-    def outcome(self) -> Outcome:
-        return Outcome(self.log_likelihood, self.model, self.likelihood.names)
+    def part(self) -> Model:
+        """What responded. With the rest in `likelihood.folder`, it stands for the whole model."""
+        return self.likelihood.model_at(self.summit.values)
 
 
-class Refitter:
-    """Starts from a model at its maximum.
+class Refitter(Expansion):
+    """Sources join a refit when they are predicted to move, or when the gradient shows that they want to.
 
-    Sources join a refit when the gradient shows that they want to move. What the others would still
-    add is second order in that gradient, and is added from the original information matrix.
+    What the others would still add is second order in that gradient, and is added from the information.
     """
 
-    def __init__(self, folder: Folder, model: Model) -> None:
-        self.folder, self.model = folder, model
-        self._base = base = SkyLikelihood(folder, model)
-        self._state = base.at(base.start)
-        self.log_likelihood = self._state.log_likelihood
-        self._owners = np.array([owner_of(name) for name in base.names])
+    def __init__(self, folder: Folder, model: Model, tested: Collection[str] = ()) -> None:
+        super().__init__(folder, model, tested)
+        self._latest = threading.local()
 
-    def ts_against(self, null: Outcome) -> float:
+    def ts_against(self, null: Refit) -> float:
         """Twice the drop in ln L from this model to a refit without one of its sources."""
         return max(2 * (self.log_likelihood - null.log_likelihood), 0.0)
 
-    def _stand_ins(self, model: Model) -> set[str]:
-        """The weak sources beside any that `model` removes or changes.
-
-        The shape of such a source is arbitrary, so its gradient does not show that another would take those photons.
-        """
-        names: set[str] = set()
-        for source in self.model.sources if self._weak else ():
-            if source.name not in model or model[source.name].parameters != source.parameters:
-                reach = _BESIDE * image_width(self.folder, source)
-                names |= {one.name for one in self._weak if separation(one.shape.vector, source.shape.vector) < reach}
-        return names
+    def height_without(self, name: str) -> float:
+        """ln L after a refit without a source, for its TS."""
+        return self.refit(self.model.without(name), enough=self.log_likelihood - 5 * TOLERANCE).log_likelihood
 
     @cached_property
-    def _weak(self) -> list[Source]:
-        weak = (one.emitter for one in self._base.varying if is_weak(one, self._base.start, self._state))
-        return [one for one in weak if isinstance(one, Source)]
+    def is_simple(self) -> bool:
+        """Whether a local problem would gain nothing, or would have no background to stand on."""
+        few = not self.folder.is_large and len(self.likelihood.names) <= _FEW_PARAMETERS
+        return few or not self.model.backgrounds or self.log_likelihood == -math.inf
 
-    def refit(self, model: Model, tolerance: float = 1e-3) -> Refit:
-        """Maximise a changed model. Parameters that are new, or that it has changed, always take part."""
-        base, free = self._base, model.free_parameters
-        old, new = self.model.parameters, model.parameters
-        changed = {owner_of(name) for name in free if new[name] is not old.get(name) and new[name] != old.get(name)}
-        changed |= {background.name for background in model.backgrounds} | self._stand_ins(model)
-        kept = np.isin(base.names, free)
-        reach = base.strides(base.start)
-        room = np.where(
-            kept, [np.maximum(base.lower - base.start, -reach), np.minimum(base.upper - base.start, reach)], 0
+    def local(self, sources: Sequence[Source], fineness: float, *, reach: float = 0.0) -> Local:
+        """As `around`, or the whole problem if that is simple. Each thread's last is kept for its next change."""
+        if self.is_simple:
+            return Local(self.folder, self.model, np.zeros((len(self.free), 0)))
+        key = (
+            fineness,
+            reach,
+            *((one.name, type(one.shape), *(p.value for p in one.shape.parameters.values())) for one in sources),
         )
-        while True:
-            likelihood = SkyLikelihood(self.folder, model, [name for name in free if owner_of(name) in changed])
+        if getattr(self._latest, "key", None) != key:
+            self._latest.key, self._latest.local = key, self.around(sources, fineness, reach=reach)
+        return self._latest.local
+
+    def refit(self, model: Model, tolerance: float = 1e-3, *, enough: float = math.inf) -> Refit:
+        """Maximise a changed model. Above `enough` in ln L, the local problem's own value will do."""
+        old = self.model
+        changed = [
+            one for one in model.sources if one.name not in old or not (one is old[one.name] or one == old[one.name])
+        ]
+        changed += [one for one in old.sources if one.name not in model]
+        if self.is_simple or len(changed) > _MANY_CHANGES:
+            likelihood = SkyLikelihood(self.folder, model)
             summit = climb(likelihood, tolerance=tolerance)
-            waiting = kept & ~np.isin(self._owners, list(changed))
-            if not waiting.any():
-                return Refit(summit.log_likelihood, likelihood, summit)
-            if summit.at.log_likelihood == -math.inf:
-                changed.update(self._owners[waiting].tolist())
-                continue
-            gradient = self._state.gradient_if(summit.at.inverse) * waiting
-            step, gain = bounded_step(self._state.rough_information, gradient, *room)
-            if gain < (linear := _LINEAR_GAIN * tolerance):
-                return Refit(summit.log_likelihood + gain, likelihood, summit)
-            urge = np.abs(step * gradient) + step**2 * np.diag(self._state.rough_information)
-            ranked = list(dict.fromkeys(self._owners[waiting][np.argsort(-urge[waiting], kind="stable")].tolist()))
-            # As few join as leave the others well within what may be estimated.
-            for count in np.unique(np.geomspace(1, len(ranked), 8).round().astype(int)):
-                moving = ~waiting | np.isin(self._owners, ranked[:count])
-                if (
-                    gain - bounded_step(self._state.rough_information, gradient, *np.where(moving, room, 0))[1]
-                    < linear / 2
-                ):
-                    break
-            changed.update(ranked[:count])
-            model = likelihood.model_at(summit.values)
+            return Refit(summit.log_likelihood, likelihood, summit, model)
+
+        local = self.local(changed, QUICK)
+        names = {*local.model.names, *(one.name for one in changed)}
+        near = SkyLikelihood(local.folder, Model(one for one in model if one.name in names))
+        found = climb(near, tolerance=tolerance)
+        if found.log_likelihood > enough:
+            return Refit(found.log_likelihood, near, found, model)
+        tolerance = max(
+            tolerance, 1.5 * TOLERANCE, _RELATIVE * min(abs(found.log_likelihood - self.log_likelihood), 1e9)
+        )
+        steps = local.responses @ found.at.shifts
+        joined = self._joining(steps, tolerance) - names
+        part, curvature = near.model_at(found.values), dict(zip(near.names, np.diag(found.at.information), strict=True))
+        while True:
+            joined = {one.name for one in old.with_linked(joined)} - names
+            names |= joined
+            folder = self.state.holding_all_but([one for one in old if one.name in names])
+            likelihood = SkyLikelihood(folder, part.with_sources(*(one for one in old if one.name in joined)))
+            places = np.array([self._rows.get(name, -1) for name in likelihood.names], int)
+            first = np.append(steps * self.scale, 0)[places]
+            reach = likelihood.strides(likelihood.start)
+            start = likelihood.moved(likelihood.start, first.clip(-reach, reach))
+            guess = self._information_for(likelihood.names, places, curvature) if folder.is_large else None
+            summit = climb(likelihood, start, tolerance=tolerance, information=guess)
+            waiting = self.free & ~self.owned_by(names)
+            if summit.at.log_likelihood == -math.inf and waiting.any():
+                likelihood = SkyLikelihood(self.folder, model)
+                summit, waiting = climb(likelihood), waiting & False
+            gain, steps = self._remaining(summit, waiting, self.owned_by([one.name for one in changed]))
+            if gain < _ESTIMATED * tolerance:
+                return Refit(summit.log_likelihood + gain, likelihood, summit, model)
+            joined, part = self._joining(steps * waiting, tolerance), likelihood.model_at(summit.values)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.likelihood.names)}
+
+    def _joining(self, steps: Array, tolerance: float) -> set[str]:
+        """As few emitters as leave the steps of the others worth less than the tolerance; but at least one."""
+        sizes = self.sizes(steps)
+        ranked = np.argsort(sizes, kind="stable")
+        needed = (sizes[ranked].cumsum() > tolerance) | ((sizes[ranked] > 0) & (ranked == ranked[-1]))
+        return {self.model.emitters[number].name for number in ranked[needed]}
+
+    def _information_for(self, names: Collection[str], places: Array, curvature: dict[str, float]) -> Array:
+        """A guess, from the correlations before the change and the curvatures that the local problem ended with."""
+        correlations = self.information[np.ix_(places, places)] * np.outer(places >= 0, places >= 0)
+        np.fill_diagonal(correlations, 1 + 1e-6)
+        before = np.diag(self.state.information)[places] * (places >= 0)
+        after = np.array([curvature.get(name, old) for name, old in zip(names, before, strict=True)])
+        # The local problem's curvatures allow for the rest's response, so they tell only of large changes.
+        backgrounds = self.owned_by([one.name for one in self.model.backgrounds])[places] & (places >= 0)
+        roots = np.sqrt(np.where(backgrounds | ((after < 2 * before) & (after > before / 3)), before, after))
+        return np.asarray(correlations * np.outer(roots, roots))
+
+    def _remaining(self, summit: Summit, waiting: Array, held: Array) -> tuple[float, Array]:
+        """What freeing the `waiting` parameters would gain, and their steps."""
+        if not waiting.any():
+            return 0.0, np.zeros(len(waiting))
+        pulls, start = (
+            self.state.slopes.dot(summit.at.scores, waiting) - self.state.slopes.totals,
+            self.likelihood.start,
+        )
+        pulls *= self.scale * waiting
+        inward = np.where(pulls > 0, start < self.likelihood.upper, start > self.likelihood.lower)
+        steps = np.where(self.loose, self.response(pulls, held), pulls * inward)
+        return float(steps @ pulls / 2), steps

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gammalike.fitting.refit import Outcome, Refitter
+from gammalike.fitting.local import QUICK
+from gammalike.fitting.refit import Refit, Refitter
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.linear import Linear, maximise
+from gammalike.likelihood.linear import TOLERANCE, Linear, maximise
 from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.sums import fixed_counts
+from gammalike.likelihood.sums import counts_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import PER_R68, Disk, Extended, Gaussian
@@ -32,7 +33,7 @@ def spread(source: Source, kind: type[Extended], size: float, largest: float) ->
 
 
 def size_of(source: Source) -> float:
-    return float(list(source.shape.parameters.values())[-1].value)
+    return source.shape.size or 0.0
 
 
 def largest_size(folder: Folder, source: Source, kind: type[Extended], usual: float = 2.0) -> float:
@@ -41,14 +42,16 @@ def largest_size(folder: Folder, source: Source, kind: type[Extended], usual: fl
     return min(max(usual, 3 * image_width(folder, source)), field / 3, 20) * PER_R68[kind]
 
 
-def scan_sizes(folder: Folder, model: Model, name: str, kind: type[Extended], largest: float) -> tuple[Array, Array]:
+def scan_sizes(refitter: Refitter, name: str, kind: type[Extended], largest: float) -> tuple[Array, Array]:
     """Some sizes, and the TS of adding a halo of each to a fitted point, whose flux and the backgrounds' may change.
 
     The sizes are powers of two, so that sources share their profiles.
     """
-    source, bins = model.source(name), folder.bins
+    folder, source = refitter.folder, refitter.model.source(name)
     sizes = 2.0 ** np.arange(math.floor(math.log2(largest)), -14, -1)
     sizes = sizes[(sizes > 0.7 * PER_R68[kind] * image_width(folder, source)) | (sizes == sizes[0])]
+    folder, model, _ = refitter.around([source], 1.5 * QUICK, neighbours=[], responding=False)
+    bins = folder.bins
     norms = [
         source.norm_name,
         *(key for one in model.backgrounds if (key := f"{one.name}.norm") in model.free_parameters),
@@ -64,9 +67,9 @@ def scan_sizes(folder: Folder, model: Model, name: str, kind: type[Extended], la
     )
     unit = with_norm(source, 1.0)
     for one in sizes:
-        counts, total = fixed_counts(folder, spread(unit, kind, one, largest))
-        matrix[0] = counts * state.inverse / total
-        gains.append(2 * maximise(linear, np.zeros(size), np.empty((2, bins.size)))[0])
+        halo = counts_of(folder, [spread(unit, kind, one, largest)])
+        matrix[0] = folder.in_rows(halo) * state.inverse / halo.totals.sum()
+        gains.append(2 * maximise(linear, np.zeros(size), np.empty((2, bins.size)), TOLERANCE)[0])
     return sizes, np.array(gains)
 
 
@@ -78,11 +81,11 @@ def fit_size(
     starts: Array,
     largest: float,
     tolerance: float = 1e-3,
-) -> Outcome:
+) -> Refit:
     """The best of the fits from these sizes."""
     source = model.source(name)
     refits = (refitter.refit(model.replaced(spread(source, kind, size, largest)), tolerance) for size in starts)
-    return max(refits, key=lambda refit: refit.log_likelihood).outcome
+    return max(refits, key=lambda refit: refit.log_likelihood)
 
 
 def promising(sizes: Array, gains: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from gammalike.errors import InputError, unknown
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.flux.integral import FluxRule
-from gammalike.likelihood.maps.sweep import COMPLEMENT, EVIDENCE, FIXED_EVIDENCE, NO_INTEGRALS, TS, Integrals
+from gammalike.likelihood.maps.sweep import COMPLEMENT, EVIDENCE, NO_INTEGRALS, TS, Integrals
 from gammalike.models.priors import LogUniformPrior, Prior, as_prior
 from gammalike.sky.values import FLUX_UNIT, Array, positive
 
@@ -65,11 +65,11 @@ class Statistic(NamedTuple):
             return cls()
         prior, zeta = flux_prior(data, flux), positive(zeta, "", "zeta")
         if name == "plr":
-            return cls(name, prior, zeta, Integrals(flux_rule(data, prior)._replace(level=-math.log(zeta)), False))
+            return cls(name, prior, zeta, Integrals(flux_rule(data, prior)._replace(level=-math.log(zeta))))
         require_proper(prior, "the flux")
         if refit == "all":
             raise InputError('An evidence map marginalises over normalisations only, so use refit="norms" or "none".')
-        return cls(name, prior, ZETA, Integrals(flux_rule(data, prior), True))
+        return cls(name, prior, ZETA, Integrals(flux_rule(data, prior)))
 
     @property
     def assumptions(self) -> str:
@@ -92,9 +92,7 @@ class Statistic(NamedTuple):
             return np.asarray(np.max([results[:, TS] for results in layers], axis=0))
         if self.name == "evidence":
             return mean_over_indices(layers, EVIDENCE)
-        return np.asarray(
-            np.maximum(mean_over_indices(layers, FIXED_EVIDENCE) - mean_over_indices(layers, COMPLEMENT), 0)
-        )
+        return np.asarray(np.maximum(mean_over_indices(layers, EVIDENCE) - mean_over_indices(layers, COMPLEMENT), 0))
 
 
 TS_STATISTIC = Statistic()

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from astropy.table import Table
 
-from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, fit_null, targets_in
+from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import SearchMap
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.likelihood.dataset import Dataset
@@ -139,11 +139,10 @@ def plr_map(
 ) -> StatisticMap:
     """PLR(zeta) for one more point source at each pixel centre, within 0.1 in the logarithm of its complement.
 
-    `refit` says what is fitted once, without the test source, and then held. The rest is as in `evidence_map`.
+    It is as `evidence_map`, but also takes refit="all", which first fits every free parameter without the test source.
     """
     require_data_and_model(data, model)
     indices, statistic = check_indices(index), Statistic.of(data, "plr", flux, zeta)
     mapper = Mapper(Folder(data), targets_in(data, region), statistic=statistic)
-    likelihood, values = fit_null(mapper.folder, model, check_refit(refit))
-    layers = mapper.finish(mapper.sketch(likelihood.model_at(values), indices, "none"))
+    layers = mapper.finish(mapper.sketch(model, indices, check_refit(refit)))
     return StatisticMap.from_layers(layers, mapper, refit)

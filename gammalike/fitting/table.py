@@ -11,7 +11,7 @@ from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import unlinked
 from gammalike.likelihood.prediction import predict
-from gammalike.likelihood.sums import fixed_counts
+from gammalike.likelihood.sums import photons_of
 from gammalike.models.model import Model
 from gammalike.models.shapes import Extended
 from gammalike.models.sources import Source
@@ -160,7 +160,7 @@ def ellipse_columns(inner: Ellipse, outer: Ellipse) -> dict[str, float]:
 def _predicted_photons(folder: Folder, source: Source) -> float:
     data = folder.data
     if all(component.weights is None for component in data.components):
-        return fixed_counts(folder, source)[1]
+        return photons_of(folder, source)
     pairs = zip(predict(data, unlinked([source])), data.instrument.views, strict=True)
     return float(sum(cube.data.reshape(view.weights.shape)[view.weights > 0].sum() for cube, view in pairs))
 

@@ -5,7 +5,7 @@ from typing import Any
 from gammalike.errors import InputError
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import with_norm
-from gammalike.likelihood.sums import fixed_counts
+from gammalike.likelihood.sums import photons_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import owner_of
 from gammalike.models.shapes import Template
@@ -30,7 +30,7 @@ def fits_kernels(model: Model, source: Source) -> bool:
 
 def is_seen(folder: Folder, source: Source) -> bool:
     """Whether any flux would give photons in the bins that are used."""
-    return fixed_counts(folder, with_norm(source, 1.0))[1] > 0
+    return photons_of(folder, with_norm(source, 1.0)) > 0
 
 
 def require_testable(folder: Folder, model: Model, source: Source) -> None:

@@ -1,7 +1,7 @@
 """One cube of counts with everything needed to predict it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -42,8 +42,10 @@ class Component:
         True for the bins to use.
     weights
         Factors on each bin's log-likelihood.
+    exposure_scales
+        Factors on the exposure of single sources, by name. A source with 0 is absent from this component.
 
-    The last three may be a `SkyMap` on the counts' axes, or anything that broadcasts to the counts.
+    The background, mask and weights may be a `SkyMap` on the counts' axes, or anything that broadcasts to them.
     """
 
     counts: SkyMap
@@ -53,6 +55,7 @@ class Component:
     backgrounds: Mapping[str, SkyMap]
     mask: Array | None
     weights: Array | None
+    exposure_scales: Mapping[str, float]
     name: str
 
     def __init__(
@@ -65,12 +68,15 @@ class Component:
         background: Any = None,
         mask: Any = None,
         weights: Any = None,
+        exposure_scales: Mapping[str, float] | None = None,
         name: str = "",
     ) -> None:
         if not isinstance(counts, SkyMap) or counts.energy_edges is None:
             raise InputError("counts must be a SkyMap with energy edges.")
         require_non_negative(counts.data, "The counts")
-        vars(self).update(counts=counts, psf=psf, dispersion=dispersion, name=name)
+        scales = {source: float(scale) for source, scale in (exposure_scales or {}).items()}
+        require_non_negative(np.array(list(scales.values())), "exposure_scales")
+        vars(self).update(counts=counts, psf=psf, dispersion=dispersion, exposure_scales=scales, name=name)
         if dispersion is not None:
             if not isinstance(dispersion, Dispersion) or dispersion.matrix.shape[1] != len(counts.data):
                 raise InputError(
@@ -117,9 +123,8 @@ class Component:
 
     def with_options(self, **changes: Any) -> Self:
         """A copy with other constructor arguments, as in `with_options(mask=...)`."""
-        kept: dict[str, Any] = {
-            key: getattr(self, key) for key in ("counts", "exposure", "psf", "dispersion", "mask", "weights", "name")
-        }
+        keys = ("counts", "exposure", "psf", "dispersion", "mask", "weights", "exposure_scales", "name")
+        kept: dict[str, Any] = {key: getattr(self, key) for key in keys}
         return type(self)(**{**kept, "background": self.backgrounds, **changes})
 
     def for_bins(self, first: int, last: int) -> Self:
@@ -180,6 +185,12 @@ class Component:
                 f"{name} covers {energies[0]:.6g} to {energies[-1]:.6g} MeV, "
                 f"but the counts run from {low:.6g} to {high:.6g} MeV."
             )
+
+
+def scales_of(source: str, components: Sequence[Component], spans: Sequence[slice]) -> Array:
+    """The factor on a source's exposure at each true energy, of which each component has one span."""
+    scales = [component.exposure_scales.get(source, 1.0) for component in components]
+    return np.repeat(scales, [span.stop - span.start for span in spans])
 
 
 def same_edges(first: Array, second: Array) -> bool:

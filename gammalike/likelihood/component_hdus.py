@@ -47,6 +47,7 @@ def _to_hdus(component: Component, suffix: str) -> tuple[list[Any], dict[str, An
         "suffix": suffix,
         "backgrounds": list(component.backgrounds),
         "exposure_energies": component.exposure.energies.tolist(),
+        "exposure_scales": component.exposure_scales,
         "psf_type": type(component.psf).__name__,
         "psf": psf,
     }
@@ -73,5 +74,6 @@ def _from_hdus(hdus: fits.HDUList, record: dict[str, Any], suffix: str, grids: l
         background={name: cube(f"BACKGROUND{i}") for i, name in enumerate(record["backgrounds"])},
         mask=cube("MASK"),
         weights=cube("WEIGHTS"),
+        exposure_scales=record.get("exposure_scales"),
         name=record["name"],
     )

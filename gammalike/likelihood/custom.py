@@ -1,4 +1,4 @@
-"""A user's likelihood on given data, with the array interface that `SkyLikelihood` has."""
+"""A user's likelihood on given data."""
 
 import copy
 import math
@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.protocol import Likelihood
 from gammalike.sky.values import Array
 
 _STEP = 0.02
 
 
-class CustomLikelihood:
+class CustomLikelihood(Objective):
     """Derivatives that the user does not give are differences, over a small share of each parameter's error."""
 
     def __init__(self, data: Any, model: Likelihood) -> None:
@@ -24,15 +25,11 @@ class CustomLikelihood:
         self.lower, self.upper = np.array([parameters[name].limits for name in self.names]).reshape(-1, 2).T.copy()
         owners = {name: parameter.link or name for name, parameter in parameters.items()}
         self._rows = {name: self.names.index(owner) for name, owner in owners.items() if owner in self.names}
-        self._values = model.values
+        self._values, self.has_gradient = model.values, hasattr(model, "gradient")
         self.scales = np.minimum(
             np.where(self.start == 0, 0.01, 0.01 * np.abs(self.start)), (self.upper - self.lower) / 4
         )
         """Each parameter's error with the others fixed, once `measure_scales` has run."""
-
-    @property
-    def has_gradient(self) -> bool:
-        return hasattr(self.model, "gradient")
 
     def on(self, data: Any) -> Self:
         """The same function, with the same scales, on other data."""
@@ -96,7 +93,6 @@ class CustomLikelihood:
         return gradient
 
     def hessian(self, values: Array) -> Array:
-        """The second derivatives of −ln L."""
         hessian = np.zeros((len(values), len(values)))
         for row, step in enumerate(_STEP * self.scales):
             low, _, high = self._stencil(values, row, step)
@@ -107,7 +103,6 @@ class CustomLikelihood:
         return 3 * self.scales
 
     def dormant(self, values: Array) -> Array:
-        """Which parameters have no effect here."""
         here = self.log_likelihood(values)
         reach = np.minimum(np.maximum(np.abs(values), 1) / 10, (self.upper - self.lower) / 4)
         changes = [
@@ -121,6 +116,3 @@ class CustomLikelihood:
         old = self.model.parameters
         changes = zip(self.names, values.tolist(), spreads, strict=True)
         return self.model.with_parameters({name: replace(old[name], value=v, error=e) for name, v, e in changes})
-
-    def to_model_units(self, values: Array) -> Array:
-        return np.eye(len(values))

@@ -1,77 +1,67 @@
-"""Folds sources and backgrounds through the response, into the bins that the likelihood visits."""
+"""The design of the likelihood: what each source and background puts in the rows, for any spectrum."""
 
+import copy
 import math
-from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from gammalike.errors import unknown
+from gammalike.likelihood.bins import FEW_BINS, Rows
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.pixel_integrals import over_map, over_pixels
+from gammalike.likelihood.footprints import Footprint, Split, fit_caps, fold, products, to_single
+from gammalike.likelihood.pixel_integrals import over_map
 from gammalike.models.shapes import Extended, Shape, Template
-from gammalike.parallel import kernel, thread_count, thread_map
 from gammalike.response.radial import Profiles
 from gammalike.sky.directions import axes_at
 from gammalike.sky.values import Array
 
 T = TypeVar("T")
 
-# The cache holds about so many footprints, within limits on its bytes.
-_KEPT_FOOTPRINTS, _CACHE_BYTES = 120, (100e6, 2e9)
-_THREADED_BINS = 60_000
-# From here on a fit waits for memory, and footprints are kept in single precision.
-_SINGLE_BINS = 400_000
-_NUDGE, _SIZE_STEP = 1e-5, 1e-3
+_NUDGE, _SIZE_STEP = 1e-5, 5e-3
 
 
-class Footprint(NamedTuple):
-    """Where an emitter's photons land. The first axis is the value, then any position derivatives."""
-
-    bins: Array
-    """(1 or 3, profiles, bins): each profile's share in each listed bin."""
+class Counts(NamedTuple):
+    sites: Array
+    """See `Lattice`."""
     totals: Array
-    """(1 or 3, planes, profiles): its weighted sum over the whole map."""
-    exposure: Array
-    """(1 or 3, energies): the exposure times the energy rule's widths."""
+    """For each plane, weighted and over the whole map."""
+
+
+class Modes(NamedTuple):
+    """Linear terms that every evaluation maximises over, with a Gaussian penalty."""
+
+    counts: Array
+    """(modes, rows)"""
+    totals: Array
+    stiffness: Array
 
 
 class Folder:
-    """Makes footprints for one dataset and remembers the recent ones, so that related fits share them."""
+    """Makes footprints for one dataset, which remembers the recent ones, so that all its analyses share them."""
+
+    rest: Counts | None = None
+    """In a local problem: the counts of all that its model leaves out."""
+    modes: Modes | None = None
+    """In a local problem: how that rest responds."""
 
     def __init__(self, data: Dataset) -> None:
-        self.data, self.bins, self.instrument = data, data.bins, data.instrument
-        self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self.sums: deque[Any] = deque(maxlen=6)
-        """The latest of `counts_of`."""
-        self._bytes, self._passing = 0, False
-        self._precision = np.dtype(np.float32 if self.bins.size > _SINGLE_BINS else float)
-        footprint_bytes = self._precision.itemsize * self.instrument.psf.per_plane * self.bins.size
-        self._most_bytes = np.clip(_KEPT_FOOTPRINTS * footprint_bytes, *_CACHE_BYTES)
+        self.data, self.instrument, self.lattice = data, data.instrument, data.bins.lattice
+        self.bins: Rows = data.bins
+        self.is_large = self.bins.size > FEW_BINS
+        """Whether its rows are worth merging into cells."""
 
-    @contextmanager
-    def passing(self) -> Iterator[None]:
-        """What is made meanwhile will hardly be wanted again, so it takes no room from the rest."""
-        before, self._passing = self._passing, True
-        try:
-            yield
-        finally:
-            self._passing = before
+    def with_rest(self, rest: Counts | None, modes: Modes | None = None) -> Self:
+        changed = copy.copy(self)
+        changed.rest, changed.modes = rest, modes
+        return changed
 
-    def remembered(self, key: Any, make: Callable[[], T]) -> T:
-        """`make()`, which returns a tuple, or what it returned for this key a short while ago."""
-        if key not in self._kept:
-            made: Any = make()
-            if self._passing and self._most_bytes > _CACHE_BYTES[0]:
-                return made
-            self._kept[key] = made, sum(getattr(part, "nbytes", 0) for part in made) + 1000
-            self._bytes += self._kept[key][1]
-            while self._bytes > self._most_bytes and len(self._kept) > 1:
-                self._bytes -= self._kept.popitem(last=False)[1][1]
-        self._kept.move_to_end(key)
-        return self._kept[key][0]
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        return self.bins.cache.get(key, make)
+
+    def in_rows(self, counts: Counts) -> Array:
+        return self.lattice.to_bins(counts.sites.copy())
 
     def background(self, name: str) -> Footprint:
         if name not in self.data.background_names:
@@ -79,55 +69,47 @@ class Folder:
         return self.remembered(name, lambda: self._background(name))
 
     def _background(self, name: str) -> Footprint:
-        values, totals = self.bins.background(name)
-        return Footprint(values[None, None], totals[None, :, None], np.empty(0))
+        values, totals = self.data.bins.background(name)
+        return self.in_every_row(values[None], totals[:, None], np.empty(0), ("background", name))
 
-    def source(self, shape: Shape, size: float | None, vector: Array, *, slopes: bool) -> Footprint:
-        """A shape at `vector`; with `slopes`, also its derivatives per radian towards the east and the north."""
-        if isinstance(shape, Template):
-            return self.remembered(shape.image, lambda: self._template(shape))
-        key = type(shape), size, vector.round(13).tobytes()
-        slopes = slopes or (key, True) in self._kept
-        return self.remembered(
-            (key, slopes), lambda: self._source(self.instrument.profiles(shape, size), axes_at(vector), slopes)
-        )
+    def in_every_row(self, values: Array, totals: Array, exposure: Array, recipe: tuple) -> Footprint:
+        single = to_single(np.ascontiguousarray(values[None], float))
+        return Footprint(self.bins.whole_planes, single, totals[None], exposure, recipe)
+
+    def template(self, template: Template) -> Footprint:
+        return self.remembered(template.image, lambda: self._template(template))
 
     def _template(self, template: Template) -> Footprint:
-        bins, instrument = self.bins, self.instrument
+        bins, instrument = self.data.bins, self.instrument
         parts = list(zip(instrument.images(template), instrument.views, bins.spans, strict=True))
         values = np.vstack(
             [images[bins.plane[span] - view.planes.start, :, bins.pixel[span]] for images, view, span in parts]
         )
         totals = np.vstack([np.einsum("kjp,kp->kj", images, view.weights) for images, view, _ in parts])
         exposure = instrument.exposure_at(template.vector[None]) * instrument.rule.widths
-        return Footprint(np.ascontiguousarray(values.T[None], self._precision), totals[None], exposure)
+        return self.in_every_row(values.T, totals, exposure, ("template", template))
 
-    def _source(self, profiles: Profiles, axes: Array, slopes: bool) -> Footprint:
-        bins, instrument = self.bins, self.instrument
-        orders = 3 if slopes else 1
-        values = np.empty((orders, profiles.per_plane, bins.size), self._precision)
-        totals = np.zeros((orders, instrument.plane_count, profiles.per_plane))
+    def source(self, shape: Shape, size: float | None, vector: Array, slopes: bool) -> Footprint:
+        """A shape at `vector`; with `slopes`, also its derivatives per radian towards the east and the north."""
+        if isinstance(shape, Template):
+            return self.template(shape)
+        key = type(shape), size, vector.round(13).tobytes()
+        slopes = slopes or (key, True) in self.bins.cache
+        return self.remembered((key, slopes), lambda: self._source(shape, size, vector, slopes))
 
-        pieces = thread_count() if bins.size > _THREADED_BINS else 1
-        cuts = [bins.size * piece // pieces for piece in range(pieces + 1)]
-        running = thread_map(
-            lambda i: over_pixels(
-                axes, profiles, bins.geometry, bins.corners, bins.plane, cuts[i], cuts[i + 1], values
-            ),
-            range(pieces),
+    def _source(self, shape: Shape, size: float | None, vector: Array, slopes: bool) -> Footprint:
+        axes = axes_at(vector) if slopes else vector[None]
+        runs, values = fold(
+            self.bins, self.lattice, self.instrument.profiles(shape, size), self._split_of(shape, size), axes
         )
-        for view, edges in zip(instrument.views, bins.edges, strict=True):
-            over_map(axes, profiles, view.planes.start, edges, view.areas * ~bins.crowded[view.planes], totals)
-        exposure = instrument.exposure_at(np.vstack([axes[0], axes[0] + _NUDGE * axes[1:orders]]))
-        exposure[1:] = (exposure[1:] - exposure[0]) / _NUDGE
-        list(running)
+        return self._completed(runs, to_single(values), ("source", shape, size, vector, slopes), axes)
 
-        # A source with no photons in the map can come out a rounding error below zero.
-        np.maximum(totals[0], 0, out=totals[0])
-        for plane in np.flatnonzero(bins.crowded):
-            span = slice(bins.starts[plane], bins.starts[plane + 1])
-            totals[:, plane] = values[:, :, span] @ bins.sum_weight[span]
-        return Footprint(values, totals, exposure * instrument.rule.widths)
+    def passing(self, shape: Shape, size: float | None, vector: Array) -> Footprint:
+        """As `source` for one use: it is not kept, and has no exposure."""
+        profiles, recipe = self.instrument.profiles(shape, size), ("source", shape, size, vector, False)
+        runs, values = fold(self.bins, self.lattice, profiles, self._split_of(shape, size), vector[None])
+        single = to_single(values)
+        return Footprint(runs, single, self.totals_of(runs, single, recipe), np.empty(0), recipe)
 
     def size_slope(self, shape: Extended, size: float, vector: Array) -> Footprint:
         """The derivative of an extended source's footprint with its size, per degree."""
@@ -135,20 +117,58 @@ class Folder:
         return self.remembered(key, lambda: self._size_slope(shape, size, vector))
 
     def _size_slope(self, shape: Extended, size: float, vector: Array) -> Footprint:
-        profiles, here = self.instrument.profiles(shape, size), self.source(shape, size, vector, slopes=False)
-        step = _SIZE_STEP * min(size, math.degrees(math.sqrt(profiles.core.min())))
-        # With the same core, each pixel is integrated by the same rule, whose error cancels.
-        grown = self.instrument.profiles(shape, size, 1 + step / size)._replace(core=profiles.core)
-        larger = self._source(grown, axes_at(vector), slopes=False)
-        return Footprint((larger.bins - here.bins[:1]) / step, (larger.totals - here.totals[:1]) / step, here.exposure)
+        grown, step = self._grown(shape, size)
+        split, before = self._split_of(shape, size), self.source(shape, size, vector, False).values[:1]
+        caps = np.where(split.caps[..., :1] > 0, np.maximum(fit_caps(grown, split.cuts), 1e-300), 0.0)
+        runs, after = fold(self.bins, self.lattice, grown, split._replace(caps=caps), vector[None])
+        recipe = "size_slope", shape, size, vector
+        return self._completed(runs, to_single((after - before) / step), recipe, vector[None])
 
+    def _grown(self, shape: Shape, size: float) -> tuple[Profiles, float]:
+        """The profiles of a slightly larger size, and the step to it. A small image is linear in the size squared."""
+        profiles = self.instrument.profiles(shape, size)
+        core = math.degrees(math.sqrt(profiles.core.min()))
+        step = _SIZE_STEP * core * max(core / size / 10, 1)
+        grown = self.instrument.profiles(shape, size, math.sqrt(1 + 2 * step / size))
+        # With the same core and rim, each site is integrated by the same rule, whose error cancels.
+        return grown._replace(core=profiles.core), step
 
-@kernel
-def add_planes(shares: Array, coefficients: Array, starts: Array, out: Array) -> None:
-    """Add to `out`, which begins at bin `starts[0]`, a footprint's shares times (planes, profiles) coefficients."""
-    for plane in range(len(coefficients)):
-        target = out[starts[plane] - starts[0] : starts[plane + 1] - starts[0]]
-        for j in range(len(shares)):
-            share, coefficient = shares[j, starts[plane] : starts[plane + 1]], coefficients[plane, j]
-            for i in range(len(target)):
-                target[i] += coefficient * share[i]
+    def _split_of(self, shape: Shape, size: float | None) -> Split:
+        return self.remembered(("split", type(shape), size), lambda: self._split(self.instrument.profiles(shape, size)))
+
+    def _split(self, profiles: Profiles) -> Split:
+        return Split.of(profiles, self.lattice)
+
+    def _completed(self, runs: Array, values: Array, recipe: tuple, axes: Array) -> Footprint:
+        exposure = self.instrument.exposure_at(np.vstack([axes[0], axes[0] + _NUDGE * axes[1:]]))
+        exposure[1:] = (exposure[1:] - exposure[0]) / _NUDGE
+        return Footprint(
+            runs, values, self.totals_of(runs, values, recipe), exposure * self.instrument.rule.widths, recipe
+        )
+
+    def totals_of(self, runs: Array, values: Array, recipe: tuple) -> Array:
+        """Of the footprint of a source, or of its slope with size."""
+        (method, shape, size, vector, *_), bins = recipe, self.data.bins
+        axes = axes_at(vector) if len(values) > 1 else vector[None]
+        if method == "source":
+            totals = self._outline_totals(self.instrument.profiles(shape, size), axes)
+        else:
+            profiles, (grown, step) = self.instrument.profiles(shape, size), self._grown(shape, size)
+            totals = (self._outline_totals(grown, axes) - self._outline_totals(profiles, axes)) / step
+        if bins.crowded.any():
+            weights = self.remembered("sum weights", lambda: self.lattice.to_sites(bins.sum_weight))
+            totals += [products(runs, order, weights, len(bins.crowded)) for order in values]
+        return totals
+
+    def _outline_totals(self, profiles: Profiles, axes: Array) -> Array:
+        """Of the planes that are not summed bin by bin."""
+        bins, totals = self.data.bins, np.zeros((len(axes), self.instrument.plane_count, profiles.per_plane))
+        for view, edges in zip(self.instrument.views, bins.edges, strict=True):
+            over_map(axes, profiles, view.planes.start, edges, view.areas * ~bins.crowded[view.planes], totals)
+        # A source with no photons in the map can come out a rounding error below zero.
+        np.maximum(totals[0], 0, out=totals[0])
+        return totals
+
+    def following(self, recipe: tuple[Any, ...]) -> Footprint:
+        """This design's version of another one's footprint."""
+        return getattr(self, recipe[0])(*recipe[1:])

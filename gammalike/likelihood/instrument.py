@@ -11,14 +11,15 @@ import numpy as np
 
 from gammalike.likelihood.component import Component
 from gammalike.likelihood.energy_rule import EnergyRule
-from gammalike.likelihood.pixel_integrals import ELONGATION, MEAN_SHIFT, Edges, pixel_geometry
+from gammalike.likelihood.pixel_integrals import ELONGATION, MEAN_SHIFT, OUTLINE, Edges, pixel_geometry
 from gammalike.likelihood.templates import template_images
 from gammalike.models.shapes import Extended, Gaussian, Shape, Template
 from gammalike.response.radial import Profiles, convolve, tabulate
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
 
-_KEPT_PROFILES = 32
+# Of extended sources: so many sizes are kept, within a limit on their rows.
+_KEPT_PROFILES, _KEPT_ROWS = 32, 2000
 
 
 class View:
@@ -52,6 +53,7 @@ class View:
 
         clockwise = grid.signed_triangles.sum(axis=0) < 0
         self.corners = np.where(clockwise[:, None, None], grid.outlines[:, ::-1], grid.outlines)
+        self.z_sorted = np.argsort(grid.z_order, kind="stable")
         self.geometry = pixel_geometry(grid.outlines, grid.signed_triangles)
         self.used_area = float(grid.solid_angles @ self.used)
         self.longest_side = math.sqrt(
@@ -99,9 +101,13 @@ class Instrument:
             View(component, slice(*starts[number : number + 2]), self.rule, number)
             for number, component in enumerate(components)
         ]
+        self._join_pixels()
         psfs = [component.psf for component in components for _ in component.energy_edges[1:]]
         self.psf: Profiles = like.psf if like else tabulate(psfs, self.rule.psf_energies)
         self.typical_exposure = np.concatenate([view.typical_exposure for view in self.views])
+        shares = np.concatenate([one.sum(axis=1) for one in self.rule.shares])
+        self.photons_per_density = self.typical_exposure * self.rule.widths * shares
+        """At the typical exposure: the photons that dN/dE gives at each of the rule's energies."""
         self.pixel_areas: Array = (
             like.pixel_areas
             if like
@@ -109,6 +115,23 @@ class Instrument:
         )
         self._spread: dict[tuple[type, float, float], Profiles] = like._spread if like else {}
         self._templates: dict[SkyMap, list[Array]] = {}
+
+    def _join_pixels(self) -> None:
+        """One list of all the components' pixels, in which those on the same grid stand once."""
+        distinct: list[View] = []
+        self.first_pixels = []
+        for view in self.views:
+            twin = next((n for n, other in enumerate(distinct) if other.grid == view.grid), len(distinct))
+            self.first_pixels.append(sum(other.grid.size for other in distinct[:twin]))
+            if twin == len(distinct):
+                distinct.append(view)
+            view.geometry, view.corners = distinct[twin].geometry, distinct[twin].corners
+        self.geometry, self.corners = distinct[0].geometry, distinct[0].corners
+        if len(distinct) > 1:
+            most = max(view.corners.shape[1] for view in distinct)
+            self.corners = np.vstack([view.corners.repeat(most // view.corners.shape[1], axis=1) for view in distinct])
+            self.geometry = np.hstack([view.geometry for view in distinct])
+            self.geometry[OUTLINE] = np.arange(len(self.corners))
 
     @property
     def fingerprint(self) -> tuple[float, ...]:
@@ -157,6 +180,6 @@ class Instrument:
             profiles = convolve(self.psf, partial(shape.ring_mean, growth * angle), reach, shape.sharp_edge, growth)
         # The last in the dictionary are the last used.
         self._spread[key] = profiles
-        for old in list(self._spread)[:-_KEPT_PROFILES]:
+        for old in list(self._spread)[: -min(_KEPT_PROFILES, _KEPT_ROWS // profiles.density.shape[1] + 2)]:
             self._spread.pop(old, None)
         return profiles

@@ -1,26 +1,25 @@
 """The derivatives of the expected counts with a model's parameters."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.likelihood.folding import Footprint, add_planes
+from gammalike.likelihood.footprints import Footprint, add_run
+from gammalike.likelihood.lattice import Lattice
 from gammalike.parallel import kernel, thread_map
 from gammalike.sky.values import Array
 
-T = TypeVar("T")
-
-# Up to so many values are written out. A larger matrix is made a strip at a time, from the footprints.
-_MOST_DENSE = 4_000_000
-_STRIP, _CACHED_VALUES, _THREADED_BINS = 8192, 60_000, 200_000
+# Up to so many values are written out. A larger matrix is made a strip at a time, from the footprints that reach it.
+_MOST_DENSE = 2_000_000
+_STRIP, _PIECES = 1024, 4
 
 
 class Part(NamedTuple):
-    """A term of one row: an order of a footprint, times (planes, profiles) coefficients."""
+    """A term of one parameter's derivative: an order of a footprint, times (planes, profiles) coefficients."""
 
-    row: int
+    parameter: int
     footprint: Footprint
     order: int
     coefficients: Array
@@ -32,112 +31,126 @@ class Part(NamedTuple):
 
 
 class Jacobian:
-    def __init__(self, parts: Sequence[Part], rows: int, starts: Array) -> None:
-        """`starts` is that of the listed bins."""
-        self._parts, self._shape, self._starts = parts, (rows, int(starts[-1])), starts
-        self.is_small = rows * starts[-1] <= _MOST_DENSE
-        self.totals = np.zeros(rows)
-        """The derivatives of the weighted total over all bins."""
-        for part in parts:
-            self.totals[part.row] += part.total
-
-    def only_at(self, bins: Array) -> "Jacobian":
-        """The columns of these bins, which must be in ascending order."""
-        footprints = {id(part.footprint.bins): part.footprint for part in self._parts}
-        taken = thread_map(lambda one: one._replace(bins=one.bins.take(bins, axis=2)), footprints.values())
-        footprints = dict(zip(footprints, taken, strict=True))
-        parts = [part._replace(footprint=footprints[id(part.footprint.bins)]) for part in self._parts]
-        return Jacobian(parts, self._shape[0], np.searchsorted(bins, self._starts))
-
-    def scaled(self, scales: Array, factors: Array) -> Array:
-        """`matrix()` times a scale for each parameter and a factor for each bin."""
-        out = np.empty(self._shape)
-        list(self._by_strips(lambda strip, span: np.multiply(strip * scales[:, None], factors[span], out=out[:, span])))
-        return out
-
-    def matrix(self) -> Array:
-        """(parameters, listed bins), which the caller must not change."""
-        return self._dense if self.is_small else self._strip(0, self._shape[1])
+    def __init__(self, parts: Sequence[Part], parameters: int, lattice: Lattice) -> None:
+        self.parts, self.parameters, self._lattice = parts, parameters, lattice
 
     @cached_property
-    def _dense(self) -> Array:
-        return self._strip(0, self._shape[1])
+    def totals(self) -> Array:
+        """The derivatives of the weighted total over all bins."""
+        parameters = np.array([part.parameter for part in self.parts], int)
+        return np.bincount(parameters, [part.total for part in self.parts], self.parameters).astype(float)
 
-    def _strip(self, first: int, last: int) -> Array:
-        strip, starts = np.zeros((self._shape[0], last - first)), self._starts.clip(first, last)
-        for row, footprint, order, coefficients in self._parts:
-            add_planes(footprint.bins[order], coefficients, starts, strip[row])
-        return strip
+    def dot(self, sites: Array, wanted: Array | None = None) -> Array:
+        """With a vector over the sites; see `Lattice.to_sites`. Parameters that are not `wanted` get 0."""
+        products: dict[tuple[int, int], Array] = {}
+        result = np.zeros(self.parameters)
+        for parameter, footprint, order, coefficients in self.parts:
+            if wanted is None or wanted[parameter]:
+                if (key := (id(footprint), order)) not in products:
+                    products[key] = footprint.products(order, sites)
+                result[parameter] += np.vdot(products[key], coefficients)
+        return result
 
-    def dot(self, vector: Array) -> Array:
-        if self.is_small and self._shape[1] < _THREADED_BINS:
-            return np.asarray(self._dense @ vector)
-        shares = {(id(part.footprint.bins), part.order): part.footprint.bins[part.order] for part in self._parts}
-        sums = dict(
-            zip(shares, thread_map(lambda one: _plane_sums(one, self._starts, vector), shares.values()), strict=True)
-        )
-        terms = [np.vdot(sums[id(part.footprint.bins), part.order], part.coefficients) for part in self._parts]
-        return np.bincount(np.array([part.row for part in self._parts], int), terms, self._shape[0])
+    def combined(self, steps: Array) -> Array:
+        """The change in each row for these steps of the parameters."""
+        sites = np.zeros(self._lattice.size)
+        for parameter, footprint, order, coefficients in self.parts:
+            if steps[parameter]:
+                footprint.add(order, steps[parameter] * coefficients, sites)
+        return self._lattice.to_bins(sites)
+
+    def matrix(self) -> Array:
+        """(parameters, rows)"""
+        sites = np.zeros((self.parameters, self._lattice.size))
+        for parameter, footprint, order, coefficients in self.parts:
+            footprint.add(order, coefficients, sites[parameter])
+        for one in sites if len(self._lattice.spacings) else ():
+            self._lattice.to_bins(one)
+        return sites[:, : self._lattice.starts[-1]]
 
     def gram(self, factors: Array) -> Array:
-        """The sum over bins of factor² times each pair of derivatives."""
-
-        def product(strip: Array, span: slice) -> Array:
-            scaled = strip * factors[span]
+        """The sum over rows of factor² times each pair of derivatives. No footprint may reach the lattice."""
+        if self.parameters * self._lattice.size <= _MOST_DENSE or not self.parts:
+            scaled = self.matrix() * factors
             return np.asarray(scaled @ scaled.T)
+        packed, firsts = _Packed.of(self.parts), range(0, len(factors), _STRIP)
 
-        return sum(self._by_strips(product), np.zeros((self._shape[0],) * 2))
+        def work(piece: int) -> Array:
+            total, space = np.zeros((self.parameters,) * 2), np.empty(self.parameters * _STRIP)
+            for first in firsts[piece::_PIECES]:
+                parameters, strip = _strip(packed, first, factors[first : first + _STRIP], space)
+                _add_block(strip @ strip.T, parameters, total)
+            return total
 
-    def combined(self, coefficients: Array) -> Array:
-        """`coefficients @ matrix()`."""
-        return np.hstack(list(self._by_strips(lambda strip, _: coefficients @ strip)))
-
-    def by_bin(self, chosen: Array, scales: Array, factors: Array) -> Array:
-        """(listed bins, chosen parameters) in single precision, times a scale for each parameter and each bin."""
-        out = np.empty((self._shape[1], len(scales)), np.float32)
-
-        def fill(strip: Array, span: slice) -> None:
-            out[span] = (strip[chosen] * scales[:, None] * factors[span]).clip(-1e30, 1e30).T
-
-        list(self._by_strips(fill))
-        return out
-
-    def _by_strips(self, function: Callable[[Array, slice], T]) -> Iterator[T]:
-        rows, size = self._shape
-        # Strips of the dense matrix stay in the processor's cache.
-        width = max(_CACHED_VALUES // max(rows, 1), 512) if self.is_small else _STRIP
-
-        def visit(first: int) -> T:
-            span = slice(first, min(first + width, size))
-            return function(self._dense[:, span] if self.is_small else self._strip(span.start, span.stop), span)
-
-        return map(visit, range(0, size, width)) if self.is_small else thread_map(visit, range(0, size, width))
+        return np.asarray(sum(thread_map(work, range(_PIECES))))
 
 
-def add_parts(parts: Sequence[Part], starts: Array, out: Array) -> float:
-    """Add them all to the listed bins in `out`, and return their weighted total over all bins."""
+class _Packed(NamedTuple):
+    """Parts as a kernel can take them, in order of parameter."""
 
-    def add(within: Array, target: Array) -> None:
-        for _, footprint, order, coefficients in parts:
-            add_planes(footprint.bins[order], coefficients, within, target)
+    table: Array
+    """(parts, 6): the parameter, the first run and the one after the last; the first value and the values' shape."""
+    runs: Array
+    """(runs, 4): a footprint's, and the entry at which each begins."""
+    values: Array
+    coefficients: Array
 
-    if len(out) < _THREADED_BINS:
-        add(starts, out)
-    else:
-        spans = [(first, first + _CACHED_VALUES) for first in range(0, len(out), _CACHED_VALUES)]
-        list(thread_map(lambda span: add(starts.clip(*span), out[slice(*span)]), spans))
-    return sum(part.total for part in parts)
+    @classmethod
+    def of(cls, parts: Sequence[Part]) -> "_Packed":
+        parts = sorted(parts, key=lambda part: part.parameter)
+        places: dict[tuple[int, int], tuple[int, ...]] = {}
+        runs, values, run, value = [], [], 0, 0
+        for _, footprint, order, _ in parts:
+            if (id(footprint), order) not in places:
+                own, sizes = footprint.values[order], footprint.runs[:, 2]
+                places[id(footprint), order] = run, run + len(sizes), value, *own.shape
+                runs.append(np.column_stack([footprint.runs, sizes.cumsum() - sizes]))
+                values.append(own.ravel())
+                run += len(sizes)
+                value += own.size
+        table = np.array([(part.parameter, *places[id(part.footprint), part.order]) for part in parts])
+        coefficients = np.zeros((len(parts), len(parts[0].coefficients), table[:, 4].max()))
+        for padded, part in zip(coefficients, parts, strict=True):
+            padded[:, : part.coefficients.shape[1]] = part.coefficients
+        return cls(table, np.vstack(runs), np.concatenate(values), coefficients)
 
 
 @kernel
-def _plane_sums(shares: Array, starts: Array, vector: Array) -> Array:
-    """(planes, profiles): the product of a footprint's shares with a vector over the listed bins."""
-    sums = np.empty((len(starts) - 1, len(shares)))
-    for plane in range(len(sums)):
-        own = vector[starts[plane] : starts[plane + 1]]
-        for j in range(len(shares)):
-            share, product = shares[j, starts[plane] : starts[plane + 1]], 0.0
-            for i in range(len(own)):
-                product += own[i] * share[i]
-            sums[plane, j] = product
-    return sums
+def _strip(packed: _Packed, first: int, factors: Array, space: Array) -> tuple[Array, Array]:
+    """The parameters that reach the rows from `first` on, and their derivatives there times the factors."""
+    width, count, runs = len(factors), 0, packed.runs
+    parameters = np.empty(len(packed.table), np.int64)
+    for part in range(len(packed.table)):
+        parameter, run, stop, offset, profiles, entries = packed.table[part]
+        values, beyond = packed.values[offset : offset + profiles * entries].reshape(profiles, entries), stop
+        while run < beyond:
+            middle = (run + beyond) // 2
+            run, beyond = (middle + 1, beyond) if runs[middle, 1] + runs[middle, 2] <= first else (run, middle)
+        while run < stop and runs[run, 1] < first + width:
+            if not count or parameters[count - 1] != parameter:
+                parameters[count] = parameter
+                space[count * width : (count + 1) * width] = 0.0
+                count += 1
+            low, high = max(runs[run, 1], first), min(runs[run, 1] + runs[run, 2], first + width)
+            target = space[(count - 1) * width + low - first : (count - 1) * width + high - first]
+            add_run(values, runs[run, 3] + low - runs[run, 1], packed.coefficients[part, runs[run, 0]], target)
+            run += 1
+    strip = space[: count * width].reshape(count, width)
+    for k in range(count):
+        for i in range(width):
+            strip[k, i] *= factors[i]
+    return parameters[:count], strip
+
+
+@kernel
+def _add_block(block: Array, parameters: Array, total: Array) -> None:
+    for i in range(len(parameters)):
+        for j in range(len(parameters)):
+            total[np.uint64(parameters[i]), np.uint64(parameters[j])] += block[i, j]
+
+
+def add_parts(parts: Sequence[Part], sites: Array) -> float:
+    """Add them all to the sites, and return their weighted total over all bins."""
+    for _, footprint, order, coefficients in parts:
+        footprint.add(order, coefficients, sites)
+    return sum(part.total for part in parts)

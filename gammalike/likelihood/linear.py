@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.likelihood.logarithm import log
-from gammalike.likelihood.maps.amplitude import best_amplitude
+from gammalike.likelihood.maps.amplitude import exact_amplitude
 from gammalike.likelihood.quadratic import bounded_step
-from gammalike.parallel import inner, kernel
+from gammalike.parallel import called, inner, kernel
 from gammalike.sky.values import Array
+
+TOLERANCE = 1e-3
+"""In ln L: the gain that a maximum may leave to its quadratic estimate."""
 
 
 class Linear(NamedTuple):
@@ -33,7 +36,7 @@ def sum_of_products(first: Array, second: Array) -> float:
     return total
 
 
-@inner
+@called
 def objective(model: Linear, point: Array, scale: Array) -> float:
     """Leaves 1 + p·matrix in `scale`."""
     scale[:] = 1.0
@@ -49,7 +52,7 @@ def objective(model: Linear, point: Array, scale: Array) -> float:
     return -math.inf if impossible else value
 
 
-@inner
+@called
 def start_amplitude(model: Linear, point: Array, work: Array) -> float:
     """Set the first parameter to its best value with the others held. Returns the `objective` without it.
 
@@ -59,13 +62,13 @@ def start_amplitude(model: Linear, point: Array, work: Array) -> float:
     value = objective(model, point, work[0])
     for i in range(len(model.counts)):
         work[1, i] = model.matrix[0, i] / work[0, i]
-    best = best_amplitude(model.counts, work[1], -model.totals[0], 1e-100, 1e-55)[0]
+    best = exact_amplitude(model.counts, work[1], model.totals[0])[0]
     point[0] = min(best, model.upper[0]) if best > model.lower[0] else model.lower[0]
     return value
 
 
 @kernel
-def maximise(model: Linear, point: Array, work: Array) -> tuple[float, Array, Array]:
+def maximise(model: Linear, point: Array, work: Array, tolerance: float) -> tuple[float, Array, Array]:
     """Move `point` to the maximum. Returns that, with the gradient and minus the Hessian there.
 
     `work` is (2, bins), and is left with the `objective`'s scale in its first row.
@@ -84,7 +87,7 @@ def maximise(model: Linear, point: Array, work: Array) -> tuple[float, Array, Ar
             for k in range(j + 1):
                 hessian[j, k] = hessian[k, j] = sum_of_products(weighted, matrix[k]) + model.stiffness[j, k]
         step, gain = bounded_step(hessian, gradient, room[0], room[1])
-        if gain < 1e-3:
+        if gain < tolerance:
             return value + gain, gradient, hessian
         share, reached = 2.0, -np.inf
         while not reached > value and share > 1e-6:

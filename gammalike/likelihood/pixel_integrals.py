@@ -11,22 +11,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.parallel import inner, kernel
-from gammalike.response.radial import X0, Profiles, density_at, enclosed_at, interval, line_at
+from gammalike.parallel import called, inner, kernel
+from gammalike.response.radial import NODES, X0, Profiles, density_at, enclosed_at, interval, line_at
 from gammalike.sky.values import Array, Index
 
 Vector = tuple[float, float, float]
 
 # The rows of a geometry array, which has one column per pixel.
-CENTRE, SIDE_1, SIDE_2, AREA, MEAN_SHIFT, SPREAD, LONGEST, ELONGATION = 0, 3, 6, 9, 10, 11, 12, 13
+CENTRE, SIDE_1, SIDE_2, AREA, MEAN_SHIFT, SPREAD, LONGEST, ELONGATION, OUTLINE = 0, 3, 6, *range(9, 15)
 
 # How many pixel sides the profile must be smooth over, squared, for each rule to reach about 1e-4.
 TWO_SAMPLES, GAUSS = 8.0**2, 2.0**2
+# A rim is an integral of the PSF, and its pixels hold a small part of the image, so simpler rules serve there.
+_SMOOTHER_RIM = 6.0
 
 EDGE_SAMPLES = 300
 _BATCH = 256
 GAUSS_2 = 0.5 / math.sqrt(3)
 _GAUSS_3 = 0.5 * math.sqrt(0.6)
+
+
+class Pixels(NamedTuple):
+    """The pixels of a list of rows, many of which may share one."""
+
+    geometry: Array
+    corners: Array
+    """(outlines, points, 3), anticlockwise. The geometry's OUTLINE says which is a pixel's."""
+    column: Array
+    """Each row's column of the geometry."""
+    in_order: bool = False
+    """Whether each row has the column of its own number, which is quicker to read."""
+
+    def own_copy(self) -> "Pixels":
+        """The same pixels, in order."""
+        columns = np.arange(len(self.column), dtype=np.uint32)
+        return Pixels(self.geometry.take(self.column, axis=1), self.corners, columns, True)
 
 
 class Edges(NamedTuple):
@@ -62,6 +81,7 @@ def pixel_geometry(outlines: Array, triangles: Array) -> Array:
             (square_1**2 + square_2**2) / 180 + skew**2 / 36,
             longest,
             np.hypot((square_1 - square_2) / 2, skew),
+            np.arange(len(outlines)),
         ]
     )
 
@@ -141,7 +161,7 @@ def by_gauss(source: Vector, lines: Array, row: int, geometry: Array, pixel: Ind
     return total, gradient
 
 
-@inner
+@called
 def sample_edge(source: Vector, start: Vector, end: Vector, core: float, rim: float, samples: Array) -> int:
     """Fill `samples` with rows of (x, share of the edge, sin²(distance) × azimuth swept); count them."""
     chord = plus(end, -1.0, start)
@@ -195,86 +215,129 @@ def by_outline(
     return total, cross(source, circulation)
 
 
+@inner
+def cap_terms(cap: Array) -> tuple[float, float, float, float]:
+    return cap[0], cap[1], cap[2], cap[3]
+
+
+@inner
+def cap_at(cap: tuple[float, float, float, float], cut: float, x: float) -> tuple[float, float]:
+    """A cubic in 1 − x / cut, and its derivative with x."""
+    depth = 1 - x / cut
+    value = cap[0] + depth * (cap[1] + depth * (cap[2] + depth * cap[3]))
+    return value, -(cap[1] + depth * (2 * cap[2] + 3 * depth * cap[3])) / cut
+
+
 @kernel
 def over_pixels(
-    axes: Array, profiles: Profiles, geometry: Array, corners: Array, planes: Array, first: int, last: int, out: Array
+    axes: Array, profiles: Profiles, pixels: Pixels, runs: Array, cuts: Array, caps: Array, out: Array
 ) -> None:
-    """Fill out[0, j, i] with the integral of profile j of plane `planes[i]` over pixel i.
+    """Fill out[0, j] with the integrals of each plane's profile j over the rows of the (plane, first, count) `runs`.
 
-    If `out` has room, out[1] and out[2] get its derivatives along `axes[1]` and `axes[2]`,
-    per radian. `axes[0]` is the source's position.
+    `axes[0]` is the source's position. If there are two more axes, out[1] and out[2] get the derivatives along them,
+    per radian. Each profile has its cap taken off, and counts only within its plane's cut.
     """
-    source, east, north = row_of(axes, 0), row_of(axes, 1), row_of(axes, 2)
-    samples, work = np.empty((EDGE_SAMPLES, 3)), np.empty((7, _BATCH))
-    for start in range(first, last, _BATCH):
-        size, base = min(_BATCH, last - start), np.uint64(start)
-        # Geometry first, in loops that vectorise; then the look-ups, which do not.
-        for k in range(size):
-            work[0, k], work[1, k], work[2, k] = two_samples(source, geometry, base + np.uint64(k))
-        if len(out) > 1:
-            _sample_slopes(source, east, geometry, base, work[1, :size], work[2], work[3], work[4])
-            _sample_slopes(source, north, geometry, base, work[1, :size], work[2], work[5], work[6])
-        for j in range(profiles.per_plane):
-            for k in range(size):
-                i = base + np.uint64(k)
-                row, half_area = planes[i] * profiles.per_plane + j, geometry[AREA, i] / 2
-                (near, near_slope), (far, far_slope) = (
-                    line_at(profiles.lines, row, work[1, k]),
-                    line_at(profiles.lines, row, work[2, k]),
-                )
-                out[0, j, i] = half_area * (near + far)
-                if len(out) > 1:
-                    out[1, j, i] = half_area * (near_slope * work[3, k] + far_slope * work[4, k])
-                    out[2, j, i] = half_area * (near_slope * work[5, k] + far_slope * work[6, k])
-        for k in range(size):
-            i = base + np.uint64(k)
-            if work[0, k] > 2 * (profiles.rim**2 + TWO_SAMPLES * geometry[LONGEST, i]):
-                continue
-            smoothness = (
-                smooth_over(work[0, k], profiles.core[np.uint64(planes[i])], profiles.rim) / geometry[LONGEST, i]
+    samples, work, close = np.empty((EDGE_SAMPLES, 3)), np.empty((8, _BATCH)), np.empty(_BATCH + 1, np.uint32)
+    entry = 0
+    for run in range(len(runs)):
+        plane, last = runs[run, 0], runs[run, 1] + runs[run, 2]
+        for start in range(runs[run, 1], last, _BATCH):
+            columns = pixels.column[start : min(start + _BATCH, last)]
+            count = _sample(axes, profiles, plane, pixels, columns, cuts[plane], work, close)
+            for j in range(profiles.per_plane):
+                row = plane * profiles.per_plane + j
+                _look_up(profiles.lines, row, work, out, j, entry, len(columns))
+                for k in close[:count]:
+                    use_gauss = work[0, k] > GAUSS * pixels.geometry[LONGEST, columns[k]]
+                    out[0, j, entry + k], gradient = over_close_pixel(
+                        row_of(axes, 0), profiles, row, pixels, columns[k], use_gauss, samples
+                    )
+                    for order in range(1, len(axes)):
+                        out[order, j, entry + k] = dot(gradient, row_of(axes, order))
+                if caps[row, 0]:
+                    _take_off(caps[row], cuts[plane], work, out, j, entry, len(columns))
+            entry += len(columns)
+
+
+@called
+def _sample(
+    axes: Array, profiles: Profiles, plane: int, pixels: Pixels, columns: Array, cut: float, work: Array, close: Array
+) -> int:
+    """Fill `work` for some pixels, list those that need more than two samples, and count them.
+
+    Its rows are the squared angle over which the image is smooth, the two samples, half the area, and the samples'
+    slopes along each axis.
+    """
+    source, core, rim, geometry = row_of(axes, 0), profiles.core[plane], profiles.rim, pixels.geometry
+    first, count = np.uint64(columns[0]), np.uint64(0)
+    # Each loop stands twice so that the compiler can vectorise the first.
+    for k in range(len(columns) if pixels.in_order else 0):
+        work[0, k], work[1, k], work[2, k] = two_samples(source, geometry, first + np.uint64(k))
+    for k in range(0 if pixels.in_order else len(columns)):
+        work[0, k], work[1, k], work[2, k] = two_samples(source, geometry, np.uint64(columns[k]))
+    for order in range(1, len(axes)):
+        low, high, direction = work[2 + 2 * order], work[3 + 2 * order], row_of(axes, order)
+        for k in range(len(columns) if pixels.in_order else 0):
+            low[k], high[k] = _sample_slopes(source, direction, geometry, first + np.uint64(k), work[2, k] - work[1, k])
+        for k in range(0 if pixels.in_order else len(columns)):
+            low[k], high[k] = _sample_slopes(
+                source, direction, geometry, np.uint64(columns[k]), work[2, k] - work[1, k]
             )
-            for j in range(profiles.per_plane if smoothness <= TWO_SAMPLES else 0):
-                row = planes[i] * profiles.per_plane + j
-                out[0, j, i], gradient = over_close_pixel(
-                    source, profiles, row, geometry, corners[i], i, smoothness > GAUSS, samples
-                )
-                if len(out) > 1:
-                    out[1, j, i], out[2, j, i] = dot(gradient, east), dot(gradient, north)
+    for k in range(len(columns)):
+        x, longest = work[0, k], geometry[LONGEST, columns[k]]
+        work[0, k] = smooth_over(x, core, rim) * (_SMOOTHER_RIM if rim**2 > GAUSS * longest else 1.0)
+        work[3, k] = geometry[AREA, columns[k]] / 2 if x < cut else 0.0
+        # Listing them first avoids a branch that cannot be predicted.
+        close[count] = k
+        count += np.uint64((work[0, k] <= TWO_SAMPLES * longest) & (x < cut))
+    return int(count)
+
+
+@inner
+def _look_up(lines: Array, row: int, work: Array, out: Array, j: int, entry: int, size: int) -> None:
+    for k in range(size):
+        (near, near_slope), (far, far_slope) = line_at(lines, row, work[1, k]), line_at(lines, row, work[2, k])
+        at = np.uint64(entry + k)
+        out[0, j, at] = work[3, k] * (near + far)
+        if len(out) > 1:
+            out[1, j, at] = work[3, k] * (near_slope * work[4, k] + far_slope * work[5, k])
+            out[2, j, at] = work[3, k] * (near_slope * work[6, k] + far_slope * work[7, k])
+
+
+@inner
+def _take_off(cap: Array, cut: float, work: Array, out: Array, j: int, entry: int, size: int) -> None:
+    terms = cap_terms(cap)
+    for k in range(size):
+        out[0, j, np.uint64(entry + k)] -= work[3, k] * (
+            cap_at(terms, cut, work[1, k])[0] + cap_at(terms, cut, work[2, k])[0]
+        )
+    for order in range(1, len(out)):
+        for k in range(size):
+            near, far = cap_at(terms, cut, work[1, k])[1], cap_at(terms, cut, work[2, k])[1]
+            out[order, j, np.uint64(entry + k)] -= work[3, k] * (
+                near * work[2 + 2 * order, k] + far * work[3 + 2 * order, k]
+            )
 
 
 @inner
 def _sample_slopes(
-    source: Vector,
-    direction: Vector,
-    geometry: Array,
-    base: np.uint64,
-    low: Array,
-    high: Array,
-    low_slope: Array,
-    high_slope: Array,
-) -> None:
-    """How fast the two samples of each pixel from `base` on change, as the source moves in a direction."""
-    for k in range(len(low)):
-        i = base + np.uint64(k)
-        offset = plus(source, -1.0, column_of(geometry, CENTRE, i))
-        side_1, side_2 = column_of(geometry, SIDE_1, i), column_of(geometry, SIDE_2, i)
-        widening = dot(offset, side_1) * dot(direction, side_1) + dot(offset, side_2) * dot(direction, side_2)
-        mean_slope, spread_slope = 2 * dot(offset, direction), widening / (1.5 * (high[k] - low[k]))
-        low_slope[k], high_slope[k] = mean_slope - spread_slope, mean_slope + spread_slope
+    source: Vector, direction: Vector, geometry: Array, pixel: Index, apart: float
+) -> tuple[float, float]:
+    """How fast a pixel's two samples, which are so far `apart`, change as the source moves in a direction."""
+    offset = plus(source, -1.0, column_of(geometry, CENTRE, pixel))
+    side_1, side_2 = column_of(geometry, SIDE_1, pixel), column_of(geometry, SIDE_2, pixel)
+    widening = dot(offset, side_1) * dot(direction, side_1) + dot(offset, side_2) * dot(direction, side_2)
+    mean_slope, spread_slope = 2 * dot(offset, direction), widening / (1.5 * apart)
+    return mean_slope - spread_slope, mean_slope + spread_slope
 
 
-@inner
+@called
 def over_close_pixel(
-    source: Vector,
-    profiles: Profiles,
-    row: int,
-    geometry: Array,
-    corners: Array,
-    pixel: Index,
-    use_gauss: bool,
-    samples: Array,
+    source: Vector, profiles: Profiles, row: int, pixels: Pixels, pixel: Index, use_gauss: bool, samples: Array
 ) -> tuple[float, Vector]:
+    geometry = pixels.geometry
     if not use_gauss:
+        corners = pixels.corners[int(geometry[OUTLINE, pixel])]
         total, gradient = by_outline(source, profiles, row, corners, geometry[AREA, pixel], samples)
         # In a steep tail the four sides cancel to less than their own errors, and Gauss does better.
         if total > 1e-5:
@@ -288,30 +351,39 @@ def over_map(axes: Array, profiles: Profiles, first_plane: int, edges: Edges, ar
 
     `areas` is the weighted solid angle of each plane. The rest is as in `over_pixels`.
     """
-    source, east, north = row_of(axes, 0), row_of(axes, 1), row_of(axes, 2)
-    samples = np.empty((EDGE_SAMPLES, 3))
-    planes, per_plane = len(areas), profiles.per_plane
-    first_row, rows = first_plane * per_plane, planes * per_plane
-    swept, mean, total = np.empty(rows), np.empty(rows), np.zeros((3, rows))
-    core = profiles.core[first_plane : first_plane + planes].min()
+    source, samples, per_plane = row_of(axes, 0), np.empty((EDGE_SAMPLES, 3)), profiles.per_plane
+    first, rows = first_plane * per_plane, len(areas) * per_plane
+    swept, mean, steps, total = np.zeros(rows), np.zeros(rows), np.empty(rows), np.zeros((len(axes), rows))
+    whole, core = profiles.enclosed[-1, first : first + rows], 4.0
+    for plane in range(len(areas)):
+        core = min(core, profiles.core[first_plane + plane])
     for edge in range(len(edges.ends)):
         start, end = row_of(edges.ends[edge], 0), row_of(edges.ends[edge], 1)
-        swept[:], mean[:] = 0.0, 0.0
         for k in range(sample_edge(source, start, end, core, profiles.rim, samples)):
             x, share, sweep = row_of(samples, k)
             node, along = interval(x)
+            # As `stokes_term` and `density_at`, for all rows at once.
+            scale, ring = (
+                sweep / (2 * np.pi * x * (1 - x / 4)),
+                np.pi * along * (NODES[node + np.uint64(1)] - NODES[node]),
+            )
+            within, low = profiles.enclosed[node, first:], profiles.density[node, first:]
+            high = profiles.density[node + np.uint64(1), first:]
             for row in range(rows):
-                swept[row] += sweep * stokes_term(profiles, first_row + row, x, node, along)
-                mean[row] += share * density_at(profiles, first_row + row, node, along)
-        outward = cross(source, plus(end, -1.0, start))
-        eastward, northward = dot(outward, east), dot(outward, north)
-        for plane in range(planes):
-            step = edges.step[edge, plane]
-            for row in range(plane * per_plane, (plane + 1) * per_plane):
-                total[0, row] += step * swept[row]
-                total[1, row] += step * mean[row] * eastward
-                total[2, row] += step * mean[row] * northward
+                rise = along * (high[row] - low[row])
+                swept[row] += scale * (within[row] + ring * (low[row] + rise / 2) - whole[row] * x / 4)
+                mean[row] += share * (low[row] + rise)
+        for j in range(per_plane):
+            for plane in range(len(areas)):
+                steps[np.uint64(plane * per_plane + j)] = edges.step[edge, plane]
+        for order in range(1, len(axes)):
+            outward = dot(cross(source, plus(end, -1.0, start)), row_of(axes, order))
+            for row in range(rows):
+                total[order, row] += steps[row] * mean[row] * outward
+        for row in range(rows):
+            total[0, row] += steps[row] * swept[row]
+            swept[row], mean[row] = 0.0, 0.0
     for row in range(rows):
-        total[0, row] += profiles.enclosed[-1, first_row + row] * areas[row // per_plane] / (4 * np.pi)
-        for order in range(len(out)):
+        total[0, row] += whole[row] * areas[row // per_plane] / (4 * np.pi)
+        for order in range(len(axes)):
             out[order, first_plane + row // per_plane, row % per_plane] += total[order, row]

@@ -1,4 +1,4 @@
-"""A model's counts, emitter by emitter and plane by plane, for fits of normalisations alone."""
+"""Emitters taken on their own, and which of them overlap."""
 
 from collections.abc import Sequence
 from typing import TypeVar, cast
@@ -6,10 +6,9 @@ from typing import TypeVar, cast
 import numpy as np
 
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.sums import counts_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
-from gammalike.models.sources import Emitter
+from gammalike.models.sources import Emitter, Source
 from gammalike.sky.values import Array
 
 E = TypeVar("E", bound=Emitter)
@@ -29,26 +28,20 @@ def with_norm(emitter: E, value: float) -> E:
     return cast(E, emitter.with_parameters({next(iter(emitter.parameters)): Parameter(value)}))
 
 
-def overlapping(
-    folder: Folder, emitters: Sequence[Emitter], source: Emitter, others: Sequence[Emitter]
-) -> list[Emitter]:
-    """Those of the `others` that can trade photons with the source at some energy, most first.
+def overlapping(folder: Folder, source: Source, others: Sequence[Source]) -> list[Source]:
+    """Those of the `others` whose images overlap the source's at some energy that has photons, most first."""
+    instrument, bins = folder.instrument, folder.bins
 
-    `emitters` are all that the model has.
-    """
-    bins, scores = folder.bins, []
-    if not others:
-        return []
-    weights = bins.counts / np.maximum(counts_of(folder, emitters).listed, 1e-30) ** 2
+    def squared_widths(one: Source) -> Array:
+        profiles = instrument.profiles(one.shape)
+        return np.asarray(profiles.core + profiles.rim**2 / 2 + instrument.pixel_areas / 4)
 
-    def sums(values: Array) -> Array:
-        return np.bincount(bins.plane, values, folder.instrument.plane_count)
-
-    own = counts_of(folder, [with_norm(source, 1.0)]).listed
-    information = sums(weights * own**2)
+    # A plane with a handful of photons cannot tell any two images apart, but says little of either.
+    photons = folder.remembered("photons", lambda: np.bincount(bins.plane, bins.counts, instrument.plane_count))
+    trust, own, scores = 1 / (1 + (30 / np.maximum(photons, 1)) ** 4), squared_widths(source), []
     for other in others:
-        image = counts_of(folder, [with_norm(other, 1.0)]).listed
-        # A plane with a handful of photons makes any two images look alike.
-        product = information * sums(weights * image**2) * (1 + (30 / np.maximum(sums(bins.counts), 1)) ** 4)
-        scores.append(np.divide(sums(weights * own * image) ** 2, product, 0 * product, where=product > 0).max())
+        widths, apart = squared_widths(other), np.sum((other.shape.vector - source.shape.vector) ** 2)
+        # The correlation of two King functions.
+        correlation = 2 * np.sqrt(own * widths) / (own + widths) * (1 + apart / (1.3 * (own + widths))) ** -2
+        scores.append((trust * correlation**2).max())
     return [others[row] for row in np.argsort(scores)[::-1] if scores[row] > _OVERLAP]

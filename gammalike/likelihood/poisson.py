@@ -3,22 +3,24 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gammalike.errors import InputError
-from gammalike.likelihood.bins import Bins
-from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.jacobian import Jacobian, add_parts
-from gammalike.likelihood.logarithm import log_term
+from gammalike.likelihood.folding import Counts, Folder
+from gammalike.likelihood.instrument import Instrument
+from gammalike.likelihood.jacobian import Jacobian, Part
+from gammalike.likelihood.objective import Objective
+from gammalike.likelihood.state import Shared, State
 from gammalike.likelihood.sums import counts_of
 from gammalike.likelihood.terms import BackgroundTerm, Rows, SourceTerm, Term
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Template
 from gammalike.models.sources import Emitter, Source
+from gammalike.parallel import thread_map
 from gammalike.sky.directions import axes_at, local_axes, to_lonlat
 from gammalike.sky.values import Array
 
@@ -37,57 +39,29 @@ class Varying(NamedTuple):
         return values
 
 
-class State:
-    """The likelihood at one point. The derivatives are worked out when first asked for."""
-
-    def __init__(self, emitters: list[Varying], bins: Bins, fixed: tuple[Array, float], values: Array) -> None:
-        self.values, self.counts, self._bins, self._emitters = values.tolist(), bins.counts, bins, emitters
-        self.expected = fixed[0].copy()
-        """In the listed bins."""
-        parts = [one.term.counts(one.values(self.values)) for one in emitters]
-        self.total = fixed[1] + add_parts(parts, bins.starts, self.expected)
-        """Weighted, over all bins."""
-        logarithms, self.inverse = log_term(self.counts, self.expected)
-        self.log_likelihood = logarithms - self.total
-
-    @cached_property
-    def slopes(self) -> Jacobian:
-        parts = [part for one in self._emitters for part in one.term.slopes(one.values(self.values), one.sloped)]
-        return Jacobian(parts, len(self.values), self._bins.starts)
-
-    def gradient_if(self, inverse: Array) -> Array:
-        """The gradient with these derivatives, if 1 / expected counts were `inverse`."""
-        return np.asarray(self.slopes.dot(self.counts * inverse) - self.slopes.totals)
-
-    @cached_property
-    def gradient(self) -> Array:
-        return self.gradient_if(self.inverse)
-
-    @cached_property
-    def information(self) -> Array:
-        """The Gauss-Newton matrix, Σ n ∂λ ∂λ / λ²: never negative, and close to the Hessian of −ln L."""
-        return self.slopes.gram(np.sqrt(self.counts) * self.inverse)
-
-    @cached_property
-    def rough_information(self) -> Array:
-        """`information` to about a quarter in its worst direction, which is enough to choose a step."""
-        if self.slopes.is_small or 2 * len(self._bins.groups.middles) > self._bins.size:
-            return self.information
-        middles, counts = self._bins.groups
-        return self.slopes.only_at(middles).gram(np.sqrt(counts) * self.inverse[middles])
-
-
-class SkyLikelihood:
+class SkyLikelihood(Objective):
     """ln L = Σ w·(n·ln λ − λ), as a function of a model's free parameters or of some of them.
 
     A position that is wholly free is measured in degrees east and north of where it starts,
     under the names of its ra and dec, so that the poles are like anywhere else.
     """
 
+    has_information = True
+
     def __init__(
-        self, folder: Folder, model: Model, free: Collection[str] | None = None, held: Collection[str] = ()
+        self,
+        folder: Folder,
+        model: Model,
+        free: Collection[str] | None = None,
+        held: Collection[str] = (),
+        *,
+        plain: bool = False,
     ) -> None:
-        """`held` names free parameters that only the caller will move, and that get no derivatives."""
+        """`held` names free parameters that only the caller will move, and that get no derivatives.
+
+        With `plain`, positions are their ra and dec.
+        """
+        self.is_large, self._plain = folder.is_large, plain
         if not isinstance(model, Model):
             raise InputError(f"model must be a Model, not {type(model).__name__}.")
         self.folder, self.model, self.counts = folder, model, folder.bins.counts
@@ -101,6 +75,8 @@ class SkyLikelihood:
         fixed = []
         self.is_norm = np.zeros(len(self.names), bool)
         self.is_spatial = np.zeros(len(self.names), bool)
+        self.blocks = np.zeros(len(self.names), int)
+        """For each parameter, the number of an emitter that has it."""
         self._strides = np.full(len(self.names), math.inf)
         for emitter in model:
             owners = [p.link or f"{emitter.name}.{key}" for key, p in emitter.parameters.items()]
@@ -109,16 +85,26 @@ class SkyLikelihood:
                 self.varying.append(self._prepare(emitter, rows))
             else:
                 fixed.append(emitter)
-        listed, totals = counts_of(folder, fixed)
-        self._fixed = listed, float(totals.sum())
+        if folder.rest is None:
+            self._fixed = counts_of(folder, fixed)
+        else:
+            self._fixed = Counts(*map(np.add, folder.rest, counts_of(folder, fixed))) if fixed else folder.rest
         self.start = np.array([parameter.value for parameter in self.parameters.values()], float)
         self.lower, self.upper = np.array([p.limits for p in self.parameters.values()]).reshape(-1, 2).T.copy()
         self._latest: State | None = None
+        self._shared_by_states = Shared(self._key(fixed) if folder.is_large and folder.rest is None else None)
+
+    def _key(self, fixed: list[Emitter]) -> tuple:
+        varying = [
+            (one.emitter.fingerprint[0], *one.values([None] * len(self.names)), *one.sloped) for one in self.varying
+        ]  # type: ignore[list-item]
+        charts = [one.emitter.fingerprint for one in self.varying if getattr(one.term, "chart", None) is not None]
+        return *self.names, *varying, *charts, *(one.fingerprint for one in fixed)
 
     def _prepare(self, emitter: Emitter, rows: Rows) -> Varying:
         keys, start = list(emitter.parameters), [p.value for p in emitter.parameters.values()]
         for place, row in rows:
-            self.is_norm[row] = place == 0
+            self.is_norm[row], self.blocks[row] = place == 0, len(self.varying)
             self._strides[row] = emitter.rules[keys[place]].stride
         sloped = [(place, row) for place, row in rows if row not in self._held]
         if not isinstance(emitter, Source):
@@ -129,7 +115,7 @@ class SkyLikelihood:
             raise InputError(f"{emitter.name!r} has a template for its shape, so its position cannot vary.")
         unlimited = shape.ra.limits == (-math.inf, math.inf) and shape.dec.limits == (-90, 90)
         chart = None
-        if len(position) == 2 and unlimited and not self._shared.intersection(position):
+        if len(position) == 2 and unlimited and not self._plain and not self._shared.intersection(position):
             chart = local_axes(shape.ra.value, shape.dec.value)
             for row in position:
                 self.parameters[self.names[row]] = Parameter(0.0)
@@ -147,7 +133,12 @@ class SkyLikelihood:
 
     def at(self, values: Array) -> State:
         if self._latest is None or self._latest.values != values.tolist():
-            self._latest = State(self.varying, self.folder.bins, self._fixed, values)
+            free = values.tolist()
+            # Folding is worth a thread of its own.
+            folding = self.folder.is_large and (self._latest is None or self.is_spatial.any())
+            parts = list((thread_map if folding else map)(lambda one: one.term.counts(one.values(free)), self.varying))
+            slopes = partial(_slopes, self.varying, free)
+            self._latest = State(self.folder, self._fixed, parts, free, slopes, self._shared_by_states)
         return self._latest
 
     def log_likelihood(self, values: Array) -> float:
@@ -163,7 +154,7 @@ class SkyLikelihood:
         derivatives. Those are differences of its analytic first derivatives.
         """
         hessian = self.at(values).information.copy()
-        ratio, free = self.counts * self.at(values).inverse, values.tolist()
+        ratio, free = self.at(values).scores, values.tolist()
         with np.errstate(divide="ignore"):
             errors = np.minimum(np.diag(hessian) ** -0.5, self.strides(values))
         for varying in self.varying:
@@ -195,12 +186,15 @@ class SkyLikelihood:
         """One emitter's part of the gradient, with counts / expected held at `ratio` and one value changed."""
         own = [value + change * (place == changed) for place, value in enumerate(own)]
         rows = [(place, i) for i, (place, _) in enumerate(varying.rows)]
-        jacobian = Jacobian(varying.term.slopes(own, rows), len(rows), self.folder.bins.starts)
+        jacobian = Jacobian(varying.term.slopes(own, rows), len(rows), self.folder.lattice)
         return np.asarray(jacobian.dot(ratio) - jacobian.totals)
 
     def strides(self, values: Array) -> Array:
-        """How far each parameter can move before the model stops being roughly linear in it."""
         return np.where(np.isinf(self._strides) & ~self.is_norm, 0.6 * np.abs(values), self._strides)
+
+    def sky_parts(self, state: State) -> list[tuple["SkyLikelihood", Array, State]]:
+        """As for a `Sum`: each likelihood of a sky model, with the rows of its values and its state."""
+        return [(self, np.arange(len(self.names)), state)]
 
     def is_shared(self, row: int) -> bool:
         """Whether other parameters are linked to this one."""
@@ -242,21 +236,23 @@ class SkyLikelihood:
         impossible = (self.counts > 0) & (self.at(values).inverse == 0)
         if impossible.any():
             raise InputError(
-                f"There is a photon in {self.folder.bins.describe(int(impossible.argmax()))}, where the model "
+                f"There is a photon in {self.folder.data.bins.describe(int(impossible.argmax()))}, where the model "
                 "predicts nothing. Add a background that covers that bin, or mask it."
             )
 
-    def model_at(self, values: Array, errors: Array | None = None) -> Model:
-        """The model with these values. `errors` are those of the model's own parameters."""
+    def model_at(self, values: Array, errors: Array | None = None, only: Collection[str] | None = None) -> Model:
+        """It may be `only` some of the emitters."""
         numbers = dict(zip(self.names, values.tolist(), strict=True))
         for name, axes, _ in self._charted(values):
             numbers[f"{name}.ra"], numbers[f"{name}.dec"] = map(float, to_lonlat(axes[0]))
         spreads = [math.nan] * len(values) if errors is None else errors.tolist()
-        old = self.model.parameters
-        return self.model.with_parameters(
+        model = self.model if only is None else Model(self.model[name] for name in only)
+        old = model.parameters
+        return model.with_parameters(
             {
                 name: replace(old[name], value=numbers[name], error=error, fitted=True)
                 for name, error in zip(self.names, spreads, strict=True)
+                if name in old
             }
         )
 
@@ -281,9 +277,16 @@ class SkyLikelihood:
         ]
 
 
+def _slopes(varying: list[Varying], values: list[float]) -> list[Part]:
+    return [part for one in varying for part in one.term.slopes(one.values(values), one.sloped)]
+
+
 def image_width(folder: Folder, source: Source) -> float:
     """Roughly the radius of the part of a source's image that locates it, in degrees."""
-    instrument = folder.instrument
+    return folder.remembered(("width", source.fingerprint), lambda: _image_width(folder.instrument, source))
+
+
+def _image_width(instrument: Instrument, source: Source) -> float:
     profiles = instrument.profiles(source.shape)
     photons = instrument.photons(source.spectrum.unit_form(instrument.rule.energies)) + 1e-300
     squares = profiles.core + profiles.rim**2 / 4 + instrument.pixel_areas / 4

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gammalike.errors import InputError, unknown
+from gammalike.likelihood.component import scales_of
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.pixel_integrals import (
     AREA,
@@ -13,6 +14,7 @@ from gammalike.likelihood.pixel_integrals import (
     GAUSS,
     LONGEST,
     TWO_SAMPLES,
+    Pixels,
     over_close_pixel,
     row_of,
     smooth_over,
@@ -28,6 +30,7 @@ from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
 
 _PIXELS_AT_ONCE = 8192
+_NO_ROWS = np.empty(0, np.uint32)
 
 
 def require_data_and_model(data: Any, model: Any) -> None:
@@ -60,13 +63,21 @@ def predict(data: Dataset, model: Model) -> list[SkyMap]:
     for source in model.sources:
         axes = axes_at(source.shape.vector)
         counts = source.spectrum(rule.energies) * instrument.exposure_at(axes[:1])[0] * rule.widths
+        counts = counts * scales_of(source.name, data.components, rule.spans)
         if isinstance(source.shape, Template):
             for view, images, total in zip(instrument.views, instrument.images(source.shape), sums, strict=True):
                 total += np.einsum("kjp,kj->pk", images, rule.coefficients(counts)[view.planes])
             continue
         image = mix(instrument.profiles(source.shape), rule.coefficients(counts))
         work = [
-            (axes, image, view.planes.start, view.geometry, view.corners, first, total[first : first + _PIXELS_AT_ONCE])
+            (
+                axes,
+                image,
+                view.planes.start,
+                Pixels(view.geometry, view.corners, _NO_ROWS),
+                first,
+                total[first : first + _PIXELS_AT_ONCE],
+            )
             for view, total in zip(instrument.views, sums, strict=True)
             for first in range(0, view.grid.size, _PIXELS_AT_ONCE)
         ]
@@ -85,13 +96,12 @@ def predict(data: Dataset, model: Model) -> list[SkyMap]:
 
 
 @kernel
-def _add_image(
-    axes: Array, image: Profiles, first_plane: int, geometry: Array, corners: Array, first: int, sums: Array
-) -> None:
+def _add_image(axes: Array, image: Profiles, first_plane: int, pixels: Pixels, first: int, sums: Array) -> None:
     """Add one profile per plane to the (pixels from `first` on, planes) `sums`, by the rules of `over_pixels`."""
     source, samples, planes = row_of(axes, 0), np.empty((EDGE_SAMPLES, 3)), sums.shape[1]
+    geometry = pixels.geometry
     for k in range(len(sums)):
-        pixel = np.uint64(first + k)
+        pixel = np.uint32(first + k)
         x, low, high = two_samples(source, geometry, pixel)
         # A pixel that is off the sky has no area, and no place.
         if not geometry[AREA, pixel] > 0:
@@ -105,9 +115,7 @@ def _add_image(
                 mean = (density_at(image, row, near, near_along) + density_at(image, row, far, far_along)) / 2
                 sums[k, plane] += mean * geometry[AREA, pixel]
             else:
-                sums[k, plane] += over_close_pixel(
-                    source, image, row, geometry, corners[pixel], pixel, smoothness > GAUSS, samples
-                )[0]
+                sums[k, plane] += over_close_pixel(source, image, row, pixels, pixel, smoothness > GAUSS, samples)[0]
 
 
 def generator(seed: Any) -> np.random.Generator:

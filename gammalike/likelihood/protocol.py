@@ -1,16 +1,12 @@
-"""A user's own likelihood, and sums of likelihoods."""
+"""A user's own likelihood."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from gammalike.errors import InputError
-from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.poisson import SkyLikelihood
-from gammalike.likelihood.prediction import null_simulator, require_data_and_model
-from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.parameter_set import ParameterSet, follow_links
 
@@ -61,57 +57,6 @@ class Likelihood(ParameterSet):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={one}' for name, one in self.parameters.items())})"
-
-
-class Joint(Likelihood):
-    """The sum of likelihoods and sky models. Its data is a list with one entry for each.
-
-    Parameters with the same name are one parameter, which starts as the first part has it.
-    """
-
-    def __init__(self, parts: Sequence[Likelihood | Model]) -> None:
-        self.parts = [_Sky(part) if isinstance(part, Model) else checked(part) for part in parts]
-        self.parameters = {}
-        for part in self.parts:
-            self.parameters |= {name: one for name, one in part.parameters.items() if name not in self.parameters}
-
-    def _paired(self, data: Any) -> zip:
-        if not isinstance(data, Sequence) or len(data) != len(self.parts):
-            raise InputError(f"A Joint of {len(self.parts)} parts needs a list of {len(self.parts)} sets of data.")
-        return zip(self.parts, data, strict=True)
-
-    def log_likelihood(self, values: Values, data: Any) -> float:
-        return sum(part.log_likelihood(values, own) for part, own in self._paired(data))
-
-    def simulate(self, values: Values, data: Any, random: np.random.Generator) -> Any:
-        return [part.simulate(values, own, random) for part, own in self._paired(data)]
-
-    @property
-    def can_simulate(self) -> bool:
-        return all(part.can_simulate for part in self.parts)
-
-
-class _Sky(Likelihood):
-    """A sky model as one part of a `Joint`."""
-
-    def __init__(self, model: Model) -> None:
-        self.parameters = model.parameters
-        self._model = model.with_parameters(
-            {name: Parameter(one.value, False) for name, one in self.parameters.items()}
-        )
-        self._folder: Folder | None = None
-
-    def _at(self, values: Values) -> Model:
-        return self._model.with_parameters({name: Parameter(values[name], False) for name in self.parameters})
-
-    def log_likelihood(self, values: Values, data: Any) -> float:
-        if self._folder is None or self._folder.data is not data:
-            require_data_and_model(data, self._model)
-            self._folder = Folder(data)
-        return SkyLikelihood(self._folder, self._at(values), []).log_likelihood(np.empty(0))
-
-    def simulate(self, values: Values, data: Any, random: np.random.Generator) -> Any:
-        return null_simulator(data, self._at(values))(random)
 
 
 def checked(likelihood: Any) -> Likelihood:

@@ -8,6 +8,42 @@ from gammalike.parallel import kernel
 from gammalike.sky.values import Array
 
 _RIDGE = 1e-10
+_MANY, _MOST_SWAPS = 100, 18
+
+
+def limited_step(information: Array, gradient: Array, lower: Array, upper: Array) -> tuple[Array, float]:
+    """As `bounded_step`. With many parameters it first tries to hold and release all that need it at once."""
+    from scipy.linalg.lapack import dposv
+
+    curvatures = np.diag(information)
+    used = np.flatnonzero(curvatures > 0)
+    if len(used) < _MANY:
+        return bounded_step(information, gradient, lower, upper)
+    flat = np.flatnonzero(~(curvatures > 0))
+    step, gain = np.zeros(len(gradient)), 0.0
+    step[flat], gain = bounded_step(np.zeros((len(flat),) * 2), gradient[flat], lower[flat], upper[flat])
+    root = np.sqrt(curvatures[used])
+    matrix = information[np.ix_(used, used)] / np.outer(root, root) + _RIDGE * np.eye(len(used))
+    slope, low, high = gradient[used] / root, lower[used] * root, upper[used] * root
+    below, above = (low >= 0) & (slope <= 0), (high <= 0) & (slope >= 0)
+    for attempt in range(_MOST_SWAPS):
+        loose, trial = ~(below | above), np.where(below, low, np.where(above, high, 0.0))
+        _, trial[loose], failed = (
+            dposv(matrix[np.ix_(loose, loose)], (slope - matrix @ trial)[loose]) if loose.any() else (0, 0, 1)
+        )
+        if failed:
+            break
+        left = slope - matrix @ trial
+        # Swapping both ways can go round in circles, so in the end parameters are only ever held.
+        stays = attempt >= _MOST_SWAPS // 3
+        now = (trial < low) | (below & ((left <= 0) | stays)), (trial > high) | (above & ((left >= 0) | stays))
+        if np.array_equal(now, (below, above)):
+            if (reached := trial @ (slope + left) / 2) < 0:
+                break
+            step[used] = np.clip(trial / root, lower[used], upper[used])
+            return step, gain + reached
+        below, above = now
+    return bounded_step(information, gradient, lower, upper)
 
 
 @kernel

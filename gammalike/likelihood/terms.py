@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gammalike.likelihood.folding import Folder, Footprint
-from gammalike.likelihood.jacobian import Part, add_parts
+from gammalike.likelihood.component import scales_of
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.footprints import Footprint
+from gammalike.likelihood.jacobian import Part
 from gammalike.models.shapes import Extended
 from gammalike.models.sources import Background, Emitter, Source
 from gammalike.sky.directions import axes_at, local_axes
@@ -21,6 +23,7 @@ class Term(ABC):
     """Its values are in the order of the emitter's parameters, so the first is the normalisation."""
 
     folder: Folder
+    emitter: Emitter
     spectral: int
     """How many of the values belong to the spectrum."""
 
@@ -38,13 +41,9 @@ class Term(ABC):
     def counts(self, values: Sequence[float]) -> Part:
         return Part(0, self._footprint(values), 0, values[0] * self.coefficients(values)[0])
 
-    def add_counts(self, values: Sequence[float], out: Array) -> float:
-        """Add the counts in the listed bins to `out`, and return the weighted total over all bins."""
-        return add_parts([self.counts(values)], self.folder.bins.starts, out)
-
-    def plane_totals(self, values: Sequence[float]) -> Array:
-        """The weighted total of each plane."""
-        return np.asarray(values[0] * (self._footprint(values).totals[0] * self.coefficients(values)[0]).sum(axis=1))
+    def on(self, folder: Folder) -> "Term":
+        """The same function in another design."""
+        return fixed_term(folder, self.emitter)
 
     def slopes(self, values: Sequence[float], rows: Rows) -> list[Part]:
         """The derivatives of the counts, as parts of a `Jacobian`."""
@@ -56,6 +55,7 @@ class Term(ABC):
 class BackgroundTerm(Term):
     def __init__(self, folder: Folder, background: Background) -> None:
         self.folder, self.background, self.spectral = folder, background, 2
+        self.emitter = background
         self.footprint = folder.background(background.name)
 
     def coefficients(self, values: Sequence[float]) -> Array:
@@ -74,9 +74,14 @@ class SourceTerm(Term):
 
     def __init__(self, folder: Folder, source: Source, chart: Array | None, moves: bool) -> None:
         self.folder, self.source, self.chart, self.moves = folder, source, chart, moves
+        self.emitter = source
         self.spectral = len(source.spectrum.parameters)
         self._placed: tuple[Sequence[float], Footprint] | None = None
         self._spectrum: tuple[Sequence[float], Array] | None = None
+        self._coefficients: tuple[Sequence[float], Array] | None = None
+
+    def on(self, folder: Folder) -> Term:
+        return SourceTerm(folder, self.source, self.chart, False)
 
     def axes(self, values: Sequence[float]) -> Array:
         axes = local_axes(values[self.spectral], values[self.spectral + 1])
@@ -90,7 +95,7 @@ class SourceTerm(Term):
         if self._placed is None or self._placed[0] != place:
             self._placed = (
                 place,
-                self.folder.source(self.source.shape, self._size(values), self.axes(values)[0], slopes=self.moves),
+                self.folder.source(self.source.shape, self._size(values), self.axes(values)[0], self.moves),
             )
         return self._placed[1]
 
@@ -98,11 +103,15 @@ class SourceTerm(Term):
         shape = values[1 : self.spectral]
         if self._spectrum is None or self._spectrum[0] != shape:
             form, slopes = self.source.spectrum.form(self.folder.instrument.rule.energies, shape)
+            form = form * scales_of(self.source.name, self.folder.data.components, self.folder.instrument.rule.spans)
             self._spectrum = shape, np.array([form, *(form * slope for slope in slopes)])
         return self._spectrum[1]
 
     def coefficients(self, values: Sequence[float]) -> Array:
-        return self.folder.instrument.rule.coefficients(self._forms(values) * self._footprint(values).exposure[0])
+        if self._coefficients is None or self._coefficients[0] != values[1:]:
+            counts = self._forms(values) * self._footprint(values).exposure[0]
+            self._coefficients = values[1:], self.folder.instrument.rule.coefficients(counts)
+        return self._coefficients[1]
 
     def slopes(self, values: Sequence[float], rows: Rows) -> list[Part]:
         parts = super().slopes(values, rows)
@@ -127,8 +136,7 @@ class SourceTerm(Term):
         return parts
 
     def yield_and_slopes(self, values: Sequence[float]) -> Array:
-        instrument = self.folder.instrument
-        return np.asarray(instrument.photons(self._forms(values)).sum(axis=-1))
+        return np.asarray(self._forms(values) @ self.folder.instrument.photons_per_density)
 
 
 def fixed_term(folder: Folder, emitter: Emitter) -> Term:

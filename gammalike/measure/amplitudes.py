@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gammalike.likelihood.linear import Linear, maximise
+from gammalike.likelihood.linear import TOLERANCE, Linear, maximise
 from gammalike.likelihood.maps.amplitude import best_photons
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.measure.flux_curve import FluxCurve
@@ -15,43 +15,54 @@ _MEASURABLE, _DEMANDED = 9.0, 6.0
 
 
 def amplitude_curve(
-    counts: Array, own: Array, fixed: Array, total: float, loose: Array, photons: Array, always: Array
+    counts: Array,
+    own: Array,
+    fixed: Array,
+    total: float,
+    loose: Array,
+    photons: Array,
+    always: Array,
+    cost: float = 1.0,
 ) -> FluxCurve:
     """For expected counts of amplitude × `own` + `fixed` + Σ `photons` × `loose`. `total` is that of `fixed`.
 
-    `own` and each row of `loose` give one photon in all. A loose emitter is refitted `always`, or if these counts
+    `own` and each row of `loose` give one photon in all, but in a local problem `own` has a `cost` that only nears 1.
+    A loose emitter is refitted `always`, or if these counts
     measure it or disagree with it. A faint one is otherwise held: it cannot go below zero, so it would only ever
     take photons.
     """
     seen = counts > 0
     counts, own, fixed, loose = counts[seen], own[seen], fixed[seen], loose[:, seen]
     free = (
-        _Amplitudes(counts, own, fixed, total, loose, photons).worth_refitting(always)
+        _Amplitudes(counts, own, cost, fixed, total, loose, photons).worth_refitting(always)
         if len(loose)
         else np.zeros(0, bool)
     )
     held = photons * ~free
-    return _Amplitudes(counts, own, fixed + held @ loose, total + held.sum(), loose[free], photons[free]).curve()
+    return _Amplitudes(counts, own, cost, fixed + held @ loose, total + held.sum(), loose[free], photons[free]).curve()
 
 
 class _Amplitudes:
     """The parameters are the photons of the source and of each loose emitter, less those at a starting point."""
 
-    def __init__(self, counts: Array, own: Array, fixed: Array, total: float, loose: Array, photons: Array) -> None:
+    def __init__(
+        self, counts: Array, own: Array, cost: float, fixed: Array, total: float, loose: Array, photons: Array
+    ) -> None:
         self._counts, self._own, self._total = counts, own, total
+        self._costs = np.r_[cost, np.ones(len(loose))]
         self._rest = np.maximum(fixed + photons @ loose, 1e-30)
-        self._first = best_photons(counts, own / self._rest)[0]
+        self._first = best_photons(counts, own / self._rest / cost)[0] / cost
         self._point = np.r_[max(self._first, 1.0), photons]
         base = self._rest + self._point[0] * own
         self._matrix, self._work = np.vstack([own, loose]) / base, np.empty((2, len(counts)))
-        self._origin = counts @ np.log(base) - total - self._point.sum()
+        self._origin = counts @ np.log(base) - total - self._point @ self._costs
         self._solved: dict[float, Array] = {}
 
     def _climb(self, start: Array, free: Array) -> tuple[float, Array, Array]:
         size, shifts = len(start), start.copy()
         lower, upper = np.where(free, -self._point, start), np.where(free, math.inf, start)
-        model = Linear(self._counts, self._matrix, np.ones(size), np.zeros((size, size)), lower, upper)
-        value, gradient, hessian = maximise(model, shifts, self._work)
+        model = Linear(self._counts, self._matrix, self._costs, np.zeros((size, size)), lower, upper)
+        value, gradient, hessian = maximise(model, shifts, self._work, TOLERANCE)
         # The value includes the gain of this last step, which matters to the errors.
         return (
             value + self._origin,
@@ -75,7 +86,9 @@ class _Amplitudes:
 
     def _height(self, amplitude: float) -> float:
         if len(self._point) == 1:
-            return float(self._counts @ np.log(self._rest + amplitude * self._own) - self._total - amplitude)
+            return float(
+                self._counts @ np.log(self._rest + amplitude * self._own) - self._total - amplitude * self._costs[0]
+            )
         start, others = self._start(amplitude), np.arange(len(self._point)) > 0
         nearest = self._solved[min(self._solved, key=lambda known: abs(known - amplitude))]
         value, self._solved[amplitude], _ = self._climb(np.where(others, nearest, start), others)

@@ -7,16 +7,20 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.mapper import probe_spectrum
+from gammalike.fitting.problem import Problem
+from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.prediction import require_data_and_model
-from gammalike.likelihood.sums import counts_of
+from gammalike.likelihood.prediction import generator, require_data_and_model
+from gammalike.likelihood.sums import plane_totals
 from gammalike.measure.target import fitted
 from gammalike.models.model import Model
 from gammalike.models.spectra import LogParabola, PowerLaw
 from gammalike.parallel import serial_blas
-from gammalike.significance.comparison import compare
+from gammalike.significance.calibrating import MAX_SIMULATIONS
+from gammalike.significance.comparison import likelihood_ratio_test
 from gammalike.significance.result import Significance
+from gammalike.sky.values import count
 
 SIMULATIONS = 400
 """Enough to fix the height of a nested test's tail, whose slope is known."""
@@ -38,10 +42,11 @@ def curvature(
     target = fitted(folder, straight, name)
     if not target.ts:
         return Significance(0.0, 0.0, 0.0, "simulation", "The source has no flux, and so no spectrum to test.", "local")
-    photons, spectrum = counts_of(folder, [target.source]).totals, target.source.spectrum
+    photons, spectrum = plane_totals(folder, [target.source]), target.source.spectrum
     # About the photons' mean energy the three parameters are nearly independent.
     pivot = math.exp(np.average(np.log(folder.instrument.rule.centres), weights=photons))
     values = {"density": float(spectrum(pivot)), "index": spectrum.typical_index, "reference": pivot}
     local = target.local_model()
     null, curved = (local.replaced(replace(target.source, spectrum=kind(**values))) for kind in (PowerLaw, LogParabola))
-    return compare(data, null, curved, simulations=simulations, seed=seed)
+    problem, most = Problem(data, Refitter(folder, local)), count(simulations, "simulations", MAX_SIMULATIONS)
+    return likelihood_ratio_test(problem, null, curved, "auto", 0.1, most, generator(seed))

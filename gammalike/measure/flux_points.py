@@ -10,12 +10,13 @@ from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
 from gammalike.fitting.best_fit import Fit, fit_with
+from gammalike.fitting.local import FINE
+from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import summary
 from gammalike.likelihood.component import ENERGY_TOLERANCE
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import with_norm
-from gammalike.likelihood.sums import Counts, counts_of
+from gammalike.likelihood.sums import listed_counts, photons_of, plane_logarithms, plane_totals
 from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, StyledTable, flux_row, styled
@@ -106,7 +107,6 @@ def sed(
         raise unknown("refit mode", refit, _REFITS)
     confidence, target = check_confidence(confidence), target_of(data, model, name, index)
     best = fit_with(target.folder, target.model)
-    target = target._replace(model=best.model, source=best.model.source(name))
     bands = _Bands(target, refit == "norms")
     chosen = band_edges(data, edges, per_decade)
     made = [bands.measure(*ends) for ends in track(pairwise(chosen), "Flux points", len(chosen) - 1)]
@@ -115,10 +115,10 @@ def sed(
     return Sed(table, _band(best, target.source, chosen), name, confidence, best.model, tuple(best.flags_of(name)))
 
 
-def brief_spectrum(folder: Folder, model: Model, name: str) -> list[dict[str, Any]]:
+def brief_spectrum(refitter: Refitter, name: str) -> list[dict[str, Any]]:
     """Rows of E² dN/dE for a source of a fitted model, with the rest of it held."""
-    bands, rows = _Bands(Target(folder, model, model.source(name), math.nan), refit=False), []
-    for ends in pairwise(band_edges(folder.data, None, 2.0)):
+    bands, rows = _Bands(Target(refitter, refitter.model.source(name), math.nan), refit=False), []
+    for ends in pairwise(band_edges(refitter.folder.data, None, 2.0)):
         row, curve, per_photon = bands.measure(*ends)
         row |= flux_row(
             curve,
@@ -165,40 +165,48 @@ class _Bands:
     def __init__(self, target: Target, refit: bool) -> None:
         neighbours = target.neighbours() if refit else []
         target, emitters, self._norms, self._always = target.for_parts(neighbours, backgrounds=refit)
-        self._folder, self._source = folder, source = target.folder, target.source
-        names = {one.name for one in emitters}
-        self._fixed = counts_of(folder, [one for one in target.rest if one.name not in names])
-        self._loose = [counts_of(folder, [with_norm(one, 1.0)]) for one in emitters]
+        self._whole, self._source = target.folder, target.source
+        names, near = {one.name for one in emitters}, [one.name for one in neighbours]
+        folder, model, _ = target.refitter.around([self._source], FINE, neighbours=near, responding=False)
+        assert folder.rest
+        held = [one for one in model if one.name not in {*names, self._source.name}]
+        self._folder, self._fixed = folder, folder.in_rows(folder.rest) + listed_counts(folder, held)
+        # Each plane has the whole model's ln L there.
+        logarithms = plane_logarithms(folder, folder.in_rows(folder.rest) + listed_counts(folder, model.emitters))
+        self._totals = logarithms - target.refitter.plane_heights - plane_totals(folder, [*emitters, self._source])
+        units = [[with_norm(one, 1.0)] for one in emitters]
+        self._loose = [(listed_counts(folder, unit), plane_totals(folder, unit)) for unit in units]
         # A source with no flux still needs a spectrum to quote its limits against.
-        one_photon = 1 / counts_of(folder, [with_norm(source, 1.0)]).totals.sum()
-        self._norm = max(norm_of(source).value, one_photon)
+        one_photon = 1 / photons_of(self._whole, with_norm(self._source, 1.0))
+        self._norm = max(norm_of(self._source).value, one_photon)
 
     def measure(self, low: float, high: float) -> tuple[dict[str, float], FluxCurve | None, float]:
         """The reference spectrum's columns, the curve, and the flux of one photon."""
         (spectrum, index), middle = self._reference(low, high), math.sqrt(low * high)
         centres, bins = self._folder.instrument.rule.centres, self._folder.bins
         planes = (centres > low) & (centres < high)
-        listed, own = planes[bins.plane], counts_of(self._folder, [replace(self._source, spectrum=spectrum)])
+        listed, own = planes[bins.plane], [replace(self._source, spectrum=spectrum)]
         energies, weights = flux_nodes(low, high)
         row: dict[str, Any] = {"e_min": low, "e_ref": middle, "e_max": high, "index": index}
         row |= {"ref_dnde": float(spectrum(middle)), "ref_flux": weights @ spectrum(energies)}
-        row |= {"ref_eflux": weights * energies @ spectrum(energies), "ref_npred": own.totals[planes].sum()}
+        row |= {
+            "ref_eflux": weights * energies @ spectrum(energies),
+            "ref_npred": plane_totals(self._whole, own)[planes].sum(),
+        }
         if not row["ref_npred"] > 0:
             return row, None, math.nan
 
-        def per_photon(counts: Counts) -> Array:
-            return np.asarray(counts.listed[listed] / counts.totals[planes].sum())
-
-        photons = np.array([one.totals[planes].sum() for one in self._loose])
-        loose = [per_photon(one) for one, total in zip(self._loose, photons, strict=True) if total > 0]
+        photons = np.array([totals[planes].sum() for _, totals in self._loose])
+        loose = [counts[listed] / total for (counts, _), total in zip(self._loose, photons, strict=True) if total > 0]
         curve = amplitude_curve(
             bins.counts[listed],
-            per_photon(own),
-            self._fixed.listed[listed],
-            self._fixed.totals[planes].sum(),
+            listed_counts(self._folder, own)[listed] / row["ref_npred"],
+            self._fixed[listed],
+            self._totals[planes].sum(),
             np.reshape(loose, (len(loose), listed.sum())),
             (self._norms * photons)[photons > 0],
             self._always[photons > 0],
+            plane_totals(self._folder, own)[planes].sum() / row["ref_npred"],
         )
         return row, curve, row["ref_flux"] / row["ref_npred"]
 

@@ -17,7 +17,7 @@ from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.instrument import View
 from gammalike.likelihood.prediction import generator, predict, require_data_and_model
-from gammalike.likelihood.sums import counts_of
+from gammalike.likelihood.sums import plane_totals
 from gammalike.measure.flux_points import band_edges
 from gammalike.measure.tables import StyledTable, styled
 from gammalike.models.model import Model
@@ -103,7 +103,7 @@ def goodness_of_fit(data: Dataset, model: Model, *, index: float = 2.0, seed: in
     likelihood.require_possible(likelihood.start)
     edges, centres = band_edges(data, None, 1e6), data.instrument.rule.centres
     to_bands = np.array([(centres > low) & (centres < high) for low, high in pairwise(edges)], float)
-    parts = to_bands @ np.transpose([counts_of(problem.folder, [emitter]).totals for emitter in best])
+    parts = to_bands @ np.transpose([plane_totals(problem.folder, [emitter]) for emitter in best])
     counts, means = to_bands @ np.bincount(data.bins.plane, data.bins.counts, len(centres)), parts.sum(axis=1)
     columns = {"e_min": edges[:-1], "e_max": edges[1:], "counts": counts, "model": means}
     table = styled(columns | {"sigma": signed_sigma(counts[None], means[None]), "parts": parts})

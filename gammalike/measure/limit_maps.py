@@ -55,7 +55,7 @@ def limit_map(
 ) -> FluxMap:
     """The `upper_limit` on one more point source at each pixel centre. The other options are as in `ts_map`."""
     require_data_and_model(data, model)
-    integrals = Integrals(_ANY_FLUX, True, confidence=(confidence := check_confidence(confidence)))
+    integrals = Integrals(_ANY_FLUX, confidence=(confidence := check_confidence(confidence)))
     return _map(data, model, integrals, index, refit, region, f"{100 * confidence:g}% upper limit")
 
 
@@ -68,7 +68,7 @@ def sensitivity_map(
     `Calibration.threshold` gives the TS for a false-alarm rate. The other options are as in `ts_map`.
     """
     require_data_and_model(data, model)
-    integrals = Integrals(_ANY_FLUX, True, expected_ts=(ts := positive(ts, "", "ts")))
+    integrals = Integrals(_ANY_FLUX, expected_ts=(ts := positive(ts, "", "ts")))
     # With no counts at all it is a forecast, from the model as it is.
     likelihood, values = fit_null(Folder(data), model, check_refit(refit) if data.bins.counts.any() else "none")
     null = likelihood.model_at(values)

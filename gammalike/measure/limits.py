@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gammalike.fitting.refit import Refitter
+from gammalike.fitting.local import FINE
+from gammalike.fitting.newton import climb
 from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.planes import with_norm
 from gammalike.likelihood.poisson import SkyLikelihood
-from gammalike.likelihood.sums import fixed_counts
+from gammalike.likelihood.sums import photons_of
 from gammalike.measure.flux_curve import FluxCurve
 from gammalike.measure.tables import FLUX_COLUMNS, StyledTable, flux_row, styled
 from gammalike.measure.target import Target, assumed, check_confidence, target_of
@@ -88,18 +89,21 @@ def upper_limit(data: Dataset, model: Model, name: str, *, confidence: float = 0
 
 def flux_curve(target: Target) -> tuple[FluxCurve, float]:
     """With every free parameter refitted; and the flux of one photon."""
-    folder, source = target.folder, target.source
-    spectrum = ScaledByFlux(source.spectrum, *folder.data.energy_range)
-    model = target.model.replaced(source := replace(source, spectrum=spectrum))
-    refitter, per_photon = Refitter(folder, model), 1 / fixed_counts(folder, with_norm(source, 1.0))[1]
+    folder, _, _ = local = target.refitter.local([target.source], FINE)
+    spectrum = ScaledByFlux(target.source.spectrum, *folder.data.energy_range)
+    model = local.model.replaced(source := replace(target.source, spectrum=spectrum))
+    per_photon = 1 / photons_of(target.folder, with_norm(source, 1.0))
     best = spectrum.parameters["flux"].value / per_photon
     solved = {best: model}
 
     def height(photons: float) -> float:
+        if not photons and best:
+            return target.refitter.log_likelihood - target.ts / 2
         start = solved[min(solved, key=lambda known: abs(known - photons))]
-        refit = refitter.refit(start.fixed_at({source.norm_name: photons * per_photon}))
-        solved[photons] = refit.model if photons and refit.log_likelihood > -math.inf else start
-        return refit.log_likelihood
+        likelihood = SkyLikelihood(folder, start.fixed_at({source.norm_name: photons * per_photon}))
+        summit = climb(likelihood)
+        solved[photons] = likelihood.model_at(summit.values) if summit.log_likelihood > -math.inf else start
+        return summit.log_likelihood
 
     alone = SkyLikelihood(folder, model, [source.norm_name])
     curvature = alone.at(alone.start).information[0, 0] * per_photon**2

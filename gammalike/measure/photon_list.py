@@ -14,7 +14,7 @@ from gammalike.lat.photons import bin_numbers
 from gammalike.lat.times import Intervals
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.prediction import require_data_and_model
-from gammalike.likelihood.sums import counts_of
+from gammalike.likelihood.sums import listed_counts
 from gammalike.measure.tables import StyledTable, styled
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
@@ -101,10 +101,10 @@ def photon_probabilities(data: Dataset, model: Model, *names: str) -> PhotonProb
         raise InputError(f"{len(places):,} photons and {len(wanted)} emitters are too many. Name the sources you need.")
     likelihood = problem.objective(best := problem.peak(model).model)
     likelihood.require_possible(likelihood.start)
-    whole = counts_of(problem.folder, best.emitters).listed[places]
+    whole = listed_counts(problem.folder, best.emitters)[places]
     chances = np.empty((len(places), len(wanted)), np.float32)
     for column, name in enumerate(wanted):
-        chances[:, column] = counts_of(problem.folder, [best[name]]).listed[places] / whole
+        chances[:, column] = listed_counts(problem.folder, [best[name]])[places] / whole
     emitters = {"name": wanted, "photons": columns["counts"] @ chances, "above_90": columns["counts"] @ (chances > 0.9)}
     return PhotonProbabilities(styled(columns | {"probability": chances}), styled(emitters))
 
@@ -130,6 +130,8 @@ def _occupied_bins(data: Dataset) -> tuple[dict[str, Array], Array]:
         planes, pixels = bins.plane[places], bins.pixel[places]
         counts = component.counts.data.reshape(view.plane_count, -1)[planes - view.planes.start, pixels]
         energies = data.instrument.rule.centres[planes]
+        order = np.lexsort([pixels, planes])
+        places, planes, pixels, counts, energies = (one[order] for one in (places, planes, pixels, counts, energies))
         parts.append((energies, *to_lonlat(view.grid.centres[pixels]), np.full(len(places), number), counts, places))
     *columns, places = map(np.concatenate, zip(*parts, strict=True))
     return dict(zip(("e_ref", "ra", "dec", "component", "counts"), columns, strict=True)), places

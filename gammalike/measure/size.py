@@ -13,8 +13,9 @@ from gammalike.errors import InputError, unknown
 from gammalike.fitting.best_fit import fit_with
 from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.position import position_peaks
+from gammalike.fitting.problem import Peak
 from gammalike.fitting.profile import Profiler
-from gammalike.fitting.refit import Outcome, Refitter
+from gammalike.fitting.refit import Refitter
 from gammalike.fitting.sizes import (
     SHAPES,
     SMALLEST,
@@ -167,8 +168,8 @@ class _Study:
     ) -> None:
         folder, name = self.folder, self.name = point.folder, point.source.name
         self._kind, self._largest, self._simulations, self._random = kind, largest, simulations, random
-        self.point = refitter = Refitter(folder, point.model)
-        scan = scan_sizes(folder, point.model, name, kind, largest)
+        self.point = refitter = point.refitter
+        scan = scan_sizes(refitter, name, kind, largest)
         starts = between_scanned(*scan, promising(*scan))
         self.best = fit_size(refitter, point.model, name, kind, starts, largest)
         source = self.best.model.source(name)
@@ -176,11 +177,11 @@ class _Study:
             # Within a wide source a point has many peaks, and the test is against the highest.
             centred = point.model.with_values({f"{name}.{key}": source.parameters[key].value for key in ("ra", "dec")})
             reach = 1.3 * size_of(source) / PER_R68[kind]
-            rival = position_peaks(folder, search_grid(folder.data), centred, name, reach)[0]
+            rival = position_peaks(refitter, search_grid(folder.data), centred, name, reach)[0]
             self.point = Refitter(folder, rival.model) if rival.log_likelihood > refitter.log_likelihood else refitter
         if self.best.log_likelihood < self.point.log_likelihood + 1e-3:
             narrow = self.point.model.replaced(spread(self.point.model.source(name), kind, SMALLEST, largest))
-            self.best = Outcome(self.point.log_likelihood, narrow, [])
+            self.best = Peak(self.point.log_likelihood, narrow)
         found = self.best.model.source(name)
         reach = 2 * image_width(folder, self.point.model.source(name)) + 1.5 * size_of(found)
         self._moved = separation(found.shape.vector, given) > reach
@@ -189,7 +190,7 @@ class _Study:
     @cached_property
     def _local(self) -> Model:
         source = self.best.model.source(self.name)
-        return Target(self.folder, self.best.model, source, math.nan).local_model()
+        return Target(Refitter(self.folder, self.best.model), source, math.nan).local_model()
 
     @cached_property
     def _profiler(self) -> Profiler:
@@ -207,7 +208,7 @@ class _Study:
         row = {
             key: described.get(key, math.nan) for key in ("name", "ra", "dec", "flux", "flux_error", "index", "npred")
         }
-        row["ts"] = refitter.ts_against(refitter.refit(model.without(self.name)).outcome)
+        row["ts"] = refitter.ts_against(refitter.refit(model.without(self.name)))
         low, high, limit = crossing(1, -1), crossing(1, 1), crossing(float(ndtri(confidence)), 1)
         high, limit = (math.inf if one >= self._largest else one for one in (high, limit))
         row |= {"radius": size, "radius_errn": size - low, "radius_errp": high - size, "radius_ul": limit}

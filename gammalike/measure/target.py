@@ -8,7 +8,7 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.mapper import check_indices, probe_spectrum
-from gammalike.fitting.newton import climb
+from gammalike.fitting.newton import FINEST, climb
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import photon_flux
 from gammalike.fitting.testable import is_linked, require_testable
@@ -17,7 +17,7 @@ from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.planes import overlapping
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import require_data_and_model
-from gammalike.likelihood.sums import counts_of
+from gammalike.likelihood.sums import plane_totals
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter, norm_of
 from gammalike.models.shapes import Point
@@ -39,11 +39,18 @@ def check_confidence(confidence: Any) -> float:
 
 
 class Target(NamedTuple):
-    folder: Folder
-    model: Model
-    """Fitted."""
+    refitter: Refitter
     source: Source
     ts: float
+
+    @property
+    def folder(self) -> Folder:
+        return self.refitter.folder
+
+    @property
+    def model(self) -> Model:
+        """Fitted."""
+        return self.refitter.model
 
     @property
     def rest(self) -> list[Emitter]:
@@ -52,10 +59,8 @@ class Target(NamedTuple):
     def neighbours(self, *, varying: bool = False) -> list[Emitter]:
         """The sources with a free normalisation that can trade photons with this one. Any point may be `varying`."""
         others = (one for one in self.rest if isinstance(one, Source))
-        loose: list[Emitter] = [
-            one for one in others if is_loose(self.model, one) or (varying and isinstance(one.shape, Point))
-        ]
-        return overlapping(self.folder, self.model.emitters, self.source, loose)[:_MOST_NEIGHBOURS]
+        loose = [one for one in others if is_loose(self.model, one) or (varying and isinstance(one.shape, Point))]
+        return [*overlapping(self.folder, self.source, loose)[:_MOST_NEIGHBOURS]]
 
     def for_parts(self, neighbours: Sequence[Emitter], *, backgrounds: bool) -> "Parts":
         """As bands or time bins start from it, to refit these `neighbours` and perhaps the free `backgrounds`.
@@ -64,22 +69,25 @@ class Target(NamedTuple):
         and are always refitted.
         """
         model, free = self.model, [one.name for one in self.model.backgrounds if is_loose(self.model, one)]
-        scarce = bool(free) and counts_of(self.folder, model.backgrounds).totals.sum() <= _WELL_KNOWN
+        scarce = bool(free) and plane_totals(self.folder, model.backgrounds).sum() <= _WELL_KNOWN
         if scarce:
-            null = Refitter(self.folder, model).refit(model.without(self.source.name)).model
-            share = _WELL_KNOWN / max(counts_of(self.folder, null.backgrounds).totals.sum(), _WELL_KNOWN)
+            null = self.refitter.refit(model.without(self.source.name)).model
+            share = _WELL_KNOWN / max(plane_totals(self.folder, null.backgrounds).sum(), _WELL_KNOWN)
             keys = (f"{name}.norm" for name in free)
             model = model.with_parameters({key: Parameter(share * null.parameters[key].value) for key in keys})
         loose = [*(model[name] for name in free if scarce or backgrounds), *neighbours]
         norms = np.array([norm_of(one).value for one in loose])
         return Parts(
-            self._replace(model=model), loose, norms, np.array([scarce and one.name in free for one in loose], bool)
+            self._replace(refitter=Refitter(self.folder, model)) if scarce else self,
+            loose,
+            norms,
+            np.array([scarce and one.name in free for one in loose], bool),
         )
 
     def local_model(self) -> Model:
         """With the sources that cannot affect this one fixed at their fit."""
-        others: list[Emitter] = [one for one in self.model.sources if one.name != self.source.name and _owns_free(one)]
-        near = {one.name for one in overlapping(self.folder, self.model.emitters, self.source, others)}
+        others = [one for one in self.model.sources if one.name != self.source.name and _owns_free(one)]
+        near = {one.name for one in overlapping(self.folder, self.source, others)}
         far = [one.name for one in others if one.name not in near and not is_linked(self.model, one)]
         return self.model.frozen(*far) if far else self.model
 
@@ -108,10 +116,10 @@ def fitted(folder: Folder, model: Model, name: str) -> Target:
     require_testable(folder, model, source)
     norm = replace(model.parameters[source.norm_name], free=True, min=0.0, max=None)
     likelihood = SkyLikelihood(folder, model.with_parameters({source.norm_name: norm}))
-    values = climb(likelihood, tolerance=2e-5).values
+    values = climb(likelihood, tolerance=FINEST).values
     likelihood.require_possible(values)
     refitter = Refitter(folder, best := likelihood.model_at(values))
-    return Target(folder, best, best.source(name), refitter.ts_against(refitter.refit(best.without(name)).outcome))
+    return Target(refitter, best.source(name), refitter.ts_against(refitter.refit(best.without(name))))
 
 
 def target_of(data: Dataset, model: Model, name: str, index: Any) -> Target:

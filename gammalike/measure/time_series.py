@@ -9,7 +9,7 @@ from gammalike.errors import InputError
 from gammalike.lat.observation import Observation, Recipe
 from gammalike.likelihood.planes import unlinked, with_norm
 from gammalike.likelihood.prediction import predict
-from gammalike.likelihood.sums import counts_of
+from gammalike.likelihood.sums import listed_counts, plane_totals
 from gammalike.measure.photon_list import listed_photons, recipes_of
 from gammalike.measure.target import Target
 from gammalike.models.sources import Emitter, Source
@@ -56,8 +56,8 @@ class TimeSeries:
         folder, recipes = self._target.folder, self._observation.recipes
         watches, following = self._observation.in_time_bins(starts, stops)
         photons = listed_photons(folder.data, self._observation, [watch.times for watch in watches])
-        counts = [counts_of(folder, group) for group in self._groups]
-        values, totals = (np.array(part) for part in zip(*counts, strict=True))
+        values = np.array([listed_counts(folder, group) for group in self._groups])
+        totals = np.array([plane_totals(folder, group) for group in self._groups])
         cubes = [predict(folder.data, unlinked(group)) for group in (self._groups[0], self._target.rest)]
         top = max(_log_ratios(own.data, rest.data).max() for own, rest in zip(*cubes, strict=True))
         parts = [

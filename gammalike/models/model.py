@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from gammalike.errors import InputError, unknown
-from gammalike.models.parameter import Parameter, Rule
+from gammalike.models.parameter import Parameter, Rule, owner_of
 from gammalike.models.parameter_set import ParameterSet, follow_links
 from gammalike.models.records import emitter_from_record, emitter_to_record
 from gammalike.models.sources import Background, Emitter, Source
@@ -28,7 +28,7 @@ class Model(ParameterSet, Saved, kind="model"):
     def __init__(self, emitters: Iterable[Emitter] = ()) -> None:
         emitters = tuple(emitters)
         for emitter in emitters:
-            if not isinstance(emitter, Emitter):
+            if not isinstance(emitter, (Source, Background)):
                 raise InputError(f"A Model holds Source and Background objects, not {emitter!r}.")
         for name, count in Counter(emitter.name for emitter in emitters).items():
             if count > 1:
@@ -50,6 +50,10 @@ class Model(ParameterSet, Saved, kind="model"):
 
     @property
     def parameters(self) -> dict[str, Parameter]:
+        return dict(self._parameters)
+
+    @cached_property
+    def _parameters(self) -> dict[str, Parameter]:
         return _parameters_of(self.emitters)
 
     @cached_property
@@ -81,6 +85,15 @@ class Model(ParameterSet, Saved, kind="model"):
             raise InputError(f"{name!r} is a background, not a source.")
         return emitter
 
+    def with_linked(self, names: Iterable[str]) -> list[Emitter]:
+        """Those of these emitters that it has, and all that share parameters with them."""
+        chosen = set(names)
+        linked = (one for one in self.emitters if one.has_links)
+        pairs = [{one.name, owner_of(p.link)} for one in linked for p in one.parameters.values() if p.link]
+        while joined := [pair for pair in pairs if pair & chosen and pair - chosen]:
+            chosen = chosen.union(*joined)
+        return [emitter for emitter in self.emitters if emitter.name in chosen]
+
     def with_sources(self, *emitters: Emitter) -> Self:
         """With more sources or backgrounds."""
         return type(self)(self.emitters + emitters)
@@ -96,7 +109,7 @@ class Model(ParameterSet, Saved, kind="model"):
         kept = [emitter for emitter in self.emitters if emitter.name not in names]
         heirs: dict[str, str] = {}
         changes = {}
-        for name, parameter in _parameters_of(kept).items():
+        for name, parameter in _parameters_of(one for one in kept if one.has_links).items():
             if parameter.link in gone:
                 heir = heirs.setdefault(parameter.link, name)
                 changes[name] = gone[parameter.link] if heir == name else replace(parameter, link=heir)
@@ -150,7 +163,10 @@ class Model(ParameterSet, Saved, kind="model"):
 
 
 def _parameters_of(emitters: Iterable[Emitter]) -> dict[str, Parameter]:
-    return {f"{emitter.name}.{key}": value for emitter in emitters for key, value in emitter.parameters.items()}
+    parameters: dict[str, Parameter] = {}
+    for emitter in emitters:
+        parameters |= emitter.named_parameters
+    return parameters
 
 
 def _changed(emitters: Iterable[Emitter], changes: Mapping[str, Parameter]) -> tuple[Emitter, ...]:
@@ -163,7 +179,7 @@ def _changed(emitters: Iterable[Emitter], changes: Mapping[str, Parameter]) -> t
 
 def _with_links_followed(emitters: tuple[Emitter, ...]) -> tuple[Emitter, ...]:
     """Make each linked parameter a copy of the one at the end of its chain of links."""
-    if not any(parameter.link for emitter in emitters for parameter in emitter.parameters.values()):
+    if not any(emitter.has_links for emitter in emitters):
         return emitters
     parameters = _parameters_of(emitters)
     rules = {f"{emitter.name}.{key}": rule for emitter in emitters for key, rule in emitter.rules.items()}

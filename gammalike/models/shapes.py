@@ -35,6 +35,11 @@ class Shape(Parametrised):
         return SkyCoord(self.ra.value, self.dec.value, unit="deg")
 
     @property
+    def size(self) -> float | None:
+        """A disk's radius or a Gaussian's sigma, in degrees."""
+        return float(self._parameters[2][1].value) if len(self._parameters) > 2 else None
+
+    @property
     def vector(self) -> Array:
         return to_vector(self.ra.value, self.dec.value)
 

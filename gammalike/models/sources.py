@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -80,6 +81,21 @@ class Source:
         """The spectrum's, starting with its normalisation, then the shape's."""
         return self.spectrum.parameters | self.shape.parameters
 
+    @cached_property
+    def fingerprint(self) -> tuple:
+        """All that its counts depend on: its kinds and constants, then its parameters' values."""
+        kinds = self.name, *((type(part), *part.constants.items()) for part in (self.shape, self.spectrum))
+        return kinds, *(parameter.value for parameter in self.parameters.values())
+
+    @cached_property
+    def named_parameters(self) -> dict[str, Parameter]:
+        """By their full names. The caller must not change it."""
+        return {f"{self.name}.{key}": parameter for key, parameter in self.parameters.items()}
+
+    @cached_property
+    def has_links(self) -> bool:
+        return any(parameter.link for parameter in self.parameters.values())
+
     @property
     def position_from_data(self) -> bool:
         """Whether its position was searched for, was fitted, or is free to be."""
@@ -146,6 +162,18 @@ class Background(Parametrised):
         self._define(
             {"norm": norm, "tilt": tilt}, name=name, reference=positive(reference, "MeV", "reference"), diffuse=diffuse
         )
+
+    @property
+    def fingerprint(self) -> tuple:
+        return (self.name, self.reference), *(parameter.value for parameter in self.parameters.values())
+
+    @property
+    def named_parameters(self) -> dict[str, Parameter]:
+        return {f"{self.name}.{key}": parameter for key, parameter in self.parameters.items()}
+
+    @property
+    def has_links(self) -> bool:
+        return any(parameter.link for parameter in self.parameters.values())
 
     def with_diffuse(self, diffuse: Diffuse) -> "Background":
         return Background(self.name, reference=self.reference, diffuse=diffuse).with_parameters(self.parameters)

@@ -10,6 +10,7 @@ from astropy.table import Table
 
 from gammalike.errors import InputError
 from gammalike.fitting.mapper import search_grid
+from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import LABELS
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
@@ -47,8 +48,8 @@ class Field:
 
     @cached_property
     def spectra(self) -> dict[str, Table]:
-        folder = Folder(self.data)
-        return {name: styled(brief_spectrum(folder, self.found.model, name)) for name in self.found.table["name"]}
+        refitter = Refitter(Folder(self.data), self.found.model)
+        return {name: styled(brief_spectrum(refitter, name)) for name in self.found.table["name"]}
 
     @property
     def place(self) -> str:

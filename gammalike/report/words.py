@@ -17,7 +17,6 @@ _FLAGS = {
     "extended": "a disk fits it better than a point",
     "p_extrapolated": "it is stronger than any simulation, so the global p-value is extrapolated",
     "p_upper_limit": "no simulation came this high, so the global p-value is an upper limit",
-    "evidence_rough": "a neighbour overlaps it, so ln B can be off by 2",
     "extrapolated": "this diffuse model was continued beyond the energies of its file",
     "psf_types_unused": "all photons were given one PSF, which costs sensitivity",
     "search_unfinished": "peaks remained when the search stopped",

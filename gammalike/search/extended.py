@@ -5,7 +5,6 @@ import numpy as np
 from gammalike.fitting.newton import climb
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.sizes import EXTENDED_TS, fit_size, largest_size, promising, scan_sizes, size_of, spread
-from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
 from gammalike.models.shapes import Disk
@@ -23,16 +22,19 @@ _SURELY_TILED = 3
 _FILLED, _WIDEST = 0.98, 6.0
 # By Akaike's criterion, what the four parameters of a point and the radius of a disk cost in TS.
 _POINT_COST, _RADIUS_COST = 8.0, 2.0
+# In ln L. The search refits whatever it keeps.
+_TOLERANCE = 0.1
 
 
-def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early: bool) -> Model | None:
+def as_disk(refitter: Refitter, name: str, tiles: list[str], *, early: bool) -> Model | None:
     """The refitted model with this point as a disk, and without those of the `tiles` that it replaces; or None.
 
     `early` in a search, a halo may be points that are still to be found, so the disk must replace at least two.
     """
+    folder, model = refitter.folder, refitter.model
     source = model.source(name)
     largest = largest_size(folder, source, Disk)
-    sizes, gains = scan_sizes(folder, model, name, Disk, largest)
+    sizes, gains = scan_sizes(refitter, name, Disk, largest)
     distances = {
         tile: separation(model.source(tile).shape.vector, source.shape.vector) for tile in tiles if tile != name
     }
@@ -42,7 +44,7 @@ def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early:
         starts = np.union1d(starts, sizes[np.abs(np.log(sizes / (0.7 * max(cluster) + 1e-9))).argmin()])
     if not len(starts):
         return None
-    points = SkyLikelihood(folder, model, []).log_likelihood(np.empty(0))
+    points = refitter.log_likelihood
     inside = [tile for tile, distance in distances.items() if distance < 2 * starts.max()]
 
     def needed(disk: Model) -> float:
@@ -55,23 +57,27 @@ def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early:
         if (replaced := len(model) - len(rest)) and len(cluster) >= _SURELY_TILED:
             return True
         free = [*(f"{name}.{key}" for key in source.parameters), *(f"{one.name}.norm" for one in model.backgrounds)]
-        disk = rest.replaced(spread(source, Disk, size, largest))
-        likelihood = SkyLikelihood(folder, disk, [one for one in free if one in disk.free_parameters])
+        gone = [one.name for one in model.sources if one.name not in rest]
+        near = model.with_linked([name, *gone, *(one.name for one in model.backgrounds)])
+        disk = Model(near).without(*gone).replaced(spread(source, Disk, size, largest))
+        free = [one for one in free if one in disk.free_parameters]
+        likelihood = SkyLikelihood(refitter.state.holding_all_but(near), disk, free)
         goal = needed(rest) - (_MARGIN + 0.3 * gains.max() + _PER_TILE * replaced) / 2
         return climb(likelihood, tolerance=0.5, goal=goal).log_likelihood > goal
 
-    rests = [model] * (not early) + [model.without(*inside)] * (len(inside) > early)
+    rests = [] if early else [model]
+    if len(inside) >= (2 if early else 1):
+        rests.append(model.without(*inside))
     trials = [size for size in sizes if starts.min() / 2 <= size <= starts.max()]
     if not (rests := [rest for rest in rests if any(comes_close(rest, size) for size in trials)]):
         return None
-    refitter = Refitter(folder, model)
-    fits = (fit_size(refitter, rest, name, Disk, starts, largest, tolerance=0.03) for rest in rests)
+    fits = (fit_size(refitter, rest, name, Disk, starts, largest, _TOLERANCE) for rest in rests)
     best = max(fits, key=lambda disk: disk.log_likelihood - needed(disk.model))
     if best.log_likelihood <= needed(best.model):
         return None
     # Replacing faint points of noise must not pass for extension.
     if len(best.model) < len(model):
-        alone = refitter.refit(best.model.replaced(source), tolerance=0.03)
+        alone = refitter.refit(best.model.replaced(source), _TOLERANCE)
         if 2 * (best.log_likelihood - alone.log_likelihood) < EXTENDED_TS:
             return None
     if size_of(best.model.source(name)) < _FILLED * largest:
@@ -82,8 +88,6 @@ def as_disk(folder: Folder, model: Model, name: str, tiles: list[str], *, early:
         return None
     widest = largest_size(folder, source, Disk, _WIDEST)
     inside = [tile for tile, distance in distances.items() if distance < widest and tile in best.model]
-    grown = (
-        fit_size(refitter, rest, name, Disk, np.array([largest]), widest, tolerance=0.03)
-        for rest in [best.model, *[best.model.without(*inside)] * bool(inside)]
-    )
+    rests = [best.model, best.model.without(*inside)] if inside else [best.model]
+    grown = (fit_size(refitter, rest, name, Disk, np.array([largest]), widest, _TOLERANCE) for rest in rests)
     return max(grown, key=lambda disk: disk.log_likelihood - needed(disk.model)).model

@@ -15,7 +15,7 @@ from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter, owner_of
+from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Point
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.models.spectra import PowerLaw
@@ -52,6 +52,8 @@ class Finder:
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
         self._log_likelihood = -math.inf
+        self._places: dict[str, tuple[Source, tuple]] = {}
+        """Each source's direction and width."""
         self._sized: set[str] = set()
         self._safe: set[str] = set()
         """Sources that were well above the threshold, and have had no new neighbour since."""
@@ -83,7 +85,7 @@ class Finder:
 
         `early` in the search only those in a cluster are tried, before it grows. At its end each is tried once.
         """
-        widened, failed = [], set[str]()
+        widened, failed, refitter = [], set[str](), None
         for name in list(self.found):
             points = [one for one in self.found if isinstance(self.model.source(one).shape, Point)]
             if name not in points or name in self._sized or name in failed:
@@ -93,7 +95,9 @@ class Finder:
                 self._sized.add(name)
             elif len(cluster) < 3:
                 continue
-            if (model := as_disk(self.folder, self.model, name, points, early=early)) is not None:
+            refitter = refitter or Refitter(self.folder, self._with_disks_held(self.model))
+            if (model := as_disk(refitter, name, points, early=early)) is not None:
+                refitter, model = None, model.freed(*self._disk_keys(model))
                 self.model, self.found = model, [one for one in self.found if one in model]
                 widened.append(model.source(name))
                 self._safe.clear()
@@ -103,6 +107,14 @@ class Finder:
         if widened:
             self.prune()
         return widened
+
+    def _disk_keys(self, model: Model) -> list[str]:
+        disks = (name for name in self.found if name in model and model.source(name).shape.size)
+        return [f"{name}.{key}" for name in disks for key in model.source(name).shape.parameters]
+
+    def _with_disks_held(self, model: Model) -> Model:
+        """A disk is dear to move, and hardly does for a change to one neighbour."""
+        return model.frozen(*keys) if (keys := self._disk_keys(model)) else model
 
     def _least_ts(self, layers: Layers) -> float:
         """About the lowest TS at which a peak's evidence or PLR reaches the threshold."""
@@ -158,22 +170,26 @@ class Finder:
 
     def _is_explained(self, source: Source, ts: float) -> bool:
         """Whether sources added since the map was made account for most of its peak."""
-        likelihood = SkyLikelihood(self.folder, self.model.with_sources(source), [f"{source.name}.flux"])
-        gain = climb(likelihood, tolerance=0.1).log_likelihood - likelihood.log_likelihood(np.zeros(1))
+        likelihood = SkyLikelihood(self._state.holding_all_but([]), Model([source]), [f"{source.name}.flux"])
+        gain = climb(likelihood, tolerance=0.1).log_likelihood - self._state.log_likelihood
         return 2 * gain < min(0.3 * ts, _SEED * self.min_ts)
 
     def _try_adding(self, source: Source) -> bool:
         """Fit it with the backgrounds and its neighbours, and keep it if it comes near the threshold."""
-        model = self.model.with_sources(source)
-        owners = {background.name for background in model.backgrounds} | set(self._within(model, source, _NEIGHBOURING))
-        likelihood = SkyLikelihood(
-            self.folder, model, [name for name in model.free_parameters if owner_of(name) in owners]
+        owners = {background.name for background in self.model.backgrounds} | set(
+            self._within(self.model, source, _NEIGHBOURING)
         )
+        near = self.model.with_linked(owners)
+        model = Model([*near, source])
+        held = set(self._disk_keys(model))
+        free = [name for name in model.free_parameters if name not in held]
+        likelihood = SkyLikelihood(self._state.holding_all_but(near), model, free)
         goal = self._log_likelihood + _KEEP_FOR_JOINT_FIT * self.min_ts / 2
         summit = climb(likelihood, tolerance=0.1, goal=goal)
         if summit.log_likelihood < goal:
             return False
-        self.model, self._log_likelihood = likelihood.model_at(summit.values), summit.log_likelihood
+        self.model = self.model.with_sources(source).replaced(*likelihood.model_at(summit.values))
+        self._state, self._log_likelihood = summit.at, summit.log_likelihood
         self.found.append(source.name)
         self._safe -= owners
         return True
@@ -182,6 +198,7 @@ class Finder:
         likelihood = SkyLikelihood(self.folder, self.model)
         summit = climb(likelihood, tolerance=0.03)
         likelihood.require_possible(summit.values)
+        self._state = summit.at
         self.model, self._log_likelihood = likelihood.model_at(summit.values), summit.log_likelihood
 
     def pinned(self) -> Model:
@@ -231,7 +248,7 @@ class Finder:
         names = [name for name in self.found if only is None or name in only]
         for name in track(names, "Localising", len(names)):
             radius = 3 * self._width(self.model.source(name))
-            summits[name] = position_peaks(self.folder, self.mapper.targets.grid, self.model, name, radius, refitter)
+            summits[name] = position_peaks(refitter, self.mapper.targets.grid, self.model, name, radius)
             if summits[name][0].log_likelihood > refitter.log_likelihood + 0.05:
                 self.model, moved = summits[name][0].model, True
                 self._climb()
@@ -242,15 +259,17 @@ class Finder:
         return summits
 
     def _width(self, source: Source) -> float:
-        shape = [parameter.value for parameter in source.parameters.values()][1:]
-        return self.folder.remembered(("width", source.name, *shape), lambda: (image_width(self.folder, source),))[0]
+        return image_width(self.folder, source)
 
     def _within(self, model: Model, source: Source, widths: float) -> list[str]:
         """The sources, itself included, whose images lie within so many widths of its own."""
         others = model.sources
-        distances = separation(np.array([other.shape.vector for other in others]), source.shape.vector)
-        reach = widths * (self._width(source) + np.array([self._width(other) for other in others]))
-        return [other.name for other, near in zip(others, distances < reach, strict=True) if near]
+        for other in others:
+            if self._places.get(other.name, (None,))[0] is not other:
+                self._places[other.name] = other, (*other.shape.vector, self._width(other))
+        places = np.array([self._places[other.name][1] for other in others]).reshape(-1, 4)
+        near = separation(places[:, :3], source.shape.vector) < widths * (self._width(source) + places[:, 3])
+        return [others[number].name for number in np.flatnonzero(near)]
 
 
 def designation(source: Source, taken: set[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gammalike.fitting.best_fit import Fit, fit_with, row_of
 from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.position import regions_and_flags
-from gammalike.fitting.refit import Outcome, Refitter
+from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import ellipse_columns
 from gammalike.models.shapes import Disk
 from gammalike.progress import track
@@ -19,7 +19,7 @@ from gammalike.sky.directions import separation
 class Test(NamedTuple):
     ts: float
     ts_search: float
-    null: Outcome
+    null_height: float
 
 
 def vet(finder: Finder, *, on_map: bool) -> dict[str, Test]:
@@ -50,29 +50,32 @@ def measure_found(
         if not _drop_failed(finder, tests, on_map):
             break
 
-    rows, bayes = {}, BayesColumns(folder, finder.pinned()) if with_peaks and with_bayes else None
+    rows, bayes = {}, BayesColumns(Refitter(folder, finder.pinned())) if with_peaks and with_bayes else None
+    moving = Refitter(folder, result.model)
     wanted = [name for name in tests if name in summits]
     for name in track(wanted, "Measuring", len(wanted)):
-        (ts, peak, null), shape = tests[name], result.model.source(name).shape
-        inner, outer, flags = regions_and_flags(folder, result, name, ts, summits[name])
+        (ts, peak, null_height), shape = tests[name], result.model.source(name).shape
+        inner, outer, flags = regions_and_flags(moving, result, name, ts, summits[name])
         if reported is None and separation(targets.vectors, shape.vector).min() > targets.grid.pixel_size:
             flags.append("outside_search_region")
         flags += ["extended"] * isinstance(shape, Disk)
         row = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peak}
-        rows[name] = bayes.fill(row, null) if bayes else row
+        rows[name] = row | bayes.of(name, null_height) if bayes else row
     return result, rows
 
 
 def _tests(finder: Finder, with_peaks: bool) -> dict[str, Test]:
     refitter, mapper, tests = Refitter(finder.folder, finder.pinned()), finder.mapper, {}
     for name in track(finder.found, "Source TS", len(finder.found)):
-        null, source = refitter.refit(refitter.model.without(name)).outcome, refitter.model.source(name)
+        null, source = refitter.refit(refitter.model.without(name)), refitter.model.source(name)
         peak = (
-            search_ts(finder.folder, mapper.targets, source, null.model, finder.searched, statistic=mapper.statistic)
+            search_ts(
+                null.likelihood.folder, mapper.targets, source, null.part, finder.searched, statistic=mapper.statistic
+            )
             if with_peaks
             else math.nan
         )
-        tests[name] = Test(refitter.ts_against(null), peak, null)
+        tests[name] = Test(refitter.ts_against(null), peak, null.log_likelihood)
     return tests
 
 

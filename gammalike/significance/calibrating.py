@@ -150,7 +150,7 @@ def _require_faint_fluxes(field: NullField, space: Space) -> None:
     if (prior := space.statistic.flux) is None:
         return
     tiles = space.tiles()
-    tile = Tile(field, space, tiles[len(tiles) // 2], margin=False)
+    tile = Tile(field, space, tiles[len(tiles) // 2], alone=False)
     faint, strong = (float(np.median(tile.fluxes(strength))) for strength in (3.5, 6.0))
     fluxes = np.array([faint, strong])
     if not (

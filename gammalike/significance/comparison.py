@@ -9,9 +9,9 @@ import numpy as np
 from gammalike.errors import InputError
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
 from gammalike.fitting.testable import added_source
-from gammalike.likelihood.custom import CustomLikelihood
+from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.prediction import generator
-from gammalike.likelihood.sums import fixed_counts
+from gammalike.likelihood.sums import photons_of
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
 from gammalike.significance.calibrating import MAX_SIMULATIONS, statistic_sampler
@@ -57,11 +57,24 @@ def compare(
         raise InputError("The hypotheses must both be sky models, or both be Likelihood objects.")
     method, precision = check_method(method), probability(precision, "precision")
     most, random = count(simulations, "simulations", MAX_SIMULATIONS), generator(seed)
-    problem, searched = Problem(data), False
+    return likelihood_ratio_test(Problem(data), null, alternative, method, precision, most, random)
+
+
+def likelihood_ratio_test(
+    problem: Problem,
+    null: Hypothesis,
+    alternative: Hypothesis,
+    method: str,
+    precision: float,
+    most: int,
+    random: np.random.Generator,
+) -> Significance:
+    """`compare`, for valid arguments."""
+    data, searched = problem.data, False
     if isinstance(null, Model):
         null = _without_silent_sources(problem, null, alternative)
         if name := added_source(null, alternative):
-            return source_significance(data, alternative, name, method=method, precision=precision, seed=seed)
+            return source_significance(data, alternative, name, method=method, precision=precision, seed=random)
         searched = any(source.position_from_data for source in alternative.sources if source.name not in null)
 
     ts, fitted, best, nesting = _test(problem, null, alternative)
@@ -103,7 +116,7 @@ def compare(
 def _without_silent_sources(problem: Problem, null: Model, alternative: Model) -> Model:
     """A source that the null fixes at next to no photons, and the alternative frees, is one that it adds."""
     freed = [s for s in null.sources if s.norm_name in set(alternative.free_parameters) - set(null.free_parameters)]
-    return null.without(*(source.name for source in freed if fixed_counts(problem.folder, source)[1] < _SILENT))
+    return null.without(*(source.name for source in freed if photons_of(problem.folder, source) < _SILENT))
 
 
 def _test(problem: Problem, null: Hypothesis, alternative: Hypothesis) -> tuple[float, Peak, Peak, Nesting | None]:
@@ -115,9 +128,9 @@ def _test(problem: Problem, null: Hypothesis, alternative: Hypothesis) -> tuple[
     return 0.0 if nesting and ts < ZERO_TS else ts, fitted, best, nesting
 
 
-def _unidentified(problem: Problem, nesting: Nesting) -> tuple[CustomLikelihood, Array]:
+def _unidentified(problem: Problem, nesting: Nesting) -> tuple[Objective, Array]:
     """A user's alternative at the null, and the rows of the tested parameters that have no effect there."""
-    objective = CustomLikelihood(problem.data, nesting.point)
+    objective = problem.objective(nesting.point)
     return objective, np.flatnonzero(objective.dormant(objective.start) & np.isin(objective.names, nesting.tested))
 
 

@@ -1,19 +1,27 @@
 """The search statistic of a source that is already in a model."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from gammalike.fitting.mapper import POINT, Mapper, probe_spectrum
+from gammalike.fitting.integrals.marginal import HEIGHT, Marginal, Shapes
+from gammalike.fitting.integrals.source_priors import SourcePriors
+from gammalike.fitting.integrals.trials import placed
+from gammalike.fitting.local import FINE, Expansion
+from gammalike.fitting.mapper import POINT, Mapper, fit_null, probe_spectrum
 from gammalike.fitting.statistic import TS_STATISTIC, Statistic
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.sweep import TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.likelihood.sparse.region import Region
 from gammalike.models.model import Model
+from gammalike.models.priors import UniformPrior
 from gammalike.models.shapes import Shape
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.sky.directions import separation
+from gammalike.sky.values import Array
 
 
 def search_ts(
@@ -40,7 +48,27 @@ def search_ts(
     near = np.flatnonzero(distances <= distances.min() + max(width, 1.5 * targets.grid.pixel_size))
     if SkyLikelihood(folder, null, []).log_likelihood(np.empty(0)) == -math.inf:
         return math.inf
+    if folder.is_large and statistic.name == "ts" and search.refit != "all" and not isinstance(folder.data, Region):
+        return _on_cells(folder, targets.vectors[near], replace(source, shape=shape), null, search)
     mapper = Mapper(folder, targets.subset(near), shape, statistic)
     layers = mapper.sketch(null, indices, search.refit)
     above = 0.8 * layers.best()[0][:, TS].max() - 1 if statistic.name == "ts" else -math.inf
     return float(statistic.values(mapper.finish(layers, above).results).max())
+
+
+def _on_cells(folder: Folder, vectors: Array, source: Source, null: Model, search: SearchRegion) -> float:
+    """The highest TS at a few positions, from the local problem round them."""
+    likelihood, values = fit_null(folder, null, search.refit)
+    held = [name for name in null.free_parameters if name not in likelihood.names]
+    null, centre = likelihood.model_at(values), vectors.mean(axis=0) / np.linalg.norm(vectors.mean(axis=0))
+    test = placed(replace(source, spectrum=probe_spectrum(folder.data, 2.0, 0.0)), centre)
+    model = (null.frozen(*held) if held else null).with_sources(*Model([test]).frozen())
+    expansion = Expansion(folder, model, [test.name])
+    local = expansion.around([model.source(test.name)], 1.5 * FINE, reach=float(separation(vectors, centre).max()))
+    priors = SourcePriors(model.source(test.name), UniformPrior(0), None, {"index": UniformPrior()})
+    flux = source.spectrum.integral(*folder.data.energy_range)
+    marginal = Marginal(
+        local.folder, local.model.with_values({test.norm_name: flux}), local.model.free_parameters, [priors]
+    )
+    shapes = Shapes(vectors.repeat(len(search.indices), axis=0), np.tile(search.indices, len(vectors))[:, None])
+    return max(2 * (marginal.at([shapes], None)[0][:, HEIGHT].max() - expansion.log_likelihood), 0.0)

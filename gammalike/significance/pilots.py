@@ -4,11 +4,11 @@ They have their own seed, so that the choice of method does not depend on the us
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from gammalike.fitting.problem import Peak, Problem
-from gammalike.likelihood.custom import CustomLikelihood
 from gammalike.significance.nesting import Nesting, nest
 
 _PILOT_FITS = 300
@@ -60,8 +60,9 @@ def _tail_correction(problem: Problem, null: Peak, best: Peak, nesting: Nesting)
 
     The ratio is √TS / u, with Skovgaard's u from covariances under the best fit.
     """
-    top, inner = CustomLikelihood(problem.data, best.model), CustomLikelihood(problem.data, null.model)
-    at_null, ts = CustomLikelihood(problem.data, nesting.point).start, 2 * (best.log_likelihood - null.log_likelihood)
+    top: Any = problem.objective(best.model)
+    inner = problem.objective(null.model)
+    at_null, ts = problem.objective(nesting.point).start, 2 * (best.log_likelihood - null.log_likelihood)
     if ts < 4 or ((top.start <= top.lower) | (top.start >= top.upper)).any():
         return None
     top.measure_scales(top.start)

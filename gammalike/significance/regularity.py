@@ -6,15 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.fitting.local import FINE
 from gammalike.fitting.problem import Peak, Problem
+from gammalike.likelihood.cells import focus_on
 from gammalike.likelihood.custom import CustomLikelihood
-from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.prediction import predict
 from gammalike.models.model import Model
+from gammalike.models.parameter import owner_of
 from gammalike.models.shapes import Extended
+from gammalike.models.sources import Source
 from gammalike.progress import track
 from gammalike.significance.nesting import Nesting
+from gammalike.significance.nulls.cells import NullField
 from gammalike.significance.pilots import mean_misfit, tail_misfit
 from gammalike.sky.values import Array
 
@@ -77,7 +80,9 @@ def choose(problem: Problem, null: Peak, best: Peak, nesting: Nesting | None) ->
             return Choice("simulation", f"{_listed(names, bounded & ~is_tested)} lies on its own limit under the null.")
         return regular._replace(flags=("unchecked",))
     scores = (
-        _sky_scores(problem, point) if isinstance(objective, SkyLikelihood) else _simulated_scores(problem, objective)
+        _sky_scores(problem, point, tested)
+        if isinstance(objective, SkyLikelihood)
+        else _simulated_scores(problem, objective)
     )
     reason = _irregularity(scores, is_tested, bounded, ~dormant | is_tested, ts, isinstance(objective, SkyLikelihood))
     if reason is None and isinstance(objective, CustomLikelihood):
@@ -146,9 +151,9 @@ def tail_error(slopes: Array, means: Array, sigma: float) -> float:
     return math.sqrt(means @ ((1 + change) * logs**2) / expected) - 1
 
 
-def _sky_scores(problem: Problem, point: Model) -> _Scores:
-    """Exact moments, from a dataset that holds the null's expected counts."""
-    folder = Folder(problem.data.with_counts(predict(problem.data, point)))
+def _sky_scores(problem: Problem, point: Model, tested: list[str]) -> _Scores:
+    """Its moments under the null, on cells that resolve the tested sources and, more roughly, the other free ones."""
+    folder = problem.folder
     for source in point.sources:
         key, size = list(source.shape.parameters.items())[-1]
         if isinstance(source.shape, Extended) and size.free and size.value <= size.limits[0]:
@@ -157,12 +162,16 @@ def _sky_scores(problem: Problem, point: Model) -> _Scores:
                 {f"{source.name}.{key}": min(max(0.05 * image_width(folder, source), size.value), size.limits[1])}
             )
     likelihood = SkyLikelihood(folder, point)
-    state = likelihood.at(likelihood.start)
+    owners = {owner_of(name) for name in tested}
+    sources = [one.emitter for one in likelihood.varying if isinstance(one.emitter, Source)]
+    foci = [focus_on(folder, one.shape, FINE if one.name in owners else 1.5) for one in sources]
+    cells = NullField(likelihood, likelihood.start, math.inf).cells(foci)
+    slopes, weighted = cells.slopes, cells.slopes * np.sqrt(cells.means)
     return _Scores(
         likelihood.names,
-        state.information,
-        lambda rows: state.slopes.combined(rows) * state.inverse,
-        state.counts,
+        weighted @ weighted.T,
+        lambda rows: rows @ slopes,
+        cells.means,
         likelihood.strides(likelihood.start),
     )
 

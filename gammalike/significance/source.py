@@ -11,6 +11,7 @@ from gammalike.errors import InputError
 from gammalike.fitting.integrals.source_priors import SCALES, useful_range
 from gammalike.fitting.mapper import limited_region, search_grid, targets_in
 from gammalike.fitting.problem import Peak, Problem
+from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import TS_STATISTIC
 from gammalike.fitting.testable import require_testable
 from gammalike.likelihood.dataset import Dataset
@@ -48,7 +49,7 @@ def source_significance(
     method: str = "auto",
     precision: float = 0.1,
     calibration: Calibration | None = None,
-    seed: int | None = None,
+    seed: int | np.random.Generator | None = None,
 ) -> Significance:
     """The chance that noise would give a source this significant, by the cheapest method that is valid.
 
@@ -76,7 +77,9 @@ def source_significance(
     best = problem.peak(model)
     fitted = problem.objective(best.model)
     fitted.require_possible(fitted.start)
-    null = problem.peak(best.model.without(name), model.without(name))
+    refitter = Refitter(problem.folder, best.model)
+    nulls = [best.model.without(name), *([model.without(name)] if refitter.is_simple else [])]
+    null = Problem(data, refitter).peak(*nulls)
     ts = 2 * (best.log_likelihood - null.log_likelihood)
     ts = ts if ts > ZERO_TS else 0.0
 

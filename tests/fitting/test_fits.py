@@ -267,12 +267,12 @@ def test_a_step_stays_finite_when_there_are_far_fewer_photons_than_parameters():
     assert np.isfinite(step).all() and gain > 0
 
 
-@pytest.mark.parametrize("single", [False, True], ids=["double precision", "single precision"])
-def test_a_crowded_table_has_the_ts_of_whole_refits(single, monkeypatch):
+@pytest.mark.parametrize("merged", [False, True], ids=["on the bins", "on cells"])
+def test_a_crowded_table_has_the_ts_of_whole_refits(merged, monkeypatch):
     """Among them is a neighbour with no flux, which can take a source's photons once its index has changed."""
-    data, model = fields.crowded(seed=3 if single else 1)
+    data, model = fields.crowded(seed=3 if merged else 1)
     best = gl.fit(data, model)
     wholes = [2 * (best.log_likelihood - gl.fit(data, model.without(f"s{n}")).log_likelihood) for n in (11, 20, 21)]
-    monkeypatch.setattr("gammalike.likelihood.folding._SINGLE_BINS", 0 if single else 1e9)
-    monkeypatch.setattr("gammalike.fitting.best_fit.BayesColumns.fill", lambda self, row, null: row)
+    monkeypatch.setattr("gammalike.likelihood.folding.FEW_BINS", 0 if merged else 1e9)
+    monkeypatch.setattr("gammalike.fitting.best_fit.BayesColumns.of", lambda self, name, height: {})
     assert list(best.table["ts"][[11, 20, 21]]) == pytest.approx(wholes, abs=0.05, rel=0.005)

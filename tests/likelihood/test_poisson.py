@@ -2,14 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.linalg import eigvalsh
 from scipy.optimize import lsq_linear
 
 import gammalike as gl
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step
-from gammalike.likelihood.sums import counts_of
 from tests import fields
 from tests.fields import FIELDS
 
@@ -118,60 +116,3 @@ def test_a_bad_value_is_named_with_its_place(key, bad):
     cube[2, 3, 4] = bad
     with pytest.raises(gl.InputError, match=rf"{key}.*{bad} at index \(2, 3, 4\)"):
         component.with_options(**{key: cube})
-
-
-def test_a_large_fit_takes_its_derivatives_in_strips_and_its_fixed_sources_as_one_sum(monkeypatch):
-    field = fields.dense()
-    sources = [field.source(f"s{n}", 0.1 * n - 1, 0.07 * n - 1, 300) for n in range(24)]
-    data, model = field.observe(*sources)
-    model = model.frozen().freed("background", "s0", "s0.position", "s9")
-
-    def evaluate():
-        likelihood = SkyLikelihood(Folder(data), model)
-        state = likelihood.at(likelihood.start)
-        return state.log_likelihood, state.gradient, state.information
-
-    grouped = evaluate()
-    monkeypatch.setattr("gammalike.likelihood.jacobian._MOST_DENSE", 0)
-    monkeypatch.setattr("gammalike.likelihood.jacobian._THREADED_BINS", 0)
-    monkeypatch.setattr("gammalike.likelihood.jacobian._CACHED_VALUES", 5000)
-    monkeypatch.setattr("gammalike.likelihood.sums._MANY", 100)
-    for first, second in zip(grouped, evaluate(), strict=True):
-        np.testing.assert_allclose(first, second, rtol=1e-7)
-
-
-@pytest.mark.parametrize("kind", ["plain", "HEALPix", "masked and weighted", "patchy background"])
-def test_steps_from_grouped_bins_reach_the_same_maximum(kind, monkeypatch):
-    grid = gl.HealpixGrid.around((90, 42), 3, 512) if kind == "HEALPix" else gl.WcsGrid.around((90, 42), (53, 47), 0.1)
-    field, random = fields.Field(grid, np.geomspace(100, 3e3, 7), 5e5, 0.35), np.random.default_rng(1)
-    if kind == "masked and weighted":
-        field.mask, field.weights = random.random(grid.shape) > 0.3, random.uniform(0.2, 1, grid.shape)
-    if kind == "patchy background":
-        field.background[:, 20:30] *= 10 ** random.uniform(-4, 1, (10, 47))
-    data, model = field.observe(*(field.source(f"s{n}", n - 1, 0.6 * n - 1, 1e4, 2.5) for n in range(3)))
-    model = model.freed("s0.position", "background.tilt").with_values({"s1.index": 1.5, "s2.flux": 1e-8})
-    exact = gl.fit(data, model)
-    monkeypatch.setattr("gammalike.likelihood.jacobian._MOST_DENSE", 0)
-    likelihood = SkyLikelihood(Folder(data), exact.model)
-    state = likelihood.at(likelihood.start)
-    assert len(data.bins.groups.middles) < data.bins.size / 2
-    assert eigvalsh(state.rough_information, state.information) == pytest.approx(1, abs=0.3)
-    grouped = gl.fit(data, model)
-    assert grouped.valid and grouped.log_likelihood == pytest.approx(exact.log_likelihood, abs=2e-3)
-    for name in model.free_parameters:
-        assert abs(grouped.values[name] - exact.values[name]) < 0.05 * exact.errors[name]
-        assert grouped.errors[name] == pytest.approx(exact.errors[name], rel=0.03, abs=0)
-
-
-def test_a_sum_made_from_an_earlier_one_is_the_plain_sum():
-    field = fields.sparse(shape=(20, 20))
-    data, model = field.observe()
-    model = model.with_sources(
-        *(field.source(f"s{n}", 0.03 * n, 0.02 * n, 10.0 ** (n if n < 13 else 28)) for n in range(16))
-    )
-    folder = Folder(data)
-    # Without the brightest, too few digits would be left.
-    for changed in (model, model.without("s3"), model.with_values({"s4.index": 3}), model.without("s15", "s14", "s13")):
-        np.testing.assert_allclose(
-            counts_of(folder, changed.emitters)[0], counts_of(Folder(data), changed.emitters)[0], rtol=1e-6
-        )

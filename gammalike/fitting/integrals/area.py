@@ -2,27 +2,29 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.integrals import cubature
-from gammalike.fitting.integrals.importance import integrate_peak
-from gammalike.fitting.integrals.trials import Trials
-from gammalike.likelihood.flux.integral import LOG_FLUX, LOG_MASS, LOG_RATIO, WIDTH, FluxRule
-from gammalike.likelihood.flux.patch import BELOW, BEST_FLUX, HEIGHT, WHOLE
+from gammalike.fitting.integrals.importance import integrate_adaptively
+from gammalike.fitting.integrals.marginal import BELOW, BEST_FLUX, HEIGHT, WHOLE
+from gammalike.fitting.integrals.trials import Best, Trials, shapes_at
+from gammalike.likelihood.flux.integral import LOG_FLUX, LOG_MASS, LOG_RATIO, WIDTH
+from gammalike.likelihood.poisson import image_width
 from gammalike.models.position_priors import AreaPrior
 from gammalike.models.priors import Prior
 from gammalike.sky.values import Array
 
 MOST_DIMENSIONS = 4
 """Besides the flux."""
-# In widths of the source's image: the largest side of a patch, and of a first cell.
-_PATCH, _CELL = 7.0, 2.8
-# The ln(L / L₀) above which a peak outweighs its surroundings.
-_LEAST_PEAK = 10.0
+# In widths of the source's image: the largest side of a first cell.
+_CELL = 2.8
+# The tolerance of a first pass, and the ln(L / L₀) of a peak that outweighs all else.
+_SURVEY, _STRONG = 0.03, 50.0
+# Points for a posterior, times the largest share that a cell of it may have.
+_POSTERIOR_POINTS = 10
 _MOST_CELLS = 40_000
 _MOST_POINTS = 150_000
 
@@ -34,7 +36,7 @@ class Precision(NamedTuple):
     fineness: float = 1.0
     """See `FluxRule`."""
     at_peak: bool = False
-    """Whether the source is known to lie on the highest peak, which allows a shortcut."""
+    """Whether the source is known to lie on the highest peak, so that a few points round it will do."""
 
 
 class Cloud(NamedTuple):
@@ -47,91 +49,89 @@ class Cloud(NamedTuple):
 
 
 class AreaIntegral:
-    """Its coordinates are u and v of any `area`, then those of the `shape` priors."""
+    """Its coordinates are those of the source's priors, and then those of any blended neighbours.
 
-    def __init__(
-        self,
-        trials: Trials,
-        area: AreaPrior | None,
-        rule: FluxRule,
-        precision: Precision,
-        allowed: Callable[[Array], Array] | None = None,
-    ) -> None:
+    With a finite level in the rule the neighbours stay linear, since each point must be a ratio to the same null.
+    """
+
+    def __init__(self, trials: Trials, precision: Precision, allowed: Callable[[Array], Array] | None = None) -> None:
         """Directions that are not `allowed` are left out, and the prior is not scaled up for them."""
-        self.trials, self.area, self.rule, self.allowed, self._precision = trials, area, rule, allowed, precision
-        for again in (False, True, True):
-            self._split_area()
-            tolerances = [precision.tolerance, 0.1][: 1 + math.isfinite(rule.level)]
-            edges = [np.linspace(-1, 1, count + 1) for count in self._cells]
-            edges += map(_first_edges, trials.priors.shape.values())
-            self.nodes = self._round_peak(edges) or cubature.integrate(
-                self._integrand, edges, tolerances, _MOST_POINTS, precision.largest
-            )
-            # An exact fit at the best point measures what the approximations cost, and takes it out.
-            best = int(np.argmax(self.nodes.values[:, HEIGHT]))
-            vectors, values = self.places(self.nodes.points[best : best + 1])
-            self.height = float(self.nodes.values[best, HEIGHT])
-            self.summit = trials.fit(trials.source_at(vectors[0], values[0], self.nodes.values[best, BEST_FLUX]))
-            self._miss = self.summit.gain - self.height if self.height > 2 else 0.0
-            small = abs(self._miss) < 0.1 + 0.02 * math.sqrt(max(self.height, 0))
-            if small or not (self.summit.gain > trials.summit.gain + 2 or (trials.about_null and not again)):
-                break
-            trials.expand_about(self.summit, closely=True)
-        self.nodes.values[:, WHOLE] += rule.power * self._correction(self.nodes.values[:, HEIGHT])
+        self.trials, self.rule, self.allowed, self._precision = trials, trials.rule, allowed, precision
+        priors = trials.priors
+        assert isinstance(priors.position, AreaPrior | None)
+        self.area = priors.position
+        sampled = precision.at_peak and priors.dimensions and (not self.area or min(self.area.half_widths))
+        best = trials.fit(priors.source, priors.shape, moves=bool(sampled and self.area))
+        if not sampled:
+            best = self._by_quadrature(best, Precision(max(precision.tolerance, _SURVEY)))
+            # One strong peak is described better by points round it than by ever smaller cells.
+            sampled = precision.largest < 1 and priors.dimensions > 1 and self._is_one_peak(best)
+            if not sampled and precision.tolerance < _SURVEY:
+                best = self._by_quadrature(best, precision)
+        self.blended = trials.blends_with(best)
+        if sampled or (self.blended and self.rule.level == -math.inf):
+            self._by_sampling(best)
+        self.best, self.source = best, best.model.source(trials.name)
+        self.height = float(self.nodes.values[:, HEIGHT].max())
+        # An exact fit at the best point measures what the approximations cost, and takes it out.
+        self._miss = trials.shortfall(best) if self.height > 2 else 0.0
+        self.nodes.values[:, WHOLE] += self.rule.power * self._correction(self.nodes.values[:, HEIGHT])
 
-    def _round_peak(self, edges: list[Array]) -> cubature.Nodes | None:
-        summit, shape = self.trials.summit, self.trials.priors.shape
-        if not (self._precision.at_peak and self.area and min(self.area.half_widths) and summit.gain > _LEAST_PEAK):
-            return None
-        fitted = [prior.coordinate(summit.source.parameters[key].value) for key, prior in shape.items()]
-        quartiles = [prior.coordinate(prior.quantile([0.25, 0.5, 0.75])) for prior in shape.values()]
-        plain = np.array([[0, 0.45]] * 2 + [[middle, 0.7 * (high - low)] for low, middle, high in quartiles]).T
-        steps = np.r_[self.trials.width / np.array(self.area.half_widths), 1.5 * plain[1, 2:]] / math.sqrt(summit.gain)
-        bounds = np.array([axis[[0, -1]] for axis in edges]).T
-        peak = np.clip(
-            np.r_[self.area.coordinates(summit.source.shape.vector), fitted], *(bounds + 1.5 * np.outer([1, -1], steps))
+    def _is_one_peak(self, best: Best) -> bool:
+        weights = np.exp(self.nodes.log_masses() - self.log_whole)
+        spread = np.sqrt(np.diag(np.cov(self.nodes.points.T, aweights=weights, ddof=0)))
+        narrow = (spread < 0.1 * np.ptp(self.trials.priors.landmarks[[1, 3]], axis=0)).all()
+        return bool(self.trials.gain(best) > _STRONG and narrow)
+
+    def _by_quadrature(self, best: Best, precision: Precision) -> Best:
+        """The rest is made linear again if the highest point turns out to lie elsewhere."""
+        trials = self.trials
+        width = image_width(trials.folder, best.model.source(trials.name))
+        cells = np.ceil(2 * np.array(self.area.half_widths if self.area else ()) / width / _CELL).clip(1).astype(int)
+        if cells.prod() > _MOST_CELLS:
+            raise InputError(f"The position's prior ({self.area}) is too large beside the PSF. Use a FieldPrior.")
+        edges = [*(np.linspace(-1, 1, count + 1) for count in cells), *map(_first_edges, trials.priors.shape.values())]
+        tolerances = [precision.tolerance, 0.1] if math.isfinite(self.rule.level) else [precision.tolerance]
+        for _ in range(3):
+            trials.expand_about(best)
+            self.nodes = cubature.integrate(self._integrand, edges, tolerances, _MOST_POINTS, precision.largest)
+            if not self.area:
+                break
+            top = int(np.argmax(self.nodes.values[:, HEIGHT]))
+            shapes = shapes_at([trials.priors], self.nodes.points[top : top + 1])[0][0]
+            start = trials.source_at(shapes, self.nodes.values[top, BEST_FLUX])
+            best, height = trials.fit(start), self.nodes.values[top, HEIGHT]
+            if abs(trials.gain(best) - height) < 0.05 or height < 2:
+                return trials.fit(start, trials.priors.shape)
+        return best
+
+    def _by_sampling(self, best: Best) -> None:
+        trials, (tolerance, largest, _, _) = self.trials, self._precision
+        blended = self.blended if self.rule.level == -math.inf else []
+        sources = [trials.priors, *blended]
+        source = best.model.source(trials.name)
+        if self.area and not source.shape.ra.free:
+            best = trials.fit(source, trials.priors.shape, moves=True)
+        trials.expand_about(best, blended, tolerance)
+        peaks = [best.proposal(sources)]
+        if blended:
+            # In a blend the neighbour may also keep the shape that it has without the source.
+            faint = peaks[0]._replace(
+                middle=np.r_[peaks[0].middle[: sources[0].dimensions], trials.null.proposal(blended).middle]
+            )
+            peaks.append(faint)
+        self.nodes = integrate_adaptively(
+            self._integrand, sources, peaks, tolerance, round(_POSTERIOR_POINTS / largest) if largest < 1 else 0
         )
-        return integrate_peak(self._integrand, bounds, peak, steps, plain)
 
     def _correction(self, heights: Array) -> Array:
         return np.asarray(self._miss * np.clip(heights / max(self.height, 2), 0, 1))
 
-    def _split_area(self) -> None:
-        sides = 2 * np.array(self.area.half_widths if self.area else ()) / self.trials.width
-        self._patches = np.maximum(np.ceil(sides / _PATCH), 1).astype(int)
-        self._cells = self._patches * np.maximum(np.ceil(sides / self._patches / _CELL), 1).astype(int)
-        if self._cells.prod() > _MOST_CELLS:
-            raise InputError(f"The position's prior ({self.area}) is too large beside the PSF. Use a FieldPrior.")
-
-    def places(self, points: Array) -> tuple[Array, Array]:
-        """The directions at these coordinates, and the values of the other parameters."""
-        priors = self.trials.priors
-        values = np.array(
-            [prior.value(z) for prior, z in zip(priors.shape.values(), points.T[len(self._cells) :], strict=False)]
-        )
-        vectors = (
-            self.area.vectors(*points.T[:2]) if self.area else np.tile(priors.source.shape.vector, (len(points), 1))
-        )
-        return vectors, values.reshape(-1, len(points)).T
-
-    def _trial(self, points: Array, rule: FluxRule, with_nodes: bool = False) -> tuple[Array, Array, Array, Array]:
-        """`Trials.integrate`, and last the logarithm of the prior."""
-        vectors, values = self.places(points)
-        shape = zip(self.trials.priors.shape.values(), points.T[len(self._cells) :], strict=True)
-        log_prior = sum((prior.log_measure(z) for prior, z in shape), np.zeros(len(points)))
-        patches = np.column_stack([vectors, np.zeros(len(points))])
-        if self.area:
-            middles = (np.floor((points[:, :2] + 1) / 2 * self._patches) + 0.5) * 2 / self._patches - 1
-            # A disk's patches are not square.
-            half_width = max(np.divide(self.area.half_widths, self._patches)) * (1.2 if self._patches.max() > 1 else 1)
-            patches = np.column_stack([self.area.vectors(*middles.T), np.full(len(points), half_width)])
-            log_prior += self.area.log_density(*points.T[:2])
-        if self.allowed:
-            log_prior[~self.allowed(vectors)] = -math.inf
-        return *self.trials.integrate(vectors, values, patches, rule, with_nodes=with_nodes), log_prior
-
     def _integrand(self, points: Array) -> Array:
-        results, _, _, log_prior = self._trial(points, self.rule)
+        shapes, log_prior = shapes_at([self.trials.priors, *self.trials.blended], points)
+        if self.allowed:
+            log_prior[~self.allowed(shapes[0].vectors)] = -math.inf
+        results = self.trials.integrate(shapes, self.rule)[0]
         results[:, [WHOLE, BELOW]] += log_prior[:, None]
         results[log_prior == -math.inf, HEIGHT] = -math.inf
         return results
@@ -144,21 +144,21 @@ class AreaIntegral:
     def log_below(self) -> float:
         return self.nodes.log_integral(BELOW)
 
-    @cached_property
+    @property
     def error(self) -> float:
         """Of `log_whole`."""
-        overlap, tangled = self.trials.overlap(self.summit)
-        return math.hypot(self.nodes.errors[WHOLE], 0.01, 0.1 * self._miss, 1.0 if tangled else 0.2 * overlap)
+        return math.hypot(self.nodes.errors[WHOLE], self.trials.null_error, 0.01, 0.1 * self._miss)
 
     def cloud(self) -> Cloud:
-        masses = self.nodes.log_masses(WHOLE)
+        masses, own = self.nodes.log_masses(WHOLE), self.trials.priors.dimensions
         chosen = np.flatnonzero(masses > self.log_whole - 20 + math.log(len(masses)) / 2)
         rule = self.rule._replace(fineness=self._precision.fineness, level=-math.inf, depth=9.0)
-        results, nodes, owners, _ = self._trial(self.nodes.points[chosen], rule, with_nodes=True)
+        shapes = shapes_at([self.trials.priors, *self.trials.blended], self.nodes.points[chosen])[0]
+        results, nodes, owners = self.trials.integrate(shapes, rule, with_nodes=True)
         rows = chosen[owners]
         return Cloud(
-            np.column_stack([self.nodes.corners[rows], nodes[:, LOG_FLUX] - nodes[:, WIDTH] / 2]),
-            np.column_stack([self.nodes.widths[rows], nodes[:, WIDTH]]),
+            np.column_stack([self.nodes.corners[rows, :own], nodes[:, LOG_FLUX] - nodes[:, WIDTH] / 2]),
+            np.column_stack([self.nodes.widths[rows, :own], nodes[:, WIDTH]]),
             nodes[:, LOG_RATIO] + self._correction(nodes[:, LOG_RATIO]),
             nodes[:, LOG_MASS] + masses[rows] - results[owners, WHOLE],
         )
@@ -168,4 +168,6 @@ def _first_edges(prior: Prior) -> Array:
     """The prior's two halves, and any long tail apart."""
     low, first, middle, last, high = prior.coordinate([prior.low, *prior.quantile([0.005, 0.5, 0.995]), prior.high])
     reach = (last - first) / 4
-    return np.array([low, *[first] * int(first - low > reach), middle, *[last] * int(high - last > reach), high])
+    before = [first] if first - low > reach else []
+    after = [last] if high - last > reach else []
+    return np.array([low, *before, middle, *after, high])

@@ -58,9 +58,10 @@ class Nodes(NamedTuple):
     values: Array
     errors: Array
     """The relative error of each integrated column."""
+    log_volumes: Array
 
     def log_masses(self, column: int = 0) -> Array:
-        return np.asarray(self.values[:, column] + np.log(self.widths).sum(axis=1))
+        return np.asarray(self.values[:, column] + self.log_volumes)
 
     def log_integral(self, column: int = 0) -> float:
         return float(logsumexp(self.log_masses(column)))
@@ -108,7 +109,7 @@ def integrate(
     parts = low[:, None] + size[:, None] * stencil.nodes, low[:, None] + size[:, None] * corners
     flat = (array.reshape(values[..., 0].size, -1) for array in (*parts, size[:, None] * stencil.widths, values))
     points, starts, widths, columns = flat
-    return Nodes(points, starts, widths, columns, errors)
+    return Nodes(points, starts, widths, columns, errors, np.log(widths).sum(axis=1))
 
 
 def _assess(logs: Array, dimensions: int) -> Array:

@@ -1,6 +1,6 @@
 """The part of a source's integral that is spread over a whole searched field, from a map."""
 
-from typing import NamedTuple, Self
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from gammalike.fitting.statistic import Statistic
 from gammalike.likelihood.flux.integral import FluxRule
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.sweep import Integrals
-from gammalike.likelihood.maps.targets import Targets
 from gammalike.models.model import Model
 from gammalike.models.position_priors import FieldPrior
 from gammalike.sky.values import Array
@@ -19,21 +18,19 @@ from gammalike.sky.values import Array
 _INDEX_SHARES = np.array([1, 3, 5]) / 6
 
 
-class Plateau(NamedTuple):
-    targets: Targets
-    indices: list[float]
-    layers: list[Array]
-    """The `sweep` results for each index."""
-
-    @classmethod
-    def of(cls, folder: Folder, null: Model, priors: SourcePriors, rule: FluxRule, *, marginal: bool) -> Self:
+class Plateau:
+    def __init__(self, folder: Folder, null: Model, priors: SourcePriors, rule: FluxRule) -> None:
         assert isinstance(priors.position, FieldPrior)
-        grid, search, source = search_grid(folder.data), priors.position.search, priors.source
-        targets = targets_in(folder.data, search and search.region(grid.shape), grid)
-        prior = priors.shape.get("index")
-        indices = prior.quantile(_INDEX_SHARES).tolist() if prior else [source.spectrum.typical_index]
-        mapper = Mapper(folder, targets, source.shape, Statistic(integrals=Integrals(rule, marginal)))
-        return cls(targets, indices, mapper.sketch(null, indices, "norms" if marginal else "none", rough=True).results)
+        grid, search, prior = search_grid(folder.data), priors.position.search, priors.shape.get("index")
+        self.targets = targets_in(folder.data, search and search.region(grid.shape), grid)
+        self.indices = prior.quantile(_INDEX_SHARES).tolist() if prior else [priors.source.spectrum.typical_index]
+        self._folder, self._null, self._shape, self._rule = folder, null, priors.source.shape, rule
+
+    @cached_property
+    def layers(self) -> list[Array]:
+        """The `sweep` results for each index."""
+        mapper = Mapper(self._folder, self.targets, self._shape, Statistic(integrals=Integrals(self._rule)))
+        return mapper.sketch(self._null, self.indices, "norms", rough=True).results
 
     @property
     def areas(self) -> Array:

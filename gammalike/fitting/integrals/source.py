@@ -1,30 +1,30 @@
 """A source's likelihood integrated over all of its priors."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 from scipy.special import logsumexp
 
 from gammalike.fitting.integrals.area import AreaIntegral, Precision
+from gammalike.fitting.integrals.marginal import WHOLE, Shapes
 from gammalike.fitting.integrals.plateau import Plateau
 from gammalike.fitting.integrals.source_priors import SourcePriors
-from gammalike.fitting.integrals.trials import Trials
+from gammalike.fitting.integrals.trials import Trials, placed
+from gammalike.fitting.local import FINE, QUICK
+from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import mean_over_indices
 from gammalike.likelihood.flux.integral import LOG_MASS, LOG_RATIO, FluxRule
-from gammalike.likelihood.flux.patch import WHOLE
-from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.maps.sweep import COMPLEMENT, EVIDENCE, FIXED_EVIDENCE
+from gammalike.likelihood.maps.sweep import COMPLEMENT, EVIDENCE
 from gammalike.likelihood.poisson import image_width
-from gammalike.models.model import Model
-from gammalike.models.parameter import owner_of
 from gammalike.models.position_priors import AreaPrior, DiskPrior, FieldPrior
 from gammalike.sky.directions import separation, to_lonlat, to_vector
 from gammalike.sky.values import Array
 
-# In widths of the source's image: the disk round a peak, and how near a neighbour is always marginalised.
-_DISK, _NEIGHBOURING = 3.0, 2.5
+# In widths of the source's image: the disk round a peak.
+_DISK = 3.0
+# A table's source with so high a ln B from its own peak has next to nothing from the rest of the field.
+_DOMINANT = 9.0
 # Another peak of the map gets a disk of its own if one pixel has this share of the whole.
 _WORTH_A_DISK, _MOST_DISKS = 0.03, 5
 # What pixel centres and three indices may miss of the map's part.
@@ -37,59 +37,77 @@ class SourceIntegral:
 
     def __init__(
         self,
-        folder: Folder,
-        null: Model,
+        refitter: Refitter,
+        null_height: float,
         priors: SourcePriors,
-        coupled: Sequence[str],
         rule: FluxRule,
         precision: Precision,
-        plateau: Plateau | None = None,
-        fitted: Model | None = None,
+        plateau: Plateau | None,
     ) -> None:
-        """`null` must be fitted. A `plateau` may have the source in its null. See `Trials` for the rest."""
-        self.trials = Trials(folder, null, priors, coupled, rule, fitted)
-        self.rule, self._precision = rule, precision
+        """A `FieldPrior` needs a `plateau`, whose null may hold the source. See `Trials` for the rest."""
+        self.priors, self.rule, self.width = priors, rule, image_width(refitter.folder, priors.source)
+        self._refitter, self._null_height, self._precision, self._plateau = refitter, null_height, precision, plateau
         self.parts: list[tuple[AreaIntegral, float]] = []
         """Each with the logarithm of its share of the prior."""
         self._rest = np.full(2, -math.inf)
-        if not isinstance(priors.position, FieldPrior):
-            self.parts.append((AreaIntegral(self.trials, priors.position, rule, precision), 0.0))
-            return
-        self._plateau = plateau or Plateau.of(folder, null, priors, rule, marginal=bool(coupled))
-        self._column = FIXED_EVIDENCE if math.isfinite(rule.level) else EVIDENCE
-        self._cover_field(self.trials.priors.source.shape.vector, more_disks=plateau is None)
+        if isinstance(priors.position, FieldPrior):
+            self._cover_field(priors.source.shape.vector)
+        else:
+            self.parts.append((AreaIntegral(self._trials(priors), precision), 0.0))
 
-    def _cover_field(self, centre: Array, *, more_disks: bool) -> None:
-        plateau, disks, uncovered = self._plateau, list[DiskPrior](), 1.0
-        maps = np.array([mean_over_indices(plateau.layers, column) for column in (self._column, COMPLEMENT)])
+    def with_rule(self, rule: FluxRule) -> "SourceIntegral":
+        return SourceIntegral(self._refitter, self._null_height, self.priors, rule, self._precision, self._plateau)
+
+    def _trials(self, priors: SourcePriors) -> Trials:
+        source, area, quick = priors.source, priors.position, self._precision.at_peak
+        sources, reach = [source], 0.0
+        if isinstance(area, AreaPrior):
+            sources.append(placed(source, to_vector(*area.centre)))
+            reach = min(math.hypot(*area.half_widths), self.width if quick else math.inf)
+        if priors.is_sized:
+            reach += (source.shape.size or 0.0) * (0.2 if quick else 1)
+        local = self._refitter.local(sources, QUICK if quick else 0.7 * FINE, reach=reach)
+        return Trials(self._refitter, local, priors, self.rule, self._null_height)
+
+    def _cover_field(self, centre: Array) -> None:
+        plateau, disks, uncovered = self.plateau, list[DiskPrior](), 1.0
         self._weights, field = plateau.areas, plateau.areas.sum()
         u, v = np.meshgrid(*[np.linspace(-0.975, 0.975, 40)] * 2)
         while True:
-            radius = min(max(_DISK * self.trials.width, 2 * plateau.targets.grid.pixel_size), 45)
+            radius = min(max(_DISK * self.width, 2 * plateau.targets.grid.pixel_size), 45)
             disk, allowed = DiskPrior(tuple(to_lonlat(centre)), radius), partial(self._is_left, list(disks))
             disks.append(disk)
             share, density = disk.solid_angle / field, np.exp(disk.log_density(u, v)).ravel()
             kept = density @ allowed(disk.vectors(u.ravel(), v.ravel())) / density.sum()
             if kept:
-                part = AreaIntegral(self.trials, disk, self.rule, self._precision, None if kept > 0.9999 else allowed)
+                source = placed(self.priors.source, centre)
+                trials = self._trials(self.priors._replace(source=source, position=disk))
+                part = AreaIntegral(trials, self._precision, None if kept > 0.9999 else allowed)
                 self.parts.append((part, math.log(share)))
             uncovered -= share * kept
             self._weights = self._weights * (separation(plateau.targets.vectors, centre) > radius)
-            if not self._weights.any() or (uncovered <= 0 and self.parts):
+            dominant = self._precision.at_peak and self.log_whole > _DOMINANT
+            if dominant or not self._weights.any() or (uncovered <= 0 and self.parts):
                 self._rest[:] = -math.inf
                 return
             self._weights *= uncovered / self._weights.sum()
+            maps = np.array([mean_over_indices(plateau.layers, column) for column in (EVIDENCE, COMPLEMENT)])
             with np.errstate(divide="ignore"):
                 masses = np.where(self._weights > 0, maps + np.log(self._weights), -math.inf)
             self._rest, highest = logsumexp(masses, axis=1), int(masses[0].argmax())
             stands_out = masses[0, highest] > self.log_whole + math.log(_WORTH_A_DISK)
-            if self.parts and not (more_disks and stands_out and len(self.parts) < _MOST_DISKS):
+            if self.parts and (self._precision.at_peak or not stands_out or len(self.parts) >= _MOST_DISKS):
                 return
             centre = plateau.targets.vectors[highest]
 
+    @property
+    def plateau(self) -> Plateau:
+        assert self._plateau
+        return self._plateau
+
     def _is_left(self, disks: list[DiskPrior], vectors: Array) -> Array:
         """Whether each direction was searched, and lies in none of these disks."""
-        left = self._plateau.holds(vectors)
+        left = self.plateau.holds(vectors)
         for disk in disks:
             left &= separation(vectors, to_vector(*disk.centre)) > disk.radius
         return left
@@ -122,17 +140,6 @@ class SourceIntegral:
         """The part that holds most."""
         return int(np.argmax(self.shares[:-1]))
 
-    @property
-    def tangled(self) -> bool:
-        """See `Trials.overlap`."""
-        return self.trials.overlap(self.parts[self.main][0].summit)[1]
-
-    def with_main(self, log_whole: float, error: float) -> tuple[float, float]:
-        """`log_whole` and `error`, given a better integral over the main part."""
-        logs, errors = self._log_parts, np.array([*(part.error for part, _ in self.parts), _MAP_ERROR])
-        logs[self.main], errors[self.main] = log_whole + self.parts[self.main][1], error
-        return float(logsumexp(logs)), float(np.linalg.norm(np.exp(logs - logsumexp(logs)) * errors))
-
     def log_ratios(self, random: np.random.Generator) -> tuple[Array, Array, float]:
         """The posterior of ln(L / L₀) as values and log weights, and the sample size that would be as precise."""
         clouds = [(part.cloud(), share) for part, share in self.parts]
@@ -148,8 +155,8 @@ class SourceIntegral:
 
     def _draw_from_map(self, draws: int, random: np.random.Generator) -> tuple[Array, Array]:
         """Flux nodes at pixels and indices that are drawn by their share of the map."""
-        plateau, priors = self._plateau, self.trials.priors
-        logs = np.where(self._weights > 0, [layer[:, self._column] for layer in plateau.layers], -math.inf)
+        plateau, priors = self.plateau, self.priors
+        logs = np.where(self._weights > 0, [layer[:, EVIDENCE] for layer in plateau.layers], -math.inf)
         masses = (np.exp(logs - logs.max()) * self._weights).ravel()
         # In order of height, even steps through the total reach the rare high peaks in proportion.
         order = np.argsort(logs.ravel())
@@ -159,19 +166,10 @@ class SourceIntegral:
         values[:, [key == "index" for key in priors.shape]] = np.array(plateau.indices)[layer, None]
         vectors = plateau.targets.vectors[target]
         rule = self.rule._replace(level=-math.inf, fineness=2.0)
-        results, nodes, rows = self.trials.integrate(
-            vectors, values, np.pad(vectors, ((0, 0), (0, 1))), rule, with_nodes=True
+        local = self._refitter.local(
+            [placed(priors.source, one) for one in (priors.source.shape.vector, *vectors)], QUICK
         )
+        trials = Trials(self._refitter, local, priors, self.rule, self._null_height)
+        trials.expand_about(trials.fit(trials.source_at(Shapes(vectors, values), 0.0)))
+        results, nodes, rows = trials.integrate([Shapes(vectors, values)], rule, with_nodes=True)
         return nodes[:, LOG_RATIO], nodes[:, LOG_MASS] - results[rows, WHOLE] - math.log(draws)
-
-
-def coupled_emitters(folder: Folder, null: Model, priors: SourcePriors, responding: Sequence[str]) -> list[str]:
-    """The backgrounds, then nearest first the sources that the prior reaches or that own a `responding` parameter."""
-    source, free = priors.source, {owner_of(name) for name in null.free_parameters}
-    centre, reach = source.shape.vector, _NEIGHBOURING * image_width(folder, source)
-    if isinstance(priors.position, AreaPrior):
-        centre, reach = to_vector(*priors.position.centre), reach + math.hypot(*priors.position.half_widths)
-    owners = {owner_of(name) for name in responding}
-    distances = {other.name: separation(other.shape.vector, centre) for other in null.sources if other.name in free}
-    near = [name for name in sorted(distances, key=distances.__getitem__) if name in owners or distances[name] < reach]
-    return [background.name for background in null.backgrounds if background.name in free] + near

@@ -9,9 +9,11 @@ import numpy as np
 from gammalike.errors import InputError, unknown
 from gammalike.fitting.mapper import limited_region, search_grid
 from gammalike.fitting.statistic import flux_prior
+from gammalike.fitting.testable import fits_kernels
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.poisson import image_width
+from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.position_priors import AreaPrior, DiskPrior, FieldPrior, LimitsPrior
 from gammalike.models.priors import GaussianPrior, LogUniformPrior, Prior, UniformPrior, as_prior
@@ -70,6 +72,66 @@ class SourcePriors(NamedTuple):
         return cls(
             fixed, flux_prior(folder.data, given.get("flux", UniformPrior(0) if estimating else None)), position, shape
         )
+
+    @classmethod
+    def flat(cls, folder: Folder, model: Model, name: str) -> Self | None:
+        """As another source than the tested one has them; None if it cannot be integrated on its own."""
+        source = model.source(name)
+        free = [key for key, parameter in list(source.parameters.items())[1:] if parameter.free]
+        if not fits_kernels(model, source) or ("ra" in free) != ("dec" in free):
+            return None
+        given: dict[str, Any] = {
+            key: one.value for key, one in list(source.parameters.items())[1:] if key not in ("ra", "dec")
+        }
+        for key in given.keys() & free:
+            limits = source.parameters[key].limits
+            given[key] = UniformPrior(
+                *(limits if math.isfinite(limits[1] - limits[0]) else np.clip(useful_range(folder.data, key), *limits))
+            )
+        given["position"] = nearby_disk(folder, source) if "ra" in free else None
+        return cls.of(folder, source, given, estimating=True)
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether the last key of `shape` is the size."""
+        return list(self.source.shape.parameters)[-1] in self.shape
+
+    # Its coordinates are u and v of any area, and then those of the priors on its shape.
+
+    @property
+    def size_axis(self) -> Array:
+        return np.asarray((np.arange(self.dimensions) == self.dimensions - 1) & self.is_sized)
+
+    @property
+    def landmarks(self) -> Array:
+        """(5, coordinates): the ends of each, with its quartiles between them."""
+        square = [[-1, -0.4, 0, 0.4, 1]] * (self.dimensions - len(self.shape))
+        others = [one.coordinate([one.low, *one.quantile([0.25, 0.5, 0.75]), one.high]) for one in self.shape.values()]
+        return np.reshape(square + others, (-1, 5)).T
+
+    def coordinates(self, source: Source) -> Array:
+        place = self.position.coordinates(source.shape.vector) if isinstance(self.position, AreaPrior) else []
+        values = [
+            np.clip(source.parameters[key].value, *one.quantile([1e-9, 1 - 1e-9])) for key, one in self.shape.items()
+        ]
+        return np.r_[place, [one.coordinate(value) for one, value in zip(self.shape.values(), values, strict=True)]]
+
+    def places(self, points: Array) -> tuple[Array, Array]:
+        """The directions at rows of coordinates, and the values of the keys of `shape`."""
+        own = points.T[self.dimensions - len(self.shape) :]
+        values = np.reshape(
+            [prior.value(z) for prior, z in zip(self.shape.values(), own, strict=True)], (-1, len(points))
+        ).T
+        if isinstance(self.position, AreaPrior):
+            return self.position.vectors(*points.T[:2]), values
+        return np.tile(self.source.shape.vector, (len(points), 1)), values
+
+    def log_prior(self, points: Array) -> Array:
+        own = points.T[self.dimensions - len(self.shape) :]
+        area = (
+            self.position.log_density(*points.T[:2]) if isinstance(self.position, AreaPrior) else np.zeros(len(points))
+        )
+        return sum((prior.log_measure(z) for prior, z in zip(self.shape.values(), own, strict=True)), area)
 
     @property
     def dimensions(self) -> int:

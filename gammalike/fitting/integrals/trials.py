@@ -1,4 +1,4 @@
-"""The flux integral of one source at many positions and spectra."""
+"""A source against its own absence, in the local problem round the places where it is tried."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -7,224 +7,219 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.fitting.integrals.importance import Proposal, integrate_adaptively
+from gammalike.fitting.integrals.marginal import HEIGHT, Marginal, Shapes
 from gammalike.fitting.integrals.source_priors import SourcePriors
-from gammalike.fitting.newton import climb
+from gammalike.fitting.local import Local
+from gammalike.fitting.newton import Summit, climb
+from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.flux.integral import FluxRule
-from gammalike.likelihood.flux.patch import HEIGHT, MOST_NODES, Patch, Rest, floored_height
-from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter, owner_of
 from gammalike.models.position_priors import AreaPrior
 from gammalike.models.sources import Source
-from gammalike.models.spectra import flux_nodes
-from gammalike.parallel import thread_map
 from gammalike.sky.directions import to_lonlat
 from gammalike.sky.values import Array
 
-# Below this ln(L / L₀), the rest of the model is linear enough about its null fit.
-_SLIGHT_GAIN = 12.0
-_MOST_MARGINALISED = 16
-_TANGLED = 0.04
-_ROWS_AT_ONCE = 256
+# A neighbour is blended if its image shares this much with the source's, and this share of its flux is in doubt.
+_ALIKE, _IN_DOUBT = 0.04, 0.15
+_MOST_BLENDED_DIMENSIONS = 4
+# In strides: the error up to which a parameter counts as linear.
+_LINEAR = 0.7
+# In ln L: how far from its own model a local problem needs no correction.
+_EXACT_WITHIN = 4.0
 
 
-class Summit(NamedTuple):
-    """An exact fit of the source with the rest of the model."""
+class Best(NamedTuple):
+    """A fit of the local problem."""
 
-    source: Source
-    rest: Model
-    gain: float
+    likelihood: SkyLikelihood
+    summit: Summit
+    model: Model
+
+    @classmethod
+    def of(cls, likelihood: SkyLikelihood) -> "Best":
+        summit = climb(likelihood, tolerance=1e-3)
+        return cls(likelihood, summit, likelihood.model_at(summit.values))
+
+    @property
+    def height(self) -> float:
+        """ln L, kept finite where the model forbids the data."""
+        state = self.summit.at
+        if state.log_likelihood > -math.inf:
+            return self.summit.log_likelihood
+        return float(state.counts @ np.log(np.maximum(state.expected, 1e-30)) - state.total)
+
+    def measured(self) -> set[str]:
+        """The parameters whose error, with the others held, is within their linear range."""
+        errors = np.maximum(np.diag(self.summit.at.information), 1e-300) ** -0.5
+        linear = errors < np.minimum(_LINEAR * self.likelihood.strides(self.summit.values), 1e140)
+        return set(np.compress(linear, self.likelihood.names).tolist())
+
+    def proposal(self, sources: Sequence[SourcePriors]) -> Proposal:
+        """The Gaussian approximation of these sources' posterior, in the coordinates of their priors."""
+        likelihood, values = self.likelihood, self.summit.values
+
+        def coordinates(step: Array) -> Array:
+            moved = np.clip(values + step, likelihood.lower, likelihood.upper)
+            model = likelihood.model_at(moved, only=[one.source.name for one in sources])
+            return np.concatenate([one.coordinates(model.source(one.source.name)) for one in sources])
+
+        information, strides = self.summit.at.information, likelihood.strides(values)
+        information = information + np.diag((2 * strides.clip(1e-100)) ** -2)
+        scale = np.maximum(np.diag(information), 1e-300) ** -0.5
+        covariance = np.linalg.inv(information * np.outer(scale, scale) + 1e-8 * np.eye(len(scale)))
+        sampled = np.isin([owner_of(name) for name in likelihood.names], [one.source.name for one in sources])
+        rows, middle = np.flatnonzero(sampled & ~likelihood.is_norm), coordinates(0 * values)
+        steps = 0.3 * np.eye(len(values))[rows] * scale * np.where(values < likelihood.upper, 1, -1)
+        slopes = np.array(
+            [(coordinates(step) - middle) / (step.sum() / scale[row]) for row, step in zip(rows, steps, strict=True)]
+        )
+        slopes = slopes.reshape(len(rows), len(middle))
+        return Proposal(middle, slopes.T @ covariance[np.ix_(rows, rows)] @ slopes)
 
 
 class Trials:
-    """The parameters of `coupled` emitters are marginalised, and all others stay as `null` has them."""
+    """The free parameters of the refitter's model are marginalised. Integrals are relative to that for the null."""
 
     def __init__(
-        self,
-        folder: Folder,
-        null: Model,
-        priors: SourcePriors,
-        coupled: Sequence[str],
-        rule: FluxRule,
-        fitted: Model | None,
+        self, refitter: Refitter, local: Local, priors: SourcePriors, rule: FluxRule, null_height: float
     ) -> None:
-        """A model that was `fitted` with the source gives the first fit a closer start."""
-        self.folder, self.null, self.priors, self.rule = folder, null, priors, rule
-        self.coupled = coupled
-        self._free = [name for owner in coupled for name in null.free_parameters if owner_of(name) == owner]
-        likelihood = SkyLikelihood(folder, null, self._free)
-        self._null_height, errors = floored_height(likelihood.at(likelihood.start)), _linear_errors(likelihood)
-        self._yielded = fitted and null.with_values({name: fitted.parameters[name].value for name in self._free})
-        """The rest of the model where it has made way for the source, once that is known."""
-        summit = self.fit(priors.source, priors.shape)
-        # A shape that the data hardly fix is far from linear, and its volume is the same with and without the source.
-        # A neighbour that only stood in for the source loses its flux, and with that its shape, once the source is in.
-        beside = SkyLikelihood(folder, summit.rest.with_sources(summit.source), self._free)
-        measured = np.flatnonzero(np.isfinite(errors + _linear_errors(beside)))
-        for owner in coupled:
-            pair = [row for row in measured if self._free[row] in (f"{owner}.ra", f"{owner}.dec")]
-            measured = measured if len(pair) != 1 else np.setdiff1d(measured, pair)
-        kept = measured[:_MOST_MARGINALISED]
-        self._marginalised, self._scales = [self._free[row] for row in kept], errors[kept]
-        self._at_null = self._linearised(null)
-        self._null_volume = self._at_null.log_volume(folder.bins.counts)
-        self.impossible = likelihood.log_likelihood(likelihood.start) == -math.inf
-        """Whether the null forbids the data, so that ratios to it are only relative."""
-        self.expand_about(summit)
+        """The refitter's model may hold the source. `null_height` is its exact maximum without it."""
+        self.folder, self.priors, self.rule, self.name = local.folder, priors, rule, priors.source.name
+        self._refitter, self._local, self._exact_null = refitter, local, null_height
+        self._rest = local.model.without(self.name) if self.name in local.model else local.model
+        self.null = Best.of(SkyLikelihood(self.folder, self._rest))
+        self.best: Best
+        self.blended: list[SourcePriors] = []
 
-    def _linearised(self, model: Model) -> Rest:
-        return Rest.of(SkyLikelihood(self.folder, model, self._marginalised), self._scales)
+    def gain(self, best: Best) -> float:
+        """ln(L / L₀)"""
+        return best.height - self.null.height
 
-    def fit(self, source: Source, loose: Collection[str] = ()) -> Summit:
-        """With its flux and the `loose` keys free within their priors."""
-        changes = {
-            key: Parameter(
-                source.parameters[key].value, min=self.priors.shape[key].low, max=self.priors.shape[key].high
-            )
-            for key in loose
-        }
+    def fit(self, source: Source, loose: Collection[str] = (), *, moves: bool = False) -> Best:
+        """With its flux and the `loose` keys free within their priors, and its position if it `moves`."""
+        changes = {key: Parameter(parameter.value, False) for key, parameter in source.parameters.items()}
+        for key in loose:
+            prior = self.priors.shape[key]
+            changes[key] = Parameter(min(max(changes[key].value, prior.low), prior.high), min=prior.low, max=prior.high)
+        for key in ("ra", "dec") if moves else ():
+            changes[key] = Parameter(changes[key].value, True, *source.rules[key].possible)
         key, norm = next(iter(source.parameters.items()))
         low, high = np.exp([self.rule.low, self.rule.high]) / self._flux_per_norm(source)
         changes[key] = Parameter(min(max(norm.value, low), high), min=low, max=high)
-        fixed = {key: Parameter(parameter.value, False) for key, parameter in source.parameters.items()}
-        return self.climb(source.with_parameters(fixed | changes))
+        return self.climb(source.with_parameters(changes))
+
+    def climb(self, source: Source) -> Best:
+        """With the source's own free parameters and limits, from whichever state of the rest suits it better."""
+        rests = [self._rest, self.null.model] if self._rest.free_parameters else [self._rest]
+        starts = (SkyLikelihood(self.folder, rest.with_sources(source)) for rest in rests)
+        return Best.of(max(starts, key=lambda one: one.log_likelihood(one.start)))
 
     def top(self, source: Source, area: AreaPrior | None) -> float:
         """The highest ln(L / L₀) within the priors, from a source that is near it."""
-        summit = self.fit(source, self.priors.shape)
-        if area is None:
-            return summit.gain
-        place = {
-            key: Parameter(source.parameters[key].value, True, *source.rules[key].possible) for key in ("ra", "dec")
-        }
-        vector = self.climb(summit.source.with_parameters(place)).source.shape.vector
-        ra, dec = map(float, to_lonlat(area.vectors(*area.coordinates(vector))))
-        moved = summit.source.with_parameters({"ra": Parameter(ra, False), "dec": Parameter(dec, False)})
-        return max(summit.gain, self.fit(moved, self.priors.shape).gain)
-
-    def climb(self, source: Source) -> Summit:
-        """With the source's own free parameters and limits."""
-        own = [f"{source.name}.{key}" for key, parameter in source.parameters.items() if parameter.free]
-        rests = [self.null, self._yielded] if self._free and self._yielded else [self.null]
-        starts = (SkyLikelihood(self.folder, rest.with_sources(source), self._free + own) for rest in rests)
-        likelihood = max(starts, key=lambda one: one.log_likelihood(one.start))
-        summit = climb(likelihood, tolerance=2e-3)
-        model = likelihood.model_at(summit.values)
-        gain = summit.log_likelihood - self._null_height
-        return Summit(model.source(source.name), model.without(source.name), gain)
-
-    def overlap(self, summit: Summit) -> tuple[float, bool]:
-        """The most that a free neighbour's image resembles the source's, from 0 to 1; and whether they are tangled.
-
-        They are if the source could take much of the flux of a neighbour whose shape is free, since that shape then
-        comes loose and Laplace's method fails.
-        """
-        neighbours = [one for one in summit.rest.sources if one.norm_name in self._free]
-        if not neighbours:
-            return 0.0, False
-        norms = [summit.source.norm_name, *(one.norm_name for one in neighbours)]
-        likelihood = SkyLikelihood(self.folder, summit.rest.with_sources(summit.source), norms)
-        information, most, tangled = likelihood.at(likelihood.start).rough_information, 0.0, False
-        for row, neighbour in enumerate(neighbours, start=1):
-            if not (product := information[0, 0] * information[row, row]) > 0:
-                continue
-            shared, flux = min(information[0, row] ** 2 / product, 1 - 1e-9), likelihood.start[row]
-            doubt = max(
-                (information[row, row] * (1 - shared)) ** -0.5, abs(flux - self.null.parameters[norms[row]].value) / 2
+        best = self.fit(source, self.priors.shape)
+        if area is not None:
+            vector = (
+                self.fit(best.model.source(self.name), self.priors.shape, moves=True)
+                .model.source(self.name)
+                .shape.vector
             )
-            loose = sum(owner_of(name) == neighbour.name for name in self._free) > 1
-            most, tangled = max(most, shared), tangled or bool(loose and shared > _TANGLED and doubt > 0.15 * flux)
-        return most, tangled
+            moved = placed(best.model.source(self.name), area.vectors(*area.coordinates(vector)))
+            best = max(best, self.fit(moved, self.priors.shape), key=self.gain)
+        return self.gain(best) + self.shortfall(best)
+
+    def shortfall(self, best: Best) -> float:
+        """What the local problem misses of this fit's ln(L / L₀)."""
+        refitter, source, exact = self._refitter, best.model.source(self.name), best.height
+        if self._local.folder is refitter.folder or self._exact_null == -math.inf:
+            return 0.0
+        if abs(best.height - refitter.log_likelihood) > _EXACT_WITHIN:
+            rest = refitter.model.without(self.name) if self.name in refitter.model else refitter.model
+            held = {key: Parameter(parameter.value, False) for key, parameter in source.parameters.items()}
+            exact = refitter.refit(rest.with_sources(source.with_parameters(held))).log_likelihood
+        return exact - self._exact_null - self.gain(best)
 
     def _flux_per_norm(self, source: Source) -> float:
         return float(source.spectrum.integral_gradient(*self.folder.data.energy_range)[0])
 
-    def expand_about(self, summit: Summit, *, closely: bool = False) -> None:
-        """Make the approximations for a source like this one."""
-        self.summit, self.about_null = summit, not self._free or (summit.gain < _SLIGHT_GAIN and not closely)
-        self._yielded = summit.rest
-        self._rest = self._at_null if self.about_null else self._linearised(summit.rest)
-        self._offset = self._rest.log_likelihood - self._at_null.log_likelihood
-        self._photons = self.folder.instrument.photons(summit.source.spectrum(self.folder.instrument.rule.energies))
-        # The moments' error in the flux, over its statistical error, goes as load² · √TS.
-        self._load = 0.15 * min(25 / max(summit.gain, 1), 1) ** 0.25
-        self.width = image_width(self.folder, summit.source)
-        self._patches: dict[tuple, Patch] = {}
-
-    def source_at(self, vector: Array, values: Array, flux: float) -> Source:
-        """With `values` for the keys of `priors.shape`."""
-        place = dict(zip(("ra", "dec"), map(float, to_lonlat(vector)), strict=True))
-        settings = place | dict(zip(self.priors.shape, values.tolist(), strict=True))
-        source = self.priors.source.with_parameters({key: Parameter(value, False) for key, value in settings.items()})
+    def source_at(self, shapes: Shapes, flux: float) -> Source:
+        """At the first of these points."""
+        settings = zip(self.priors.shape, shapes.values[0].tolist(), strict=True)
+        source = placed(self.priors.source, shapes.vectors[0])
+        source = source.with_parameters({key: Parameter(value, False) for key, value in settings})
         key, norm = next(iter(source.parameters.items()))
         return source.with_parameters({key: replace(norm, value=flux / self._flux_per_norm(source))})
 
-    def _forms(self, values: Array) -> tuple[Array, Array]:
-        """For rows of `values`: the spectrum times the rule's widths for about one photon, and the flux of that."""
-        rule, spectrum, keys = self.folder.instrument.rule, self.priors.source.spectrum, list(self.priors.shape)
-        distinct, rows = np.unique(values, axis=0, return_inverse=True)
-        nodes, weights = flux_nodes(*self.folder.data.energy_range)
-        own, energies = (
-            {key: one.value for key, one in list(spectrum.parameters.items())[1:]},
-            np.r_[rule.energies, nodes],
-        )
-        settings = (own | dict(zip(keys, row, strict=True)) for row in distinct.tolist())
-        forms, fluxes = np.hsplit(
-            np.array([spectrum.form(energies, [one[key] for key in own])[0] for one in settings]), [len(rule.energies)]
-        )
-        photons = np.maximum(forms @ (rule.widths * self.folder.instrument.typical_exposure), 1e-300)
-        return (forms * rule.widths / photons[:, None])[rows.ravel()], np.maximum(fluxes @ weights / photons, 1e-200)[
-            rows.ravel()
+    def blends_with(self, best: Best) -> list[SourcePriors]:
+        """The neighbours with a free shape whose flux the source could take, which Laplace's method cannot serve.
+
+        Their shapes come loose where they have little flux.
+        """
+        names, information, found = best.likelihood.names, best.summit.at.information, []
+        own = names.index(best.model.source(self.name).norm_name)
+        for neighbour in best.model.sources:
+            if neighbour.name == self.name or neighbour.norm_name not in names:
+                continue
+            row = names.index(neighbour.norm_name)
+            if not (product := information[own, own] * information[row, row]) > 0:
+                continue
+            shared, flux = min(information[own, row] ** 2 / product, 1 - 1e-9), best.summit.values[row]
+            taken = abs(flux - self.null.model.parameters[neighbour.norm_name].value) / 2
+            if shared > _ALIKE and max((information[row, row] * (1 - shared)) ** -0.5, taken) > _IN_DOUBT * flux:
+                priors = SourcePriors.flat(self.folder, self._local.model, neighbour.name)
+                found += [(shared, priors)] if priors and priors.dimensions else []
+        ranked = [priors for _, priors in sorted(found, key=lambda pair: -pair[0])]
+        dimensions = np.cumsum([priors.dimensions for priors in ranked])
+        return ranked[: max(int(np.searchsorted(dimensions, _MOST_BLENDED_DIMENSIONS, "right")), 1)]
+
+    def expand_about(self, best: Best, blended: Sequence[SourcePriors] = (), tolerance: float = 0.0) -> None:
+        """Make the rest linear at this fit, but for the shapes of the `blended`, which are summed to the tolerance."""
+        self.best, self.blended = best, list(blended)
+        sampled = {self.name, *(one.source.name for one in blended)}
+        # A shape that the data hardly fix is far from linear, and its volume is the same with and without the source.
+        measured = best.measured() & self.null.measured()
+        linear = [name for name in self.null.likelihood.names if name in measured and owner_of(name) not in sampled]
+        lone = [
+            name
+            for name in linear
+            if name.endswith((".ra", ".dec")) and not {f"{owner_of(name)}.{key}" for key in ("ra", "dec")} <= measured
         ]
+        linear = [name for name in linear if name not in lone]
+        self._with_source = Marginal(self.folder, best.model, linear, [self.priors, *blended])
+        without = Marginal(self.folder, self.null.model, linear, blended)
+        self.null_error, self._origin = 0.0, 0.0
+        if not blended:
+            self._origin = without.log_volume()
+        else:
+
+            def integrand(points: Array) -> Array:
+                shapes, log_prior = shapes_at(blended, points)
+                return without.at(shapes, None, self.null.height)[0] + log_prior[:, None]
+
+            proposals = [self.null.proposal(blended), best.proposal(blended)]
+            nodes = integrate_adaptively(integrand, blended, proposals, tolerance)
+            self._origin, self.null_error = nodes.log_integral() + self.null.height, nodes.errors[0]
+        # Only the likelihood is raised to a power, not the volume.
+        self._origin -= (1 - self.rule.power) * self.null.height
 
     def integrate(
-        self, vectors: Array, values: Array, patches: Array, rule: FluxRule, *, with_nodes: bool = False
+        self, shapes: Sequence[Shapes], rule: FluxRule, *, with_nodes: bool = False
     ) -> tuple[Array, Array, Array]:
-        """The columns of `Patch.integrate` for each row; then any flux nodes, and the rows that they belong to.
-
-        `patches` gives each row the centre (three columns) and the half-width of a patch that holds it.
-        """
-        shape, instrument = self.priors.source.shape, self.folder.instrument
-        sized = list(shape.parameters)[-1] in self.priors.shape
-        keys = np.column_stack([patches, values[:, -1] if sized else np.zeros(len(values)), vectors])
-        order = np.lexsort(keys.T[::-1])
-        keys, (forms, units) = keys[order], self._forms(values[order])
-        changes = np.diff(keys, axis=0, prepend=np.inf) != 0
-        starts = np.flatnonzero(changes.any(axis=1))
-        exposure = instrument.exposure_at(keys[starts, -3:])
-        cuts = np.flatnonzero(changes[starts, :-3].any(axis=1) | (np.diff(starts // _ROWS_AT_ONCE, prepend=0) > 0))
-        starts, origin = np.append(starts, len(keys)), self._null_volume - rule.power * self._offset
-        pieces = list(zip(cuts, [*cuts[1:], len(exposure)], strict=True))
-        wanted = [tuple(keys[starts[first], :-3]) for first, _ in pieces]
-
-        def make(key: tuple) -> Patch:
-            image = instrument.profiles(shape, key[4] or None)
-            return Patch(self.folder, self._rest, image, np.array(key[:3]), key[3], self._photons, self._load)
-
-        missing = list(dict.fromkeys(key for key in wanted if key not in self._patches))
-        self._patches.update(zip(missing, thread_map(make, missing), strict=True))
-
-        def work(number: int) -> tuple[Array, Array, Array]:
-            first, last = pieces[number]
-            bounds, rows = starts[first : last + 1], slice(starts[first], starts[last])
-            coefficients = instrument.rule.coefficients(
-                forms[rows] * exposure[first:last].repeat(np.diff(bounds), axis=0)
-            )
-            nodes = np.empty((len(coefficients), MOST_NODES * with_nodes, 4))
-            results, used = self._patches[wanted[number]].integrate(
-                keys[bounds[:-1], -3:].copy(), bounds - bounds[0], coefficients, units[rows], origin, rule, nodes
-            )
-            return results, nodes[np.arange(nodes.shape[1]) < used[:, None]], order[rows].repeat(used)
-
-        found, nodes, owners = map(np.concatenate, zip(*thread_map(work, range(len(pieces))), strict=True))
-        results = np.empty_like(found)
-        results[order] = found
-        results[:, HEIGHT] += self._offset
+        """As `Marginal.at`, for the source and any blended neighbours. Its heights are ln(L / L₀)."""
+        results, nodes, owners = self._with_source.at(shapes, rule, self._origin, with_nodes=with_nodes)
+        results[:, HEIGHT] -= self.null.height
         return results, nodes, owners
 
 
-def _linear_errors(likelihood: SkyLikelihood) -> Array:
-    """Of each parameter with the others held; infinite where that is beyond its linear range."""
-    errors = np.maximum(np.diag(likelihood.at(likelihood.start).rough_information), 1e-300) ** -0.5
-    return np.where(errors < np.minimum(0.7 * likelihood.strides(likelihood.start), 1e140), errors, math.inf)
+def placed(source: Source, vector: Array) -> Source:
+    ra, dec = map(float, to_lonlat(vector))
+    return source.with_parameters({"ra": Parameter(ra, False), "dec": Parameter(dec, False)})
+
+
+def shapes_at(sources: Sequence[SourcePriors], points: Array) -> tuple[list[Shapes], Array]:
+    """For rows of the sources' coordinates, one source after another; and the logarithm of their prior."""
+    parts = np.hsplit(points, np.cumsum([one.dimensions for one in sources])[:-1])
+    shapes = [Shapes(*one.places(part)) for one, part in zip(sources, parts, strict=True)]
+    return shapes, sum((one.log_prior(part) for one, part in zip(sources, parts, strict=True)), np.zeros(len(points)))

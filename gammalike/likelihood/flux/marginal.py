@@ -6,7 +6,8 @@ import numpy as np
 
 from gammalike.likelihood.flux.curve import RIGID, Curve, Response, log_share_inside, reach
 from gammalike.likelihood.flux.integral import FluxRule, integrate
-from gammalike.likelihood.linear import Linear, maximise, objective, start_amplitude, sum_of_products
+from gammalike.likelihood.linear import TOLERANCE, Linear, maximise, objective, start_amplitude, sum_of_products
+from gammalike.likelihood.maps.amplitude import NO_FAR_BINS
 from gammalike.likelihood.quadratic import solve
 from gammalike.parallel import kernel
 from gammalike.sky.values import Array
@@ -27,25 +28,41 @@ def log_volume(hessian: Array, gradient: Array, lower: Array, upper: Array, push
 
 
 @kernel
+def log_marginal(model: Linear, point: Array, work: Array) -> tuple[float, float]:
+    """Move `point` to the maximum, and return that and the logarithm of the marginal likelihood.
+
+    A parameter whose limits are equal is held.
+    """
+    value, gradient, hessian = maximise(model, point, work, TOLERANCE)
+    lower, upper = np.empty(len(point)), np.empty(len(point))
+    for j in range(len(point)):
+        lower[j], upper[j] = model.lower[j] - point[j], model.upper[j] - point[j]
+        if lower[j] == upper[j]:
+            hessian[j], hessian[:, j] = 0.0, 0.0
+            hessian[j, j], gradient[j], lower[j], upper[j] = 1.0, 0.0, -math.inf, math.inf
+    return value, value + log_volume(hessian, gradient, lower, upper, gradient, np.empty(len(point)))
+
+
+@kernel
 def marginal_integral(
-    model: Linear, point: Array, origin: float, marginal: bool, rule: FluxRule, unit: float, work: Array, nodes: Array
+    model: Linear, point: Array, origin: float, rule: FluxRule, unit: float, work: Array, nodes: Array
 ) -> tuple[float, float, float, int]:
     """`integrate` for a model whose first parameter is the amplitude; with the maximum of its objective third.
 
     `point` starts with the others at a good guess, and ends at the maximum. ln(L / L₀) is the marginal likelihood
     less `origin`.
-    The amplitude has no stiffness. Unless `marginal`, the others are held where they start. `work` is (2, bins).
+    The amplitude has no stiffness. `work` is (2, bins).
     """
     size, counts, ratios, base, shifts = len(point), model.counts, model.matrix[0], work[0], work[1]
     value = start_amplitude(model, point, work)
-    if size == 1 or not marginal:
-        curve = Curve(counts, work[1], base, shifts, -model.totals[0], 1e-100, 1e-55, RIGID)
+    if size == 1:
+        curve = Curve(counts, work[1], base, shifts, -model.totals[0], *NO_FAR_BINS, RIGID)
         whole, below, count = integrate(
             curve, rule, unit, point[0], (0.0, rule.power * value - origin), np.empty(5), nodes
         )
         return whole, below, objective(model, point, base), count
 
-    value, gradient, hessian = maximise(model, point, work)
+    value, gradient, hessian = maximise(model, point, work, TOLERANCE)
     others, curvature, room, direction = point[1:], hessian[1:, 1:].copy(), np.empty((2, size - 1)), np.empty(size - 1)
     for j in range(size - 1):
         room[0, j], room[1, j] = model.lower[j + 1] - others[j], model.upper[j + 1] - others[j]
@@ -65,7 +82,7 @@ def marginal_integral(
     for i in range(len(counts)):
         base[i] -= point[0] * ratios[i]
     back, forth = reach(direction, room[0], room[1])
-    curve = Curve(counts, ratios, base, shifts, linear, 1e-100, 1e-55, Response(pull, 0.0, stiffness, back, forth))
+    curve = Curve(counts, ratios, base, shifts, linear, *NO_FAR_BINS, Response(pull, 0.0, stiffness, back, forth))
     anchor = point[0], rule.power * value + volume - origin
     whole, below, count = integrate(curve, rule, unit, point[0], anchor, np.empty(5), nodes)
     return whole, below, value, count

@@ -3,8 +3,12 @@
 import math
 
 from gammalike.likelihood.logarithm import log
-from gammalike.parallel import inner, kernel
+from gammalike.parallel import called, inner, kernel
 from gammalike.sky.values import Array
+
+_NO_CURVATURE = 1e-55
+NO_FAR_BINS = (1e-45 * _NO_CURVATURE, _NO_CURVATURE)
+"""The `second` and `typical` of a sum in which every bin is listed."""
 
 
 @inner
@@ -19,7 +23,7 @@ def far_term(amplitude: float, second: float, typical: float) -> tuple[float, fl
     return second * amplitude**2 * shape, second * amplitude / (1 + x), second / (1 + x) ** 2
 
 
-@inner
+@called
 def best_amplitude(
     counts: Array, ratios: Array, linear: float, second: float, typical: float
 ) -> tuple[float, float, float, float]:
@@ -53,7 +57,17 @@ def best_amplitude(
     return amplitude, max(value, 0.0), curvature, amplitude * math.sqrt(squares)
 
 
+@called
+def exact_amplitude(counts: Array, ratios: Array, total: float) -> tuple[float, float]:
+    """The first two results of `best_amplitude`, with every bin listed. Some ratios may be below zero."""
+    negative = 0.0
+    for i in range(len(counts)):
+        negative -= counts[i] * min(ratios[i], 0.0)
+    # A far term with no curvature leaves the likelihood alone, and shortens the steps so that they stay safe.
+    return best_amplitude(counts, ratios, -total, _NO_CURVATURE * (2 * negative + 1e-45), _NO_CURVATURE)[:2]
+
+
 @kernel
 def best_photons(counts: Array, ratios: Array) -> tuple[float, float]:
-    """The first two results of `best_amplitude`, for a source of one photon in all and with every bin listed."""
-    return best_amplitude(counts, ratios, -1.0, 1e-100, 1e-55)[:2]
+    """As `exact_amplitude`, for a source of one photon in all."""
+    return exact_amplitude(counts, ratios, 1.0)

@@ -15,6 +15,7 @@ from gammalike.likelihood.pixel_integrals import (
     ELONGATION,
     LONGEST,
     MEAN_SHIFT,
+    Pixels,
     Vector,
     column_of,
     dot,
@@ -43,8 +44,7 @@ _LANES = 8
 class Listed(NamedTuple):
     """The arrays of `Bins`."""
 
-    geometry: Array
-    corners: Array
+    pixels: Pixels
     plane: Array
     counts: Array
     sum_weight: Array
@@ -63,10 +63,11 @@ class Block(NamedTuple):
 @kernel
 def close_ranges(bins: Listed, image: Profiles, split: Split, accuracy: Accuracy) -> Array:
     """For each bin, how near it must be to the image's sharpest feature for the mean pixel not to do."""
-    ranges, geometry = np.empty(len(bins.plane)), bins.geometry
+    ranges, geometry = np.empty(len(bins.plane)), bins.pixels.geometry
     for i, plane in enumerate(bins.plane):
-        misfit = geometry[ELONGATION, i] + abs(6 * geometry[MEAN_SHIFT, i] - split.pixel_area[plane])
-        needed = max(accuracy.two_samples * geometry[LONGEST, i], misfit / accuracy.mean_pixel)
+        pixel = bins.pixels.column[i]
+        misfit = geometry[ELONGATION, pixel] + abs(6 * geometry[MEAN_SHIFT, pixel] - split.pixel_area[plane])
+        needed = max(accuracy.two_samples * geometry[LONGEST, pixel], misfit / accuracy.mean_pixel)
         ranges[i] = math.sqrt(max(needed - image.core[plane], 0.0))
     return ranges
 
@@ -75,6 +76,7 @@ def close_ranges(bins: Listed, image: Profiles, split: Split, accuracy: Accuracy
 def gather(
     vectors: Array, bins: Listed, listed: Array, inverse: Array, ranges: Array, rim: float, split: Split
 ) -> Block:
+    geometry, columns = bins.pixels.geometry, bins.pixels.column
     size = -(-len(listed) // _LANES) * _LANES
     space = np.zeros((SMOOTH + 1) * size + _LANES)
     aligned = -(space.ctypes.data // 8) % _LANES
@@ -83,15 +85,15 @@ def gather(
     (centre, radius), front, back = ball_round(vectors), np.uint64(0), np.uint64(len(listed) - 1)
     for k in range(len(listed)):
         index = order[front] = order[back] = np.uint32(listed[k])
-        offset = plus(centre, -1.0, column_of(bins.geometry, CENTRE, index))
+        offset = plus(centre, -1.0, column_of(geometry, CENTRE, columns[index]))
         close = (dot(offset, offset) < (radius + rim + ranges[index]) ** 2) & (ranges[index] > 0)
         front, back = front + np.uint64(close), back - np.uint64(not close)
     for i in range(len(listed)):
         index = order[i]
         plane = planes[i] = np.uint32(bins.plane[index])
-        table[0, i], table[1, i], table[2, i] = column_of(bins.geometry, CENTRE, index)
+        table[0, i], table[1, i], table[2, i] = column_of(geometry, CENTRE, columns[index])
         table[COUNTS, i], table[_SUM_WEIGHT, i] = bins.counts[index], bins.sum_weight[index]
-        table[_AREA, i], table[_INVERSE, i] = bins.geometry[AREA, index], inverse[index]
+        table[_AREA, i], table[_INVERSE, i] = geometry[AREA, columns[index]], inverse[index]
         table[_CUT, i], table[_CLOSE, i] = 1 / split.cut[plane], ranges[index]
         for power in range(4):
             table[_CAP + power, i] = split.cap[power, plane]
@@ -147,11 +149,11 @@ def evaluate(
 def _mean_over_pixel(
     source: Vector, x: float, block: Block, bins: Listed, index: int, plane: int, image: Profiles, accuracy: Accuracy
 ) -> float:
-    geometry = bins.geometry
-    smoothness, longest = smooth_over(x, image.core[plane], image.rim), geometry[LONGEST, index]
+    geometry, pixel = bins.pixels.geometry, bins.pixels.column[index]
+    smoothness, longest = smooth_over(x, image.core[plane], image.rim), geometry[LONGEST, pixel]
     if smoothness > accuracy.two_samples * longest:
-        _, low, high = two_samples(source, geometry, index)
+        _, low, high = two_samples(source, geometry, pixel)
         return (line_at(image.lines, plane, low)[0] + line_at(image.lines, plane, high)[0]) / 2
     use_gauss = smoothness > accuracy.gauss * longest
-    integral = over_close_pixel(source, image, plane, geometry, bins.corners[index], index, use_gauss, block.samples)[0]
-    return integral / geometry[AREA, index]
+    integral = over_close_pixel(source, image, plane, bins.pixels, pixel, use_gauss, block.samples)[0]
+    return integral / geometry[AREA, pixel]

@@ -6,6 +6,7 @@ import numpy as np
 
 from gammalike.likelihood.bins import Bins
 from gammalike.likelihood.instrument import View
+from gammalike.likelihood.lattice import latitude_longitude, tight_frame
 from gammalike.likelihood.maps.accuracy import RESOLVED, Accuracy, is_sharp
 from gammalike.likelihood.maps.multigrid import MARGIN, coarser, convolve, deposit, interpolate
 from gammalike.likelihood.maps.probe import Null, Probe
@@ -34,8 +35,10 @@ class FarField:
         self.view, self.bins, self.spacing = view, bins, spacing
         self._used = np.flatnonzero(view.used)
         pixels = view.geometry[:3].take(self._used, axis=1)
-        frame = _tight_frame(view, self._used)
-        pixel_places, self._target_places = (_lat_lon(frame @ v) / spacing for v in (pixels, targets.vectors.T))
+        frame = tight_frame(view.geometry, self._used)
+        pixel_places, self._target_places = (
+            latitude_longitude(frame @ v) / spacing for v in (pixels, targets.vectors.T)
+        )
         origin = np.minimum(pixel_places.min(axis=1), self._target_places.min(axis=1)) - (MARGIN + 1.001)
         pixel_places -= origin[:, None]
         self._target_places -= origin[:, None]
@@ -97,7 +100,10 @@ class FarField:
         span = slice(bins.starts[numbered], bins.starts[numbered + 1])
         # Kernels of unit height keep the cubes within single precision.
         peak = max(levels[0].max(), 1e-30)
-        places, share = self._pixel_places.take(bins.pixel[span], axis=1), peak * bins.geometry[AREA, span]
+        places, share = (
+            self._pixel_places.take(bins.pixel[span], axis=1),
+            peak * self.view.geometry[AREA, bins.pixel[span]],
+        )
         ratio = share * null.inverse[span]
         first = bins.counts[span] * ratio
         linear = np.empty((len(first), field.shape[2] - 2), np.float32)
@@ -150,19 +156,3 @@ def _collect(
             sums[target, FIRST_ERROR] += errors[plane] * count * values[start]
             for column in range(np.uint64(THIRD + 1), np.uint64(columns)):
                 sums[target, column + np.uint64(1)] += count * values[start + column]
-
-
-def _lat_lon(vectors: Array) -> Array:
-    return np.array([np.arcsin(np.clip(vectors[2], -1, 1)), np.arctan2(vectors[1], vectors[0])])
-
-
-def _tight_frame(view: View, pixels: Array) -> Array:
-    """Axes whose equator runs through the map: along its pixel rows, or else its longest extent."""
-    sample = view.geometry.take(pixels[:: len(pixels) // 997 + 1], axis=1)
-    principal = np.linalg.eigh(sample[:3] @ sample[:3].T)[1].T[::-1]
-    principal = principal * np.copysign(1, principal[0] @ sample[:3].sum(axis=1))
-    middle = np.argmax(principal[0] @ sample[:3])
-    pole = np.cross(sample[:3, middle], sample[3:6, middle])
-    pole /= np.linalg.norm(pole)
-    aligned = np.array([sample[:3, middle], np.cross(pole, sample[:3, middle]), pole])
-    return min((aligned, principal), key=lambda frame: np.ptp(_lat_lon(frame @ sample[:3]), axis=1).prod())

@@ -14,13 +14,15 @@ from gammalike.likelihood.linear import sum_of_products
 from gammalike.likelihood.logarithm import log
 from gammalike.likelihood.maps.probe import Null
 from gammalike.likelihood.quadratic import bounded_step
-from gammalike.parallel import inner, kernel
+from gammalike.parallel import called, inner, kernel
 from gammalike.sky.values import Array
 
 _NEGLIGIBLE_GAIN = 2e-3
 # Shares of a parameter's information in the near bins: from which they count, and from which they change its curvature.
 _NEGLIGIBLE_SHARE, _SLIGHT_SHARE = 1e-7, 1e-3
 _CROSS_ERROR = 2e-3
+# From so many parameters of slight share on, a quick pass knows each only by its mean in every plane.
+_MANY_SLIGHT = 8
 
 
 class Local(NamedTuple):
@@ -31,6 +33,8 @@ class Local(NamedTuple):
     """The first so many have more than a slight share here."""
     slopes: Array
     """(columns, near bins): ∂ln λ."""
+    slight: Array
+    """(planes, parameters): the mean ∂ln λ of those that are not among the columns, if they count at all."""
     far_information: Array
     """(parameters,): the share of each one's information that lies in far bins."""
     far_size: Array
@@ -62,14 +66,21 @@ def third_moments(null: Null, counts: Array) -> Array:
 
 
 @kernel
-def gather_local(null: Null, listed: Array, counts: Array, thirds: Array) -> Local:
+def gather_local(null: Null, listed: Array, counts: Array, planes: Array, thirds: Array, averaged: int) -> Local:
+    """`averaged` is the number of planes if parameters of slight share may be averaged over each, and else 0."""
     size, parameters = len(listed), len(thirds)
-    second, third = np.zeros(parameters), np.zeros(parameters)
+    second, slight, photons = (
+        np.zeros(parameters, np.float32),
+        np.zeros((max(averaged, 1), parameters), np.float32),
+        np.zeros(max(averaged, 1)),
+    )
     for i in range(size if parameters else 0):
+        plane, weight = planes[i] if averaged else np.uint32(0), np.float32(counts[i])
+        photons[plane] += weight
         for j in range(parameters):
             slope = null.slopes[listed[i], j]
-            second[j] += counts[i] * slope * slope
-            third[j] += counts[i] * abs(slope) ** 3
+            slight[plane, j] += weight * slope
+            second[j] += weight * slope * slope
     columns, count = np.empty(parameters + 1, np.int64), 0
     for j in range(parameters):
         columns[count] = j
@@ -78,17 +89,50 @@ def gather_local(null: Null, listed: Array, counts: Array, thirds: Array) -> Loc
     for j in range(parameters):
         columns[count] = j
         count += _NEGLIGIBLE_SHARE < second[j] <= _SLIGHT_SHARE
-        second[j] = max(1 - second[j], 1e-9)
-        third[j] = max(thirds[j] - third[j], 0.0) / second[j]
+    averaged *= count - strong >= _MANY_SLIGHT
+    count = strong if averaged else count
+    for plane in range(averaged):
+        for j in range(parameters):
+            slight[plane, j] *= (second[j] <= _SLIGHT_SHARE) / max(photons[plane], 1e-30)
     slopes = np.empty((count, size), np.float32)
     for i in range(size):
         for k in range(count):
             slopes[k, i] = null.slopes[listed[i], columns[k]]
+    far, third = np.empty(parameters), np.empty(parameters)
+    for j in range(parameters):
+        far[j], third[j] = max(1 - second[j], 1e-9), thirds[j]
+    for k in range(count):
+        near = 0.0
+        for i in range(size):
+            near += counts[i] * abs(slopes[k, i]) ** 3
+        third[columns[k]] -= near
+    for j in range(parameters):
+        third[j] = max(third[j], 0.0) / far[j]
     work = np.empty((5, size if parameters else 0)), np.empty((8, parameters + 1))
-    return Local(columns[:count], strong, slopes, second, third, *work, np.empty((parameters + 1, parameters + 1)))
+    return Local(
+        columns[:count],
+        strong,
+        slopes,
+        slight[:averaged],
+        far,
+        third,
+        *work,
+        np.empty((parameters + 1, parameters + 1)),
+    )
 
 
 @inner
+def add_slight(near: Array, planes: Array, local: Local, sums: Array, cross: Array) -> None:
+    """Add to the far bins' Σ n·r·∂ln λ what `near` adds to it for the parameters of slight share."""
+    sums[:] = 0.0
+    for i in range(len(near)):
+        sums[planes[i]] += near[i]
+    for plane in range(len(local.slight)):
+        for j in range(len(cross)):
+            cross[j] += sums[plane] * local.slight[plane, j]
+
+
+@called
 def _derivatives(
     counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array, gradient: Array
 ) -> None:
@@ -136,7 +180,7 @@ def _complete(local: Local, null: Null, point: Array, gradient: Array) -> None:
             hessian[1 + m, 1 + j] = hessian[1 + j, 1 + m]
 
 
-@inner
+@called
 def _shift(local: Local, theta: Array) -> None:
     """Put y in local.per_bin[0]."""
     shift = local.per_bin[0]
@@ -146,7 +190,7 @@ def _shift(local: Local, theta: Array) -> None:
             shift[i] += theta[j] * local.slopes[k, i]
 
 
-@inner
+@called
 def _value(counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array) -> float:
     """The objective at `point`, up to a constant. Leaves y in local.per_bin[0]."""
     shift, amplitude, theta = local.per_bin[0], point[0], point[1:]
@@ -164,7 +208,7 @@ def _value(counts: Array, ratios: Array, local: Local, null: Null, far: Far, poi
     return -np.inf if impossible else value
 
 
-@inner
+@called
 def first_step(counts: Array, ratios: Array, local: Local, null: Null, far: Far) -> tuple[float, float, float, bool]:
     """One Newton step with the null's own Hessian, left in local.per_parameter[0].
 

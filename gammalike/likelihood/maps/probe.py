@@ -8,8 +8,11 @@ from gammalike.likelihood.instrument import Instrument
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.models.spectra import Spectrum
+from gammalike.parallel import thread_map
 from gammalike.response.radial import Profiles, mix
 from gammalike.sky.values import Array
+
+_AT_ONCE = 8
 
 
 class Probe(NamedTuple):
@@ -82,7 +85,13 @@ class Null(NamedTuple):
         hessian = hessian[np.ix_(used, used)] * np.outer(scale, scale)
         covariance = np.zeros_like(hessian)
         covariance[np.ix_(loose, loose)] = np.linalg.inv(hessian[np.ix_(loose, loose)] + 1e-9 * np.eye(loose.sum()))
-        slopes = state.slopes.by_bin(used, scale, inverse)
+        slopes, steps = np.empty((len(inverse), len(scale)), np.float32), np.eye(len(used))[used] * scale[:, None]
+
+        def column(step: Array) -> Array:
+            return (state.slopes.combined(step) * inverse).clip(-1e30, 1e30).astype(np.float32)
+
+        for first in range(0, len(steps), _AT_ONCE):
+            slopes[:, first : first + _AT_ONCE] = np.array(list(thread_map(column, steps[first : first + _AT_ONCE]))).T
         return cls(
             inverse, slopes, hessian, covariance, np.where(loose, 0.0, gradient[used] * scale), lower, upper, bends
         )

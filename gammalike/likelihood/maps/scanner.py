@@ -42,7 +42,7 @@ class Scanner:
         self.data, self.targets, self.profiles, self.integrals = data, targets, profiles, integrals
         self.accuracy = accuracy = min([*choices, EXACT], key=partial(cost, data, profiles, targets, parameters))
         bins, views = data.bins, data.instrument.views
-        self._listed = Listed(bins.geometry, bins.corners, bins.plane, bins.counts, bins.sum_weight)
+        self._listed = Listed(bins.pixels, bins.plane, bins.counts, bins.sum_weight)
         if accuracy is EXACT:
             sizes = bins.size, *(len(edges.ends) for edges in bins.edges)
             self._listing = iter([[Nearby.everything(piece, size) for size in sizes] for piece in targets.pieces(8)])
@@ -54,7 +54,7 @@ class Scanner:
         for view, spacing in spacings.items():
             radius = accuracy.cut_in_nodes * spacing
             self._cut[view.planes] = radius**2 * is_sharp(profiles, view, radius)
-        searches = [(bins.geometry[:3], np.sqrt(self._cut)[bins.plane])]
+        searches = [(bins.centres, np.sqrt(self._cut)[bins.plane])]
         for view, edges in zip(views, bins.edges, strict=True):
             lengths = np.linalg.norm(edges.ends[:, 0] - edges.ends[:, 1], axis=1)
             searches.append((edges.ends.mean(axis=1).T.copy(), math.sqrt(self._cut[view.planes].max()) + lengths))

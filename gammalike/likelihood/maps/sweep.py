@@ -13,7 +13,16 @@ from gammalike.likelihood.maps.accuracy import FINE_PIXEL_ERROR, Accuracy
 from gammalike.likelihood.maps.amplitude import best_amplitude, far_term
 from gammalike.likelihood.maps.block import COUNTS, RATIO, SMOOTH, Block, Listed, evaluate, gather
 from gammalike.likelihood.maps.farfield import CROSS, FIRST, FIRST_ERROR, SECOND, THIRD
-from gammalike.likelihood.maps.nuisance import Far, Local, far_doubt, first_step, gather_local, refit, response_along
+from gammalike.likelihood.maps.nuisance import (
+    Far,
+    Local,
+    add_slight,
+    far_doubt,
+    first_step,
+    gather_local,
+    refit,
+    response_along,
+)
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.split import Split
 from gammalike.likelihood.maps.targets import Nearby
@@ -24,9 +33,8 @@ from gammalike.sky.values import Array
 # The columns of a result. DOUBT is the error from the far sums and BEND that from a null model that is not
 # linear, both over the tolerance. SHARED is the part of the test source's information that refitting takes.
 TS, AMPLITUDE, ERROR, DOUBT, BEND, SHARED = range(6)
-# A pass that integrates over the flux adds the logarithms of the Bayes factor, of the same with the null held fixed,
-# and of the part of that one which the PLR leaves out.
-EVIDENCE, FIXED_EVIDENCE, COMPLEMENT = range(6, 9)
+# A pass that integrates over the flux adds the logarithms of the Bayes factor, and of the part that the PLR leaves out.
+EVIDENCE, COMPLEMENT = range(6, 8)
 # A pass for limits or for sensitivity puts its flux in the first of those instead.
 FLUX_LEVEL = EVIDENCE
 # The least change in ln B that is worth marginalising for.
@@ -40,17 +48,15 @@ def tolerance(ts: float, integrating: bool) -> float:
 
 
 class Integrals(NamedTuple):
-    """What a pass integrates over the flux. Only a finite `rule.level` asks for the last two columns."""
+    """What a pass integrates over the flux. Only a finite `rule.level` asks for the last column."""
 
     rule: FluxRule
-    marginal: bool
-    """Whether EVIDENCE is wanted."""
     confidence: float = 0.0
     expected_ts: float = 0.0
     """Either of these asks for FLUX_LEVEL."""
 
 
-NO_INTEGRALS = Integrals(FluxRule(0.0, 0.0, np.empty(0), 0.0, 0.0), False)
+NO_INTEGRALS = Integrals(FluxRule(0.0, 0.0, np.empty(0), 0.0, 0.0))
 
 
 class Trial(NamedTuple):
@@ -74,12 +80,13 @@ class Trial(NamedTuple):
 def sweep(vectors: Array, near: Nearby, trial: Trial, thirds: Array, ranges: Array, out: Array) -> None:
     """Fill the rows of `out` for the positions of `near`."""
     bins, null, split, rim, cross = trial.bins, trial.null, trial.split, trial.probe.image.rim, np.empty(len(thirds))
-    sums, no_nodes = np.empty(5), np.empty((0, 4))
+    averaged = len(split.cut) if trial.accuracy.pixel_error > FINE_PIXEL_ERROR else 0
+    sums, no_nodes = np.empty(max(5, averaged)), np.empty((0, 4))
     for number in range(len(near.blocks) - 1):
         first, last = near.blocks[number], near.blocks[number + 1]
         listed = near.items[near.starts[number] : near.starts[number + 1]]
         block = gather(vectors[first:last], bins, listed, null.inverse, ranges, rim, split)
-        local = gather_local(null, block.bins, block.table[COUNTS], thirds)
+        local = gather_local(null, block.bins, block.table[COUNTS], block.planes, thirds, averaged)
         ones = np.ones(len(block.planes) if out.shape[1] > EVIDENCE else 0)
         _solve_block(vectors, first, last, trial, block, local, cross, (ones, sums, no_nodes), out)
 
@@ -96,18 +103,7 @@ def _solve_block(
     spare: tuple[Array, Array, Array],
     out: Array,
 ) -> None:
-    (
-        bins,
-        probe,
-        split,
-        null,
-        accuracy,
-        far_sums,
-        near_totals,
-        rough,
-        (rule, marginal, confidence, expected_ts),
-        unit,
-    ) = trial
+    (bins, probe, split, null, accuracy, far_sums, near_totals, rough, (rule, confidence, expected_ts), unit) = trial
     integrating, (ones, running, no_nodes) = out.shape[1] > EVIDENCE, spare
     counts, ratios = block.table[COUNTS], block.table[RATIO]
     for target in range(first, last):
@@ -136,6 +132,11 @@ def _solve_block(
                 cross[j] = sums[CROSS + j]
             for k in range(0 if rough else len(local.columns)):
                 cross[local.columns[k]] -= sum_of_products(block.table[SMOOTH], local.slopes[k])
+            if len(local.slight):
+                near, smooth, subtracted = local.per_bin[1], block.table[SMOOTH], 0.0 if rough else 1.0
+                for i in range(len(counts)):
+                    near[i] = counts[i] * ratios[i] / (1 + amplitude * ratios[i]) - subtracted * smooth[i]
+                add_slight(near, block.planes, local, running, cross)
             _, far_slope, far_curvature = far_term(amplitude, second, typical)
             far = Far(amplitude, linear - far_slope, far_curvature, load, cross)
             gain, variance, shared, settled = first_step(counts, ratios, local, null, far)
@@ -146,7 +147,7 @@ def _solve_block(
             amplitude = local.per_parameter[0, 0]
             for j, theta in enumerate(local.per_parameter[0, 1:]):
                 bend += theta**2 * (null.bends[0, j] + null.bends[1, j] * abs(theta))
-            if integrating and marginal and gain + shared > _WORTH_MARGINALISING:
+            if integrating and gain + shared > _WORTH_MARGINALISING:
                 response = response_along(
                     local.per_parameter[0 if gain > 0.1 else 2, 1:], counts, local, null, cross, second
                 )
@@ -165,19 +166,11 @@ def _solve_block(
             row[EVIDENCE:] = math.nan
         if not integrating or math.isnan(ts):
             continue
-        if confidence or expected_ts:
-            curve = Curve(counts, ratios, ones, local.per_bin[0], linear, second, typical, response)
-            level = (
-                upper_amplitude(curve, amplitude, confidence)
-                if confidence
-                else detectable_amplitude(curve, expected_ts)
-            )
-            row[FLUX_LEVEL] = level * unit
-            continue
-        if math.isfinite(rule.level) or response.lower == response.upper:
-            curve = Curve(counts, ratios, ones, ones, linear, second, typical, RIGID)
-            row[FIXED_EVIDENCE], row[COMPLEMENT], _ = integrate(curve, rule, unit, fixed, (0.0, 0.0), running, no_nodes)
-            row[EVIDENCE] = row[FIXED_EVIDENCE]
-        if response.lower < response.upper:
-            curve = Curve(counts, ratios, ones, local.per_bin[0], linear, second, typical, response)
-            row[EVIDENCE] = integrate(curve, rule, unit, amplitude, (0.0, 0.0), running, no_nodes)[0]
+        curve = Curve(counts, ratios, ones, local.per_bin[0], linear, second, typical, response)
+        if confidence:
+            row[FLUX_LEVEL] = upper_amplitude(curve, amplitude, confidence) * unit
+        elif expected_ts:
+            row[FLUX_LEVEL] = detectable_amplitude(curve, expected_ts) * unit
+        else:
+            peak = amplitude if response.lower < response.upper else fixed
+            row[EVIDENCE], row[COMPLEMENT], _ = integrate(curve, rule, unit, peak, (0.0, 0.0), running, no_nodes)

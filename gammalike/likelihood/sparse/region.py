@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gammalike.likelihood.bins import Bins
+from gammalike.likelihood.bins import Bins, Rows
 from gammalike.likelihood.component import Component
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.groups import Groups
 from gammalike.likelihood.instrument import Instrument
+from gammalike.likelihood.pixel_integrals import Pixels
 from gammalike.likelihood.sparse.all_sky import AllSky, bin_orders
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, PHOTON_ORDER, centres_of, grid_of, parents, pixel_area
 from gammalike.sky.directions import to_lonlat
@@ -23,16 +23,16 @@ class PhotonBins(Bins):
         planes = sky.planes[chosen].astype(np.int64)
         orders = bin_orders(instrument)
         grades = sky.grades[chosen].astype(np.int64)
-        codes = planes << 40 | grades << 36 | parents(sky.pixels[chosen], PHOTON_ORDER, orders[planes])
+        codes = planes << 40 | parents(sky.pixels[chosen], PHOTON_ORDER, orders[planes]) << 4 | grades
         codes, first, counts = np.unique(codes, return_index=True, return_counts=True)
-        self.plane, self.pixel, self.counts = planes[first], codes & (1 << 36) - 1, counts.astype(float)
-        self.size, self.sum_weight = len(codes), np.zeros(len(codes))
-        self.crowded, self.edges = np.zeros(instrument.plane_count, bool), [view.edges for view in instrument.views]
-        self.starts = np.searchsorted(self.plane, np.arange(instrument.plane_count + 1))
-        self.groups = Groups(np.arange(self.size), self.counts)
-        self.areas = pixel_area(orders[self.plane])
-        self.geometry = _squares(centres_of(orders[self.plane], self.pixel), self.areas)
-        self.corners = np.zeros((self.size, 1, 3))
+        plane = planes[first]
+        self.instrument, self.pixel = instrument, codes >> 4 & (1 << 36) - 1
+        self.areas = pixel_area(orders[plane])
+        geometry = _squares(centres_of(orders[plane], self.pixel), self.areas)
+        self._shared = pixels = Pixels(geometry, np.zeros((1, 1, 3)), np.arange(len(codes), dtype=np.uint32), True)
+        Rows.__init__(self, pixels, plane, counts.astype(float), instrument.plane_count)
+        self.sum_weight, self.crowded = np.zeros(self.size), np.zeros(instrument.plane_count, bool)
+        self.edges = [view.edges for view in instrument.views]
         # The likelihood does not mind that each bin is divided by the gamma rays' share of its grade. Sources then
         # need not know of grades.
         kinds, places = (self.plane, grades[first]), sky.pixels[chosen[first]]
@@ -41,11 +41,15 @@ class PhotonBins(Bins):
             for name, one in sky.diffuse.items()
         }
 
+    @property
+    def z_codes(self) -> Array:
+        return self.pixel
+
     def background(self, name: str) -> tuple[Array, Array]:
         return self._backgrounds[name]
 
     def describe(self, index: int) -> str:
-        ra, dec = to_lonlat(self.geometry[:3, index])
+        ra, dec = to_lonlat(self.pixels.geometry[:3, index])
         return f"plane {self.plane[index]} at ra {ra:.3f}°, dec {dec:.3f}°"
 
 
@@ -53,7 +57,17 @@ def _squares(centres: Array, areas: Array) -> Array:
     """As `pixel_geometry`."""
     east = np.cross([0.0, 0.0, 1.0], centres) + np.array([1e-12, 0, 0])
     east *= (np.sqrt(areas) / np.linalg.norm(east, axis=1))[:, None]
-    rows = [*centres.T, *east.T, *np.cross(centres, east).T, areas, areas / 6, areas**2 / 90, areas, 0 * areas]
+    rows = [
+        *centres.T,
+        *east.T,
+        *np.cross(centres, east).T,
+        areas,
+        areas / 6,
+        areas**2 / 90,
+        areas,
+        0 * areas,
+        0 * areas,
+    ]
     return np.array(rows)
 
 

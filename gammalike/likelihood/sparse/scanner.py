@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gammalike.likelihood.instrument import Instrument
-from gammalike.likelihood.maps.amplitude import best_amplitude
+from gammalike.likelihood.maps.amplitude import exact_amplitude
 from gammalike.likelihood.maps.probe import Null, Probe
 from gammalike.likelihood.maps.sweep import AMPLITUDE, EVIDENCE, TS
 from gammalike.likelihood.maps.targets import Nearby, Targets, nearby
@@ -57,7 +57,7 @@ def ratio_at(stencil: Stencil, plane: int, x: float, inverse: float) -> float:
 @inner
 def best_ts(counts: Array, ratios: Array, total: float) -> tuple[float, float]:
     """TS and the source's photons."""
-    photons, gain, _, _ = best_amplitude(counts, ratios, -total, 1e-100, 1e-55)
+    photons, gain = exact_amplitude(counts, ratios, total)
     return 2 * gain, photons
 
 
@@ -95,7 +95,7 @@ def positive_ts(data: Region, stencil: Stencil, inverse: Array, cells: Array, or
 
 
 def _scan_pixels(data: Region, stencil: Stencil, inverse: Array, codes: Array, vectors: Array, slack: float) -> Array:
-    bins, centres = data.bins, data.bins.geometry[:3]
+    bins, centres = data.bins, data.bins.pixels.geometry[:3]
     if not len(codes):
         return np.zeros((2, 0))
     near = nearby(vectors, 0, codes, centres, np.sqrt(stencil.cuts)[bins.plane] + slack)

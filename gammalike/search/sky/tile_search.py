@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.fitting.mapper import Mapper, fit_null, probe_spectrum
+from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import image_width
@@ -134,12 +135,13 @@ def measure_tile(survey: Survey, task: Measuring) -> Piece:
     finder.prune()
     result, rows = measure_found(finder, on_map=True, with_bayes=survey.in_full, reported=task.own)
     final = finder.pinned()
+    refitter = Refitter(folder, final)
     return {
         "rows": [
             {key: value if isinstance(value, str) else float(value) for key, value in row.items()}
             for row in rows.values()
         ],
-        "spectra": {name: brief_spectrum(folder, final, name) for name in rows if survey.in_full},
+        "spectra": {name: brief_spectrum(refitter, name) for name in rows if survey.in_full},
         "sources": Model(final.source(name) for name in rows).to_record(),
         "norms": {one.name: one.parameters["norm"].value for one in result.model.backgrounds},
     }

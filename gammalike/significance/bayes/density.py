@@ -99,12 +99,9 @@ class Density:
         self._held = {model[one.name]: one.spectrum.integral(*problem.data.energy_range) for one in held}
         self._parameters += [source.norm_name for source in self._held]
         if isinstance(model, Model):
-            # With a limit on ra, the likelihood takes a position as its ra and dec.
-            for row in self._areas:
-                model = model.bounded(self.names[row], -1e4, 1e4)
-            self._objective: Any = SkyLikelihood(problem.folder, model, self._parameters, held=self._parameters)
+            self._objective: Any = SkyLikelihood(problem.folder, model, self._parameters, self._parameters, plain=True)
         else:
-            self._objective = CustomLikelihood(problem.data, model)
+            self._objective = problem.objective(model)
 
     def _add(self, name: str, given: Any) -> None:
         model, (owner, _, key), row = self.model, name.rpartition("."), len(self.axes)

@@ -14,6 +14,7 @@ from gammalike.fitting.problem import Hypothesis, Problem
 from gammalike.fitting.statistic import ZETA
 from gammalike.likelihood.prediction import generator
 from gammalike.models.model import Model
+from gammalike.models.parameter import Parameter
 from gammalike.models.position_priors import FieldPrior
 from gammalike.models.priors import Prior
 from gammalike.parallel import serial_blas
@@ -31,8 +32,8 @@ from gammalike.significance.bayes.subject import EVIDENCE, POSTERIOR, Subject, c
 from gammalike.sky.values import Array, count, in_unit, number, positive, probability, read_only
 from gammalike.storage import Saved
 
-_CURVE_POINTS = 2000
-_NUISANCES = ("fixed", "free")
+_CURVE_POINTS, _PROFILED = 2000, 500
+_NUISANCES = ("integrated", "fixed", "free")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,7 +149,7 @@ def plr(
     index: Any = None,
     priors: Mapping[str, Any] | None = None,
     zeta: float = ZETA,
-    nuisance: str = "fixed",
+    nuisance: str | None = None,
     method: str = "auto",
     steps: int = USUAL_STEPS,
     seed: int | None = None,
@@ -163,13 +164,15 @@ def plr(
     zeta
         The ratio at which the result is summarised.
     nuisance
-        "fixed" holds what both hypotheses leave free at the null's fit. With "free", each draw of those parameters
-        serves both likelihoods, and the ratio loses its ties to the GLR, the Bayes factor and the p-value.
+        What becomes of the parameters that both hypotheses leave free. They are "integrated" out of each likelihood,
+        the default for a named source; or "fixed" at the null's fit, the default otherwise. With "free", each draw of
+        them serves both likelihoods, and the ratio loses its ties to the GLR, the Bayes factor and the p-value.
     method, steps
         As in `posterior`.
     """
     model, name = hypotheses(data, model, name)
     given = collect_priors(model, name, priors, flux=flux, radius=radius, index=index)
+    nuisance = nuisance or ("integrated" if isinstance(name, str) else "fixed")
     if nuisance not in _NUISANCES:
         raise unknown("nuisance option", nuisance, _NUISANCES)
     problem, zeta, random = Problem(data), positive(zeta, "", "zeta"), generator(seed)
@@ -179,7 +182,7 @@ def plr(
 
     subject = Subject(problem, model, name, given, estimating=False)
     null, recorded = subject.null.model, subject.priors.named | subject.other_priors
-    if nuisance == "fixed" and subject.other_priors:
+    if nuisance != "free" and subject.other_priors:
         raise InputError('Priors on other parameters than the source\'s have an effect only with nuisance="free".')
     if subject.null.log_likelihood == -math.inf:
         ends = np.array([-math.inf, -math.inf]), np.array([0.0, 1.0])
@@ -192,18 +195,22 @@ def plr(
         found = _of_hypotheses(problem, null, subject.alternative(null), subject.all_priors, *arguments)
         return replace(found, priors=recorded | dict(found.priors), flags=subject.flags())
 
-    integral = subject.integral(POSTERIOR, marginal=False, level=-math.log(zeta))
+    marginal = nuisance == "integrated"
+    integral = subject.integral(POSTERIOR, marginal=marginal, level=-math.log(zeta))
     heights, log_weights, size = integral.log_ratios(random)
-    top = max(heights.max(), *(integral.trials.top(part.summit.source, part.area) for part, _ in integral.parts))
+    top = max(part.trials.top(part.source, part.area) for part, _ in integral.parts)
 
     @serial_blas
     def log_moment(order: float) -> float:
         if order < 1:
-            return subject.integral(EVIDENCE, marginal=False, power=1 - order).log_whole - integral.log_whole
+            return (
+                subject.integral(EVIDENCE, marginal=marginal, level=-math.log(zeta), power=1 - order).log_whole
+                - integral.log_whole
+            )
         return -integral.log_whole if subject.priors.flux.proper else math.inf
 
-    summary = _summarise(-heights, log_weights, -top, zeta)
-    summary["log_complement"] = integral.log_complement
+    summary = _summarise(-heights, log_weights, -max(top, heights.max()), zeta)
+    summary.update(log_complement=integral.log_complement, log_glr=-top if marginal else summary["log_glr"])
     return PLR(
         **summary,
         effective_size=size,
@@ -245,6 +252,21 @@ def _of_hypotheses(
     if simple:
         log_ratios = fitted.log_likelihood - draws.log_likelihoods[kept]
         least = min(fitted.log_likelihood - density.highest_likelihood, log_ratios.min())
+    elif nuisance == "integrated":
+        # A fit at each of a few hundred draws stands for the integral, with the volume of the best fit's.
+        weights = np.exp(draws.log_weights - logsumexp(draws.log_weights)).cumsum()
+        kept = np.searchsorted(weights, (np.arange(_PROFILED) + 0.5) / _PROFILED)
+        named = (density.parameters(row) for row in density.values(draws.points[kept]))
+        held_at = (
+            alternative.with_parameters({key: Parameter(one[key], False) for key in one.keys() - shared})
+            for one in named
+        )
+        log_ratios = fitted.log_likelihood - np.array([problem.peak(one).log_likelihood for one in held_at])
+        log_ratios += _log_volume(problem, fitted.model, shared) - _log_volume(
+            problem, problem.peak(alternative).model, shared
+        )
+        least = fitted.log_likelihood - density.highest_likelihood
+        draws = draws._replace(log_weights=0 * draws.log_weights, effective_size=min(draws.effective_size, _PROFILED))
     else:
         others = [name for name in null.free_parameters if name not in shared]
         partner = Density(problem, fitted.model.frozen(*others) if others else fitted.model, {})
@@ -275,6 +297,14 @@ def _of_hypotheses(
         priors=density.priors,
         _log_moment=log_moment if simple else None,
     )
+
+
+def _log_volume(problem: Problem, model: Hypothesis, names: list[str]) -> float:
+    """What integrating over these parameters adds to ln L at a fit, by Laplace's method and but for a constant."""
+    objective = problem.objective(model)
+    objective.measure_scales(objective.start)
+    chosen = np.isin(objective.names, names) & ~objective.dormant(objective.start)
+    return -float(np.linalg.slogdet(objective.hessian(objective.start)[np.ix_(chosen, chosen)])[1]) / 2
 
 
 def _summarise(log_ratios: Array, log_weights: Array, least: float, zeta: float) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from gammalike.fitting.statistic import require_proper
 from gammalike.likelihood.prediction import generator
 from gammalike.models.model import Model
 from gammalike.models.parameter import owner_of
-from gammalike.models.position_priors import FieldPrior
 from gammalike.models.priors import Prior
 from gammalike.parallel import serial_blas
 from gammalike.progress import track
@@ -171,14 +170,10 @@ def _of_source(
     chosen, priors = subject.method(method, "nested"), subject.priors.named
     if subject.null.log_likelihood == -math.inf:
         return math.inf, 0.0, "quadrature", priors, fraction, subject.flags()
-
-    def in_general(null: Model, changes: Mapping[str, Any]) -> tuple[float, float, str, dict[str, Any]]:
-        return _of_hypotheses(
-            problem, null, subject.alternative(null), subject.all_priors | dict(changes), fraction, method, random
-        )[:4]
-
     if chosen != "kernels":
-        value, error, chosen, used = in_general(subject.null.model, {})
+        null = subject.null.model
+        general = _of_hypotheses(problem, null, subject.alternative(null), subject.all_priors, fraction, method, random)
+        value, error, chosen, used = general[:4]
         return (
             value,
             error,
@@ -189,17 +184,12 @@ def _of_source(
         )
     whole = subject.integral(EVIDENCE)
     value, error, flags = whole.log_whole, whole.error, subject.flags(whole)
-    local = subject.null_to_sample(whole, method)
-    if local is not None and not (fraction and isinstance(subject.priors.position, FieldPrior)):
-        area = whole.parts[whole.main][0].area
-        value, error, chosen, _ = in_general(local, {f"{name}.position": area} if area else {})
-        return *((value, error) if fraction else whole.with_main(value, error)), chosen, priors, fraction, flags
     if fraction is not None:
         part = subject.integral(EVIDENCE, power=fraction)
         value, error = value - part.log_whole, math.hypot(error, part.error)
     if not error < _WORST_ERROR:
         raise InputError(f'The quadrature for {name!r} did not converge. Narrow the priors, or use method="nested".')
-    return value, error, "quadrature", priors, fraction, flags + ("blended",) * whole.tangled
+    return value, error, "quadrature", priors, fraction, flags
 
 
 def _of_hypotheses(

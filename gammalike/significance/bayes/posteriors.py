@@ -149,9 +149,7 @@ def posterior(
             raise InputError("A posterior needs a DiskPrior or a BoxPrior. For a whole field, make an evidence_map.")
         null = subject.null.model
         if subject.method(method, "emcee") == "kernels":
-            integral = subject.integral(POSTERIOR)
-            if (null := subject.null_to_sample(integral, method)) is None:
-                return _of_source(subject, integral, random)
+            return _of_source(subject, subject.integral(POSTERIOR), random)
         model, given, recorded = subject.alternative(null), subject.all_priors, subject.priors.named
     density = Density(problem, model, given)
     method = choose_method(method, len(density.axes), "emcee")
@@ -167,16 +165,13 @@ def _of_source(subject: Subject, integral: SourceIntegral, random: np.random.Gen
     priors, part = subject.priors, integral.parts[0][0]
     cloud = part.cloud()
     points = spread(cloud.corners, cloud.widths, cloud.log_masses, random)
-    vectors, values = part.places(points[:, :-1])
+    vectors, values = priors.places(points[:, :-1])
     columns = [np.exp(points[:, -1]).clip(priors.flux.low, priors.flux.high), values]
     keys = ["flux", *priors.shape]
     if part.area:
         columns, keys = [*columns, position_columns(part.area, vectors)], [*keys, "ra", "dec"]
     names = tuple(f"{priors.source.name}.{key}" for key in keys)
-    flags = (
-        tuple(flag for flag in subject.flags(integral) if flag != "prior_centred_on_fit")
-        + ("blended",) * integral.tangled
-    )
+    flags = tuple(flag for flag in subject.flags(integral) if flag != "prior_centred_on_fit")
     return Posterior(
         names,
         read_only(np.column_stack(columns)),

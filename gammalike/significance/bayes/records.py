@@ -11,7 +11,6 @@ from gammalike.storage import record_codec
 FLAG_MEANINGS = {
     "prior_centred_on_fit": "the position is from the data but its prior ignores the search, which overstates this",
     "dominated_elsewhere": "most of the evidence comes from another place in the field, where the model lacks a source",
-    "blended": "a neighbour with a free shape overlaps the source, and is marginalised only roughly",
     "beyond_prior": "the best flux or spectrum lies outside its prior",
 }
 _TYPES: dict[str, Any] = {

@@ -8,7 +8,8 @@ from typing import Any
 
 from gammalike.errors import InputError
 from gammalike.fitting.integrals.area import MOST_DIMENSIONS, Precision
-from gammalike.fitting.integrals.source import SourceIntegral, coupled_emitters
+from gammalike.fitting.integrals.plateau import Plateau
+from gammalike.fitting.integrals.source import SourceIntegral
 from gammalike.fitting.integrals.source_priors import SourcePriors
 from gammalike.fitting.integrals.trials import Trials
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
@@ -27,8 +28,6 @@ from gammalike.sky.directions import separation
 EVIDENCE, POSTERIOR = Precision(0.03), Precision(0.01, 4e-3, 2.0)
 # What the priors' ends may keep from the likelihood's maximum, in ln L, before it is flagged.
 _HELD_BACK = 2.0
-# A sampler takes minutes for so many parameters or bins, and soon hours.
-_MOST_SAMPLED, _MOST_SAMPLED_BINS = 10, 100_000
 
 
 class Subject:
@@ -74,34 +73,23 @@ class Subject:
             )
         return asked
 
-    def null_to_sample(self, integral: SourceIntegral, asked: str) -> Model | None:
-        """Where a sampler should replace the kernels: the fitted null, with only what responds to the source free."""
-        if asked != "auto" or not integral.tangled:
-            return None
-        null = self.null.model
-        near = [name for name in null.free_parameters if owner_of(name) in integral.trials.coupled]
-        if len(near) + self.priors.dimensions >= _MOST_SAMPLED or self.problem.folder.bins.size > _MOST_SAMPLED_BINS:
-            return None
-        others = [name for name in null.free_parameters if name not in near]
-        return null.frozen(*others) if others else null
+    @cached_property
+    def _refitter(self) -> Refitter:
+        """At the fit with the source, where the model has it."""
+        alternative = self.alternative(self.null.model).frozen(f"{self.source.name}.position")
+        return Refitter(self.problem.folder, self.problem.peak(alternative).model)
 
     def integral(
         self, precision: Precision, *, marginal: bool = True, power: float = 1.0, level: float = -math.inf
     ) -> SourceIntegral:
-        folder, null, coupled = self.problem.folder, self.null.model, list[str]()
-        if marginal and self.null.log_likelihood == -math.inf:
-            null = self.problem.peak(self.alternative(null)).model.without(self.source.name)
-        if marginal and null.free_parameters:
-            responding = null.free_parameters
-            if len(null.sources) > 1 and self.null.log_likelihood > -math.inf:
-                responding = (
-                    Refitter(folder, null)
-                    .refit(self.alternative(null).frozen(f"{self.source.name}.position"))
-                    .likelihood.names
-                )
-            coupled = coupled_emitters(folder, null, self.priors, responding)
+        """Unless `marginal`, the rest of the model is held at its null fit."""
+        folder, null = self.problem.folder, self.null.model
         rule = flux_rule(folder.data, self.priors.flux)._replace(power=power, level=level)
-        return SourceIntegral(folder, null, self.priors, coupled, rule, precision)
+        if not marginal:
+            null = null.frozen() if len(null) else null
+        refitter = self._refitter if marginal else Refitter(folder, null)
+        plateau = Plateau(folder, null, self.priors, rule) if isinstance(self.priors.position, FieldPrior) else None
+        return SourceIntegral(refitter, self.null.log_likelihood, self.priors, rule, precision, plateau)
 
     def alternative(self, null: Model) -> Model:
         """With the source added, and free in what has a prior."""
@@ -129,10 +117,10 @@ class Subject:
         checks = {"prior_centred_on_fit": self._ignores_search()}
         if integral is not None:
             main = integral.main
-            best, trials = integral.parts[main][0].summit, integral.trials
-            away = bool(separation(best.source.shape.vector, self.source.shape.vector) > 2 * trials.width)
+            best = integral.parts[main][0]
+            away = bool(separation(best.source.shape.vector, self.source.shape.vector) > 2 * integral.width)
             checks["dominated_elsewhere"] = len(integral.parts) > 1 and integral.shares[main] > 0.5 and away
-            checks["beyond_prior"] = best.gain > 5 and self._held_back(trials, best.source) > _HELD_BACK
+            checks["beyond_prior"] = best.height > 5 and self._held_back(best.trials, best.source) > _HELD_BACK
         return tuple(flag for flag, raised in checks.items() if raised)
 
     def _ignores_search(self) -> bool:
@@ -145,10 +133,11 @@ class Subject:
     def _held_back(self, trials: Trials, source: Source) -> float:
         """How much higher ln L would go if the priors on the flux and the shape had no ends."""
         key, norm = next(iter(source.parameters.items()))
+        held = source.with_parameters({name: Parameter(one.value, False) for name, one in source.parameters.items()})
         loose = {key: Parameter(norm.value, min=0.0)}
         for key in self.priors.shape:
             loose[key] = Parameter(source.parameters[key].value, True, *self.source.parameters[key].limits)
-        return trials.climb(source.with_parameters(loose)).gain - trials.fit(source, self.priors.shape).gain
+        return trials.climb(held.with_parameters(loose)).height - trials.fit(source, self.priors.shape).height
 
 
 def collect_priors(model: Any, name: Any, priors: Mapping[str, Any] | None, **shortcuts: Any) -> dict[str, Any]:

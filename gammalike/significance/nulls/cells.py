@@ -1,225 +1,130 @@
-"""The null model in bins that are merged wherever a group of positions cannot tell them apart."""
+"""The null model in every bin, merged into cells wherever a group of positions cannot tell them apart."""
 
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gammalike.errors import InputError
-from gammalike.likelihood.pixel_integrals import AREA, ELONGATION, LONGEST, MEAN_SHIFT, SIDE_1, SPREAD
+from gammalike.likelihood.bins import Rows
+from gammalike.likelihood.cache import Cache
+from gammalike.likelihood.cells import CellDesign
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.footprints import COMPACT
+from gammalike.likelihood.jacobian import Jacobian, Part
+from gammalike.likelihood.pixel_integrals import AREA, LONGEST, MEAN_SHIFT, SIDE_1, SPREAD
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.prediction import predict
-from gammalike.models.model import Model
-from gammalike.models.parameter import owner_of
-from gammalike.parallel import kernel, thread_map
-from gammalike.sky.directions import separation
+from gammalike.likelihood.quadtree import Focus
+from gammalike.likelihood.sums import listed_counts
+from gammalike.models.sources import Source
 from gammalike.sky.values import Array
 
 # How many cells at least span the core of the test source's image, or the distance to it.
-_PER_CORE, _PER_DISTANCE = 4.5, 2.5
+_PER_CORE, _PER_DISTANCE = 4.0, 2.2
 # In widths of a source's image and the test source's, summed.
 _COUPLED = 10.0
 _LEAST_MEAN = 1e-15
-_KEPT_SLOPE_BYTES = 2e9
 
 
-class Cells(NamedTuple):
+class NullCells(NamedTuple):
     """Weights are folded in, so that the effective counts w·n are Poisson with these means."""
 
     starts: Array
     """Where each begins among the field's bins."""
+    rows: Rows
     means: Array
-    planes: Array
-    geometry: Array
-    corners: Array
     factors: Array
-    """The weighted solid angle, over that in `geometry`."""
+    """The weighted solid angle, over that of the row's pixel."""
+    parameters: Array
+    """Which of the refitted parameters may matter here."""
     slopes: Array
-    """(parameters, cells): ∂ln λ for the refitted parameters that may matter here."""
+    """(parameters, cells): ∂ln λ."""
     room: Array
     """(2, parameters): how far each can move down and up."""
 
-    @property
-    def possible(self) -> Array:
-        return self.means > _LEAST_MEAN
+
+def focus_round(positions: Array, core: Array, rim: float) -> Focus:
+    """For test sources at these positions, whose images have this `Profiles.core` and `rim`."""
+    centre = positions.mean(axis=0)
+    slack = float(np.linalg.norm(positions - centre, axis=1).max())
+    return Focus(centre, core * (_PER_DISTANCE / _PER_CORE) ** 2, rim, 0.8 * slack, _PER_DISTANCE)
 
 
 class NullField:
-    """A fitted null model in every bin, ordered so that a cell is a run of bins."""
-
     def __init__(self, likelihood: SkyLikelihood, values: Array, test_width: float) -> None:
+        """`values` are the fitted ones."""
         self.data, self.model = likelihood.folder.data, likelihood.model_at(values)
-        self.instrument = instrument = self.data.instrument
-        self._orders = [
-            np.flatnonzero(v.used)[np.argsort(v.grid.z_order[v.used], kind="stable")] for v in instrument.views
-        ]
-        pairs = list(zip(instrument.views, self._orders, strict=True))
-        self._codes = [view.grid.z_order[order] for view, order in pairs]
-        self._centres = [view.geometry[:3].take(order, axis=1) for view, order in pairs]
-        self._areas = np.concatenate(
-            [(view.weights[:, order] * view.geometry[AREA, order]).ravel() for view, order in pairs]
+        self.instrument = self.data.instrument
+        # With a count in every bin, the rows are all the bins that are used, and their counts are the weights.
+        self._design = Folder(
+            self.data.with_counts([np.ones(one.counts.data.shape, np.uint8) for one in self.data.components])
         )
-        self.means = self._weighted(self.model)
+        bins = self._design.data.bins
+        bins.cache = Cache(0)
+        self.means = bins.counts * listed_counts(self._design, self.model.emitters).clip(0)
         if not self.means.any():
             raise InputError(
                 "The null predicts no photons, so there is no noise to simulate: "
                 "it has no background, or one that was fitted to data with no photons."
             )
+        self._means = bins.quadtree.sums(self.means)
+        self._areas = bins.quadtree.sums(bins.counts * bins.pixels.geometry[AREA].take(bins.pixels.column))
 
-        self._names, self._reach = likelihood.names, {}
-        for source in self.model.sources:
-            self._reach[source.name] = _COUPLED * (image_width(likelihood.folder, source) + test_width)
-        self._strides = dict(zip(self._names, likelihood.strides(values), strict=True))
-        self._users: dict[str, set[str]] = {}
-        """The emitters that depend on each parameter."""
-        for name, parameter in self.model.parameters.items():
-            self._users.setdefault(parameter.link or name, set()).add(owner_of(name))
-        self._slopes: dict[str, Array] = {}
+        strides = likelihood.strides(values)
+        self._room = np.clip([likelihood.lower - values, likelihood.upper - values], -strides, strides)
+        self._responders, self._diffuse = [], {}
+        for one in likelihood.varying:
+            parts, emitter = one.term.slopes(one.values(values.tolist()), one.rows), self.model[one.emitter.name]
+            terms = [(part.parameter, part.footprint.recipe, part.order, part.coefficients) for part in parts]
+            if isinstance(emitter, Source) and parts[0].footprint.is_compact:
+                reach = _COUPLED * (image_width(likelihood.folder, emitter) + test_width)
+                self._responders.append(_Responder(terms, emitter.shape.vector, math.radians(reach)))
+                continue
+            self._responders.append(_Responder(terms, np.zeros(3), math.inf))
+            weighted = self._design.following(terms[0][1]).values[0] * bins.counts
+            self._diffuse[terms[0][1]] = [(row.astype(np.float32), bins.quadtree.sums(row)) for row in weighted]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_slopes": {}}
+    def cells(self, foci: Sequence[Focus]) -> NullCells:
+        bins, design = self._design.data.bins, CellDesign(self._design, foci)
+        cells, geometry = design.cells, design.bins.pixels.geometry
+        means, merged = cells.pick(self.means, self._means), cells.node >= 0
+        means[means < _LEAST_MEAN] = 0
+        factors = cells.pick(bins.counts, self._areas) / np.where(merged, geometry[AREA], 1)
+        # An image's mean over a cell stays bounded for the sources that the cell does not resolve.
+        growth = 1 + bins.quadtree.squares[cells.node[merged], 3] ** 2 / (6 * geometry[MEAN_SHIFT, merged])
+        geometry[SIDE_1:AREA, merged] *= np.sqrt(growth)
+        geometry[MEAN_SHIFT, merged] *= growth
+        geometry[SPREAD, merged] *= growth**2
+        # A null distribution needs its pixels' integrals to a few in a thousand, which simpler rules give.
+        geometry[LONGEST] /= 4
 
-    def prepare(self, positions: Array) -> None:
-        """Work out, on all threads, the slopes that `cells` will need round these positions."""
-        list(thread_map(self._slope, self._near(positions)[: int(_KEPT_SLOPE_BYTES / 4 / len(self.means))]))
-
-    def _slope(self, name: str) -> Array:
-        if (slope := self._slopes.get(name)) is None:
-            slope = self._slope_of(name)
-            if len(self._slopes) * slope.nbytes < _KEPT_SLOPE_BYTES:
-                self._slopes[name] = slope
-        return slope
-
-    def _weighted(self, model: Model) -> Array:
-        cubes = zip(predict(self.data, model), self.instrument.views, self._orders, strict=True)
-        return np.concatenate(
-            [(cube.data.reshape(v.weights.shape) * v.weights).take(order, axis=1).ravel() for cube, v, order in cubes]
-        )
-
-    def _slope_of(self, name: str) -> Array:
-        """The derivative of the means with one parameter."""
-        parameter, users = self.model.parameters[name], self._users[name]
-        is_norm = math.isinf(self._strides[name])
-        step = (
-            1.0 if is_norm else 0.02 * self._strides[name] * (-1 if parameter.value > parameter.limits[1] - 0.1 else 1)
-        )
-
-        def counts(value: float) -> Array:
-            changed = self.model.with_parameters({name: replace(parameter, value=value, min=None, max=None)})
-            return self._weighted(changed.without(*(other for other in changed.names if other not in users)))
-
-        difference = counts(1.0) if is_norm else counts(parameter.value + step) - counts(parameter.value)
-        return (difference / step).astype(np.float32)
-
-    def cells(self, positions: Array, core: Array, rim: float) -> Cells:
-        """For test sources at these positions, whose images have this `Profiles.core` and `rim`."""
-        anchors, offset, parts = np.ascontiguousarray(positions[:: len(positions) // 100 + 1].T), 0, []
-        for view, order, codes, centres in zip(
-            self.instrument.views, self._orders, self._codes, self._centres, strict=True
-        ):
-            areas = self._areas[offset : offset + view.plane_count * len(order)].reshape(view.plane_count, -1)
-            starts, moments = _merge(codes, centres, areas, core[view.planes], rim, view.longest_side, anchors)
-            plane, pixel = np.divmod(starts, max(len(order), 1))
-            geometry, sizes = view.geometry.take(order[pixel], axis=1), np.diff(starts, append=areas.size)
-            merged = (sizes > 1) & (moments[3] > 0)
-            geometry[:3, merged] = moments[:3, merged] / np.linalg.norm(moments[:3, merged], axis=0)
-            geometry[SIDE_1:AREA] *= np.sqrt(sizes)
-            geometry[[AREA, MEAN_SHIFT, ELONGATION]] *= sizes
-            geometry[SPREAD] *= sizes**2.0
-            # Merged cells have no outline, and are far enough off not to need one.
-            geometry[LONGEST, sizes > 1] = 0
-            corners = view.corners[order[pixel]]
-            parts.append((starts + offset, plane + view.planes.start, geometry, corners, moments[3] / geometry[AREA]))
-            offset += areas.size
-        every_start, planes, geometries, outlines, factors = zip(*parts, strict=True)
-        starts, most = np.concatenate(every_start), max(outline.shape[1] for outline in outlines)
-        corners = np.vstack([outline.repeat(most // outline.shape[1], axis=1) for outline in outlines])
-        means = np.add.reduceat(self.means, starts)
-
-        names = self._near(anchors.T)
-        slopes = np.array([np.add.reduceat(self._slope(name), starts, dtype=float) for name in names]).reshape(
-            -1, len(means)
-        )
-        slopes = np.divide(slopes, means, out=np.zeros_like(slopes), where=means > _LEAST_MEAN)
-        room = np.array(
-            [
-                np.subtract(self.model.parameters[n].limits, self.model.parameters[n].value).clip(
-                    -self._strides[n], self._strides[n]
-                )
-                for n in names
-            ]
-        )
-        return Cells(
-            starts,
-            means,
-            np.concatenate(planes),
-            np.hstack(geometries),
-            corners,
-            np.concatenate(factors),
-            slopes,
-            room.reshape(-1, 2).T,
-        )
-
-    def _near(self, positions: Array) -> list[str]:
-        """The parameters of the backgrounds, and of the sources whose images reach these positions."""
-        far = {
-            one.name
-            for one in self.model.sources
-            if separation(positions, one.shape.vector).min() >= self._reach[one.name]
-        }
-        return [name for name in self._names if not far.issuperset(self._users[name])]
-
-
-@kernel
-def _merge(
-    codes: Array, centres: Array, areas: Array, cores: Array, rim: float, side: float, anchors: Array
-) -> tuple[Array, Array]:
-    """Cut each plane's pixels into the largest quadtree squares that are small enough where they lie.
-
-    Returns where each starts among the bins, and its sums of area × centre and of area.
-    """
-    pixels, count = len(codes), 0
-    starts = np.empty(areas.size, np.int64)
-    for plane in range(len(cores)):
-        first = 0
-        while first < pixels:
-            last, level = first + 1, 1
-            while level < 26 and (first == 0 or codes[first] >> 2 * level != codes[first - 1] >> 2 * level):
-                end, beyond = last, min(first + 4**level, pixels)
-                while end < beyond:
-                    middle = (end + beyond) // 2
-                    end, beyond = (
-                        (middle + 1, beyond)
-                        if codes[middle] >> 2 * level == codes[first] >> 2 * level
-                        else (end, middle)
-                    )
-                nearest, size = 4.0, side * 2**level
-                for anchor in range(anchors.shape[1]):
-                    squared = 0.0
-                    for axis in range(3):
-                        squared += ((centres[axis, first] + centres[axis, end - 1]) / 2 - anchors[axis, anchor]) ** 2
-                    nearest = min(nearest, squared)
-                if (
-                    size**2
-                    > cores[plane] / _PER_CORE**2 + (max(math.sqrt(nearest) - size / 2 - rim, 0.0) / _PER_DISTANCE) ** 2
-                ):
-                    break
-                last, level = end, level + 1
-            starts[count], first = plane * pixels + first, last
-            count += 1
-
-    moments = np.zeros((4, count))
-    for cell in range(count):
-        plane, first = divmod(starts[cell], pixels)
-        x, y, z, total = 0.0, 0.0, 0.0, 0.0
-        for pixel in range(first, first + (starts[cell + 1] if cell + 1 < count else areas.size) - starts[cell]):
-            area, at = areas[plane, np.uint64(pixel)], np.uint64(pixel)
-            x, y, z, total = (
-                x + area * centres[0, at],
-                y + area * centres[1, at],
-                z + area * centres[2, at],
-                total + area,
+        diffuse = {
+            recipe: design.in_every_row(
+                np.array([cells.pick(*one) / factors for one in sums]), np.empty((0, 0)), np.empty(0), recipe
             )
-        moments[0, cell], moments[1, cell], moments[2, cell], moments[3, cell] = x, y, z, total
-    return starts[:count].copy(), moments
+            for recipe, sums in self._diffuse.items()
+        }
+        terms = [term for one in self._responders if one.reaches(foci) for term in one.terms]
+        parameters, places = np.unique(np.array([term[0] for term in terms], int), return_inverse=True)
+        parts = [
+            Part(place, design.following(recipe) if recipe[0] in COMPACT else diffuse[recipe], order, coefficients)
+            for place, (_, recipe, order, coefficients) in zip(places, terms, strict=True)
+        ]
+        slopes = Jacobian(parts, len(parameters), design.lattice).matrix()
+        slopes *= np.divide(factors, means, out=np.zeros(len(means)), where=means > 0)
+        return NullCells(cells.first, design.bins, means, factors, parameters, slopes, self._room[:, parameters])
+
+
+class _Responder(NamedTuple):
+    """An emitter with refitted parameters."""
+
+    terms: list[tuple[int, tuple, int, Array]]
+    """The `Part` of each derivative, with its footprint's recipe."""
+    vector: Array
+    reach: float
+
+    def reaches(self, foci: Sequence[Focus]) -> bool:
+        return self.reach == math.inf or any(
+            np.linalg.norm(focus.vector - self.vector) < self.reach + focus.slack for focus in foci
+        )

@@ -1,4 +1,4 @@
-"""Which of the null's parameters a tile's fits need."""
+"""Reduces a tile to the parameters and the cells that its fits need."""
 
 import numpy as np
 
@@ -11,6 +11,34 @@ MOST_SINGLY, _ALIKE = 10, 0.7
 _LEFT_OUT = 0.005
 # A parameter within so many errors of a limit joins no combination. It stays from this correlation on, or else is held.
 _LEAST_ROOM, _TELLING = 6.0, 0.2
+# A cell is faint if no test source of 7σ adds this share to it. Wilks's theorem then holds for it to about 1%.
+_FAINT = 0.3 / 7
+_LEAST_PHOTONS = 1000
+# The mean of the cells that replace them, which is so large that they are Gaussian.
+_GAUSSIAN_MEAN = 2.0**20
+
+
+def with_faint_cells_reduced(ratios: Array, slopes: Array, means: Array) -> tuple[Array, Array, Array]:
+    """The same arguments, with a few cells in place of the faint ones that give every score the same covariance."""
+    single = means.astype(np.float32)
+    norms = np.sqrt(np.einsum("rc,rc,c->r", ratios, ratios, single)) + np.float32(1e-30)
+    faint = (ratios / norms[:, None]).max(axis=0) < _FAINT
+    if np.count_nonzero(faint) < 10 * (len(ratios) + len(slopes)) or means[faint].sum() < _LEAST_PHOTONS:
+        return ratios, slopes, means
+    scores = np.vstack(
+        [ratios.compress(faint, axis=1) / norms[:, None], slopes.compress(faint, axis=1)], dtype=np.float32
+    )
+    scores *= np.sqrt(single[faint])
+    variances, axes = np.linalg.eigh((scores @ scores.T).astype(float))
+    kept = variances > _LEFT_OUT / 10
+    if 2 * np.count_nonzero(kept) > np.count_nonzero(faint):
+        return ratios, slopes, means
+    reduced = axes[:, kept] * np.sqrt(variances[kept] / _GAUSSIAN_MEAN)
+    return (
+        np.hstack([ratios.compress(~faint, axis=1), reduced[: len(ratios)] * norms[:, None]], dtype=np.float32),
+        np.hstack([slopes.compress(~faint, axis=1), reduced[len(ratios) :]]),
+        np.r_[means[~faint], np.full(reduced.shape[1], _GAUSSIAN_MEAN)],
+    )
 
 
 def coupled_parameters(ratios: Array, slopes: Array, room: Array, means: Array) -> tuple[Array, Array]:
@@ -19,7 +47,7 @@ def coupled_parameters(ratios: Array, slopes: Array, room: Array, means: Array) 
     In a crowded field that is most of them. The closest then stay as they are, with their limits, and the rest are
     replaced by the few combinations through which they act on this tile.
     """
-    sample = ratios[:: len(ratios) // 200 + 1].astype(float)
+    sample = ratios[:: len(ratios) // 60 + 1].astype(float)
     norms, own = np.sqrt(slopes**2 @ means), np.sqrt(sample**2 @ means)
     products = np.outer(norms, own)
     correlations = np.divide((slopes * means) @ sample.T, products, np.zeros_like(products), where=products > 0)
@@ -37,7 +65,7 @@ def coupled_parameters(ratios: Array, slopes: Array, room: Array, means: Array) 
             ends = np.where(shares != 0, np.sort(room[:, None] / shares, axis=0), [[[-np.inf]], [[np.inf]]])
         reaches = [ends[0].max(axis=1), ends[1].min(axis=1)]
         slopes, room = np.vstack([slopes[close], shares @ slopes]), np.hstack([room[:, close], reaches])
-    return slopes, np.ascontiguousarray(room)
+    return np.ascontiguousarray(slopes), np.ascontiguousarray(room)
 
 
 def _combinations(information: Array, correlations: Array, room: Array, close: Array) -> Array:

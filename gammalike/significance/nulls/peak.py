@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.likelihood.flux.marginal import log_volume, marginal_integral
-from gammalike.likelihood.linear import Linear, maximise, objective, start_amplitude
-from gammalike.likelihood.maps.amplitude import best_amplitude
+from gammalike.likelihood.flux.marginal import log_marginal, marginal_integral
+from gammalike.likelihood.linear import TOLERANCE, Linear, maximise, objective, start_amplitude
+from gammalike.likelihood.maps.amplitude import exact_amplitude
 from gammalike.likelihood.maps.sweep import Integrals
 from gammalike.parallel import inner, kernel
 from gammalike.sky.values import Array
@@ -80,7 +80,8 @@ def raise_to_highest(
             for j in range(1, size):
                 model.matrix[j, i] = design.slopes[j - 1, occupied[i]]
         null, limits[0, 0], limits[1, 0] = np.zeros(size), 0.0, 0.0
-        origin = _fit_null(model, null, integrals.marginal, work)
+        top, marginal = log_marginal(model, null, work) if size > 1 else (0.0, 0.0)
+        origin = marginal if integrating else top
 
         runs, failures = runs + 1, 0
         while failures < (patience if runs <= _TRIAL_RUNS else min(patience, 3 + 2 * longest_wait)):
@@ -118,26 +119,14 @@ def _place(design: Design, row: int, occupied: Array, model: Linear) -> None:
 
 
 @kernel
-def _fit_null(model: Linear, point: Array, marginal: bool, work: Array) -> float:
-    """The maximum with no test source, or the logarithm of the marginal likelihood there."""
-    if len(point) == 1:
-        return 0.0
-    value, gradient, hessian = maximise(model, point, work)
-    if marginal:
-        room = model.lower[1:] - point[1:], model.upper[1:] - point[1:]
-        value += log_volume(hessian[1:, 1:].copy(), gradient[1:], *room, gradient[1:], np.empty(len(point) - 1))
-    return value
-
-
-@kernel
 def _refitted(design: Design, row: int, occupied: Array, model: Linear, null: Array, work: Array) -> float:
     """The maximum with a test source, starting from its best amplitude on the fitted null."""
     _place(design, row, occupied, model)
     if len(null) == 1:
-        return best_amplitude(model.counts, model.matrix[0], -model.totals[0], 1e-100, 1e-55)[1]
+        return exact_amplitude(model.counts, model.matrix[0], model.totals[0])[1]
     point, model.upper[0] = null.copy(), np.inf
     value = start_amplitude(model, point, work)
-    return maximise(model, point, work)[0] if point[0] > 0 else value
+    return maximise(model, point, work, TOLERANCE)[0] if point[0] > 0 else value
 
 
 @kernel
@@ -152,12 +141,12 @@ def _integrated(
     work: Array,
 ) -> tuple[float, float]:
     """ln B or −ln(1 − PLR) at a position, over all test sources there; and roughly the highest of their TS."""
-    (rule, marginal, _, _), no_nodes, wholes, belows, ts = integrals, np.empty((0, 4)), -np.inf, -np.inf, 0.0
+    (rule, _, _), no_nodes, wholes, belows, ts = integrals, np.empty((0, 4)), -np.inf, -np.inf, 0.0
     for variant, unit in enumerate(design.units):
         _place(design, variant * len(design.links) + position, occupied, model)
         model.lower[0], model.upper[0] = math.exp(rule.low) / unit, math.exp(rule.high) / unit
         point = null.copy()
         start = objective(model, point, work[0])
-        whole, below, top, _ = marginal_integral(model, point, origin, marginal, rule, unit, work, no_nodes)
+        whole, below, top, _ = marginal_integral(model, point, origin, rule, unit, work, no_nodes)
         wholes, belows, ts = np.logaddexp(wholes, whole), np.logaddexp(belows, below), max(ts, 2 * (top - start))
-    return wholes - math.log(len(design.units)) if marginal else min(max(wholes - belows, 0.0), 1e30), ts
+    return wholes - math.log(len(design.units)) if rule.level == -np.inf else min(max(wholes - belows, 0.0), 1e30), ts

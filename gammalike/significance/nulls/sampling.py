@@ -21,12 +21,13 @@ _LEVELS = np.arange(7000) * 0.02
 # The square roots of the injected sources' expected TS. One simulation in eight has no source.
 _STRENGTHS = np.array([3.0, 4.4, 5.8, 7.2])
 _NULL_SHARE = 1 / 8
-_LEAST_SIMULATIONS = 64
-_FIRST_ROUND, _FIRST_PLAIN = 640, 500
+# A tile takes as long to set up as hundreds of its simulations do. So many tiles show how much they differ.
+_PER_TILE, _FIRST_TILES = 256, 6
+_FIRST_PLAIN = 500
 _TRUSTED_ERROR = 0.25
 
 _PLAIN_STRENGTH = np.array([4.0])
-_CHAINS = 4
+_CHAINS, _PLAIN_TILE = 4, 256
 _BATCH_BINS, _BATCH_SIMULATIONS = 2e7, 2000
 
 
@@ -49,8 +50,6 @@ class ImportanceSampler:
     ) -> None:
         self.space, self.random, self.tiles = space, random, space.tiles()
         self._executor, self._shared = executor, (field, space)
-        field.prepare(space.vectors[self.tiles[len(self.tiles) // 2]])
-        self.per_unit = _LEAST_SIMULATIONS * min(max(10 // len(self.tiles), 1), 5)
         # Steps of the golden ratio spread any number of tiles evenly over the field.
         self._order = np.argsort(np.argsort((random.random() + np.arange(len(self.tiles)) * (5**0.5 - 1) / 2) % 1))
         self._levels = space.statistic.lowest + space.statistic.per_ts * _LEVELS
@@ -58,7 +57,7 @@ class ImportanceSampler:
 
     @property
     def simulations(self) -> int:
-        return self._units * self.per_unit
+        return self._units * _PER_TILE
 
     @property
     def mean_weight(self) -> float:
@@ -67,13 +66,13 @@ class ImportanceSampler:
 
     @property
     def first_round(self) -> int:
-        return _FIRST_ROUND
+        return _PER_TILE * min(_FIRST_TILES, 2 * len(self.tiles))
 
     def run(self, simulations: int) -> None:
         """At least so many more."""
-        units = range(self._units, self._units + 2 * math.ceil(simulations / self.per_unit / 2))
+        units = range(self._units, self._units + 2 * math.ceil(simulations / _PER_TILE / 2))
         tiles = (self.tiles[self._order[unit % len(self.tiles)]] for unit in units)
-        work = ((tile, self.per_unit, self._levels, self.random.spawn(1)[0]) for tile in tiles)
+        work = ((tile, _PER_TILE, self._levels, self.random.spawn(1)[0]) for tile in tiles)
         for sample in track(self._executor.map(_sample, self._shared, work), "Null simulations", len(units)):
             self._sums += sample.chance, sample.chance**2, sample.variance
             self._units, self._weight = self._units + 1, self._weight + sample.weight
@@ -98,7 +97,7 @@ class ImportanceSampler:
 
 def _sample(shared: tuple[NullField, Space], unit: tuple[Array, int, Array, np.random.Generator]) -> _Sample:
     positions, simulations, levels, random = unit
-    tile = Tile(*shared, positions, margin=True)
+    tile = Tile(*shared, positions, alone=True)
     own, nulls = tile.own_rows, int(simulations * _NULL_SHARE)
     counts = np.empty((simulations, len(tile.means)), np.float32)
     counts[:nulls] = random.poisson(tile.means, (nulls, len(tile.means)))
@@ -132,7 +131,7 @@ def plain_sampler(
 def _plain_maxima(shared: tuple[NullField, Space], seeds: list[np.random.SeedSequence]) -> Array:
     (field, space), randoms = shared, map(np.random.default_rng, seeds)
     draws = list(thread_map(partial(_draw, field.means, np.cumsum(field.means)), randoms))
-    starts, tiles = np.cumsum([0] + [len(bins) for bins, _ in draws]), space.tiles()
+    starts, tiles = np.cumsum([0] + [len(bins) for bins, _ in draws]), space.tiles(_PLAIN_TILE)
     bins, counts = (np.concatenate(arrays) for arrays in zip(*draws, strict=True))
     del draws
     chain = partial(_highest_over, field, space, starts, bins, counts)
@@ -154,7 +153,7 @@ def _highest_over(
 ) -> Array:
     highest = np.full(len(starts) - 1, space.statistic.lowest)
     for own in tiles:
-        tile = Tile(field, space, own, margin=False)
+        tile = Tile(field, space, own, alone=False)
         sources = tile.sources(slice(None), _PLAIN_STRENGTH)
         cell_of = np.repeat(np.arange(len(tile.starts), dtype=np.uint32), np.diff(tile.starts, append=len(field.means)))
         by_cell, offsets = np.ascontiguousarray(sources.logs.T), sources.offsets + sources.logs @ tile.means

@@ -12,7 +12,8 @@ from gammalike.models.shapes import Shape
 from gammalike.models.spectra import Spectrum
 from gammalike.sky.values import Array
 
-_TILE_POSITIONS = 256
+# A tile's work grows as the square of this, and the share of its simulations that it disowns falls.
+_TILE_POSITIONS = 64
 
 
 class Space(NamedTuple):
@@ -39,9 +40,9 @@ class Space(NamedTuple):
     def variant_count(self) -> int:
         return sum(len(spectra) for _, spectra in self.variants)
 
-    def tiles(self) -> list[Array]:
+    def tiles(self, size: int = _TILE_POSITIONS) -> list[Array]:
         """Compact groups of positions of equal size."""
-        return _bisect(self.vectors, np.arange(len(self.vectors)), math.ceil(len(self.vectors) / _TILE_POSITIONS))
+        return _bisect(self.vectors, np.arange(len(self.vectors)), math.ceil(len(self.vectors) / size))
 
     def within_two_steps(self, positions: Array) -> Array:
         """(positions, n): each one's neighbours and theirs, with repeats, and -1 for none."""

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gammalike.likelihood.footprints import EVERYWHERE
 from gammalike.likelihood.linear import sum_of_products
 from gammalike.likelihood.logarithm import log
-from gammalike.likelihood.pixel_integrals import over_pixels
+from gammalike.likelihood.pixel_integrals import Pixels, over_pixels
 from gammalike.parallel import kernel
 from gammalike.response.radial import Profiles
 from gammalike.significance.nulls import peak
-from gammalike.significance.nulls.cells import NullField
-from gammalike.significance.nulls.coupling import coupled_parameters
+from gammalike.significance.nulls.cells import NullField, focus_round
+from gammalike.significance.nulls.coupling import coupled_parameters, with_faint_cells_reduced
 from gammalike.significance.nulls.space import Space
 from gammalike.sky.values import Array
 
@@ -32,14 +33,18 @@ class Sources(NamedTuple):
 
 
 class Tile:
-    def __init__(self, field: NullField, space: Space, own: Array, *, margin: bool) -> None:
-        """With a `margin`, the positions within two steps are included, so that peaks there can be disowned."""
+    def __init__(self, field: NullField, space: Space, own: Array, *, alone: bool) -> None:
+        """A tile that is simulated `alone` has a margin of two steps, so that peaks there can be disowned.
+
+        Its cells need not be those of any other tile, so the faint ones are replaced by a few that act alike.
+        """
         instrument, rule = field.instrument, field.instrument.rule
-        positions = np.concatenate([own, np.setdiff1d(space.within_two_steps(own), [-1, *own])]) if margin else own
+        positions = np.concatenate([own, np.setdiff1d(space.within_two_steps(own), [-1, *own])]) if alone else own
         vectors, images = space.vectors[positions], [instrument.profiles(shape) for shape, _ in space.variants]
-        cells = field.cells(space.vectors[own], np.min([i.core for i in images], axis=0), max(i.rim for i in images))
-        self.starts, self.means = cells.starts, np.where(cells.possible, cells.means, 0.0)
-        inverse = np.divide(1, self.means, out=np.zeros_like(self.means), where=cells.possible)
+        core, rim = np.min([image.core for image in images], axis=0), max(image.rim for image in images)
+        cells = field.cells([focus_round(space.vectors[own], core, rim)])
+        self.starts, self.means = cells.starts, cells.means
+        inverse = np.divide(1, self.means, out=np.zeros_like(self.means), where=self.means > 0)
 
         ratios: Array = np.empty((space.variant_count, len(positions), len(self.means)), np.float32)
         totals, first, exposure = np.empty(ratios.shape[:2]), 0, instrument.exposure_at(vectors)
@@ -53,9 +58,8 @@ class Tile:
             _fold(
                 vectors,
                 image,
-                cells.geometry,
-                cells.corners,
-                cells.planes,
+                cells.rows.pixels,
+                cells.rows.whole_planes,
                 coefficients,
                 cells.factors,
                 inverse,
@@ -66,8 +70,13 @@ class Tile:
         ratios = ratios.reshape(totals.size, -1)
 
         slopes, room = coupled_parameters(ratios, cells.slopes, cells.room, self.means)
+        totals = totals.ravel()
+        if alone:
+            totals -= ratios @ self.means
+            ratios, slopes, self.means = with_faint_cells_reduced(ratios, slopes, self.means)
+            totals += ratios @ self.means
         self.design = peak.Design(
-            ratios, totals.ravel(), units, slopes, slopes @ self.means, room, _links(space, positions), len(own)
+            ratios, totals, units, slopes, slopes @ self.means, room, _links(space, positions), len(own)
         )
         loose = (room[0] < 0) & (room[1] > 0)
         self._loose_slopes, self._loose_room = slopes[loose].astype(np.float32), room[:, loose]
@@ -131,9 +140,8 @@ def _links(space: Space, positions: Array) -> Array:
 def _fold(
     vectors: Array,
     image: Profiles,
-    geometry: Array,
-    corners: Array,
-    planes: Array,
+    pixels: Pixels,
+    runs: Array,
     coefficients: Array,
     factors: Array,
     inverse: Array,
@@ -141,22 +149,17 @@ def _fold(
     totals: Array,
 ) -> None:
     """Fill (spectra, positions, cells) `ratios` and `totals` from (positions, spectra, planes, j) coefficients."""
-    size = len(planes)
-    axes, shares, counts = np.zeros((3, 3)), np.empty((1, image.per_plane, size)), np.empty(size)
-    starts = np.full(coefficients.shape[2] + 1, size)
-    for cell in range(size - 1, -1, -1):
-        starts[planes[cell]] = cell
-    for plane in range(len(starts) - 2, -1, -1):
-        starts[plane] = min(starts[plane], starts[plane + 1])
+    size = len(factors)
+    shares, counts = np.empty((1, image.per_plane, size)), np.empty(size)
+    cuts, caps = np.full(len(runs), EVERYWHERE), np.zeros((len(runs) * image.per_plane, 4))
     for position in range(len(vectors)):
-        axes[0, 0], axes[0, 1], axes[0, 2] = vectors[position, 0], vectors[position, 1], vectors[position, 2]
-        over_pixels(axes, image, geometry, corners, planes, 0, size, shares)
+        over_pixels(vectors[position : position + 1], image, pixels, runs, cuts, caps, shares)
         for spectrum in range(len(ratios)):
             counts[:] = 0.0
-            for plane in range(len(starts) - 1):
+            for plane in range(len(runs)):
                 for j in range(image.per_plane):
                     coefficient = coefficients[position, spectrum, plane, j]
-                    for cell in range(np.uint64(starts[plane]), np.uint64(starts[plane + 1])):
+                    for cell in range(np.uint64(runs[plane, 1]), np.uint64(runs[plane, 1] + runs[plane, 2])):
                         counts[cell] += coefficient * shares[0, j, cell]
             for cell in range(size):
                 ratios[spectrum, position, cell] = max(counts[cell], 0.0) * factors[cell] * inverse[cell]
@@ -168,14 +171,17 @@ def _ladder(ratios: Array, means: Array, strengths: Array, largest: Array) -> tu
     """The arrays of `Sources`, with amplitudes up to `largest`. Any amplitude is valid; near the wanted one is best."""
     columns = len(ratios) * len(strengths)
     logs, offsets, reached = np.empty((columns, len(means)), np.float32), np.empty(columns), np.empty(columns)
+    # Neighbouring rows need much the same correction to the first guess.
+    correction = 1.0
     for row in range(len(ratios)):
         second, third = 1e-300, 0.0
         for cell in range(len(means)):
             second += means[cell] * ratios[row, cell] ** 2
             third += means[cell] * abs(ratios[row, cell]) ** 3
         # The expected TS grows as a² for a faint source, and more slowly once it outshines the background.
-        amplitude = strengths[0] / math.sqrt(second)
-        amplitude *= math.sqrt(1 + min(amplitude * third / second, 30.0) / 3)
+        plain_amplitude = strengths[0] / math.sqrt(second)
+        plain_amplitude *= math.sqrt(1 + min(plain_amplitude * third / second, 30.0) / 3)
+        amplitude = plain_amplitude * correction
         for rung in range(len(strengths)):
             column = row * len(strengths) + rung
             for _ in range(8):
@@ -194,6 +200,8 @@ def _ladder(ratios: Array, means: Array, strengths: Array, largest: Array) -> tu
                 if abs(reached[column] - strengths[rung]) < 0.5 or amplitude >= min(largest[row], 1e30):
                     break
                 amplitude *= (strengths[rung] ** 2 / expected) ** (1 / power)
+            if rung == 0 and abs(reached[column] - strengths[0]) < 0.5:
+                correction = amplitude / plain_amplitude * (strengths[0] ** 2 / expected) ** (1 / power)
             amplitude *= (strengths[min(rung + 1, len(strengths) - 1)] ** 2 / expected) ** (1 / power)
     return logs, offsets, reached
 

@@ -339,9 +339,8 @@ def test_a_faint_neighbour_with_a_free_index_is_marginalised_exactly():
     marginal = logsumexp(logs, axis=(0, 2))
     expected = logsumexp(marginal[1:]) - np.log(89) - marginal[0]
     assert gl.evidence(data, model, "new", flux=(1e-11, 1e-7)).log_bayes_factor == pytest.approx(expected, abs=0.1)
-    quick = gl.evidence(data, model, "new", flux=(1e-11, 1e-7), method="quadrature")
-    assert quick.flags == ("blended",) and abs(quick.log_bayes_factor - expected) < 3 * quick.error
-    assert "evidence_rough" in gl.fit(data, model).table["flags"][0]
+    default = gl.evidence(data, model, "new").log_bayes_factor
+    assert gl.fit(data, model).table["log_bayes_factor"][0] == pytest.approx(default, abs=0.2)
 
 
 def test_limits_on_a_position_are_its_prior():
@@ -396,11 +395,13 @@ def test_a_flux_prior_with_a_gap():
     assert gl.evidence(data, model.frozen(), "new", flux=prior).log_bayes_factor == pytest.approx(expected, abs=0.3)
 
 
-def test_a_crowded_source_gets_the_quick_evidence_with_its_error():
-    data, model = crowded()
-    found = gl.evidence(data, model, "s16")
-    assert (found.method, found.flags) == ("quadrature", ("blended",)) and found.error >= 1
-    assert "blended" in gl.posterior(data, model, "s16").flags
+def test_a_crowded_source_has_the_same_evidence_in_its_table():
+    data, model = crowded(12)
+    table = gl.fit(data, model).table
+    for row in table[[5, 8, 11]]:
+        found = gl.evidence(data, model, row["name"])
+        assert (found.method, found.flags) == ("quadrature", ()) and found.error < 0.1
+        assert row["log_bayes_factor"] == pytest.approx(found.log_bayes_factor, abs=0.25)
 
 
 @pytest.mark.parametrize("function", [gl.evidence, gl.plr, gl.posterior])

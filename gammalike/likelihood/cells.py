@@ -1,0 +1,124 @@
+"""A large design with its bins merged into cells, which are small near some sources and grow further out.
+
+A cell keeps its bins' counts and their mean expectation, so it has nearly their curvature of ln L. It loses the detail
+of their scatter, which decides the slope of ln L. That is put back through each footprint's total.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gammalike.likelihood.bins import Rows
+from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.footprints import EVERYWHERE, Footprint, Split
+from gammalike.likelihood.lattice import Lattice
+from gammalike.likelihood.pixel_integrals import AREA
+from gammalike.likelihood.quadtree import Cells, Focus
+from gammalike.models.shapes import Shape, Template
+from gammalike.response.radial import Profiles
+from gammalike.sky.values import Array
+
+# A cell in which a bright source is unresolved has a mean expectation far above that of most of its area.
+_MOST_UNEVEN = 1.05
+# In cores: beyond this an image holds a millionth of its information.
+_REACH = 10.0
+# Far from all foci, so many cells still tell the backgrounds apart.
+_LEAST_CELLS = 1500
+
+
+def focus_on(design: Folder, shape: Shape, fineness: float, slack: float = 0.0, size: float | None = None) -> Focus:
+    """`slack` is in degrees."""
+    profiles = design.instrument.profiles(shape, size)
+    return Focus(shape.vector, profiles.core, float(profiles.rim), math.radians(slack), float(fineness))
+
+
+class Averages:
+    """Of one model over the counts in each node of the quadtree."""
+
+    def __init__(self, design: Folder, expected: Array, inverse: Array, scores: Array) -> None:
+        self.scores = scores
+        """A footprint's product with these, less its total, is the slope of ln L along it."""
+        self.design, self.expected, self._tree = design, expected, design.data.bins.quadtree
+        self.ratios = design.bins.counts * inverse
+        areas = design.bins.pixels.geometry[AREA].take(design.bins.pixels.column)
+        self._counts = np.maximum(self._tree.squares[:, 4], 1e-300)
+        arithmetic = self._tree.sums(design.bins.counts * expected / areas) / self._counts
+        harmonic = self._counts / np.maximum(self._tree.sums(self.ratios * areas), 1e-300)
+        self._density = np.minimum(arithmetic, _MOST_UNEVEN * harmonic)
+        self._shares: dict[tuple, list[Array]] = {}
+
+    def expected_in(self, cells: Cells, rows: Rows) -> Array:
+        areas = np.where(cells.node < 0, 1.0, rows.pixels.geometry[AREA])
+        return np.maximum(cells.pick(self.expected, self._density) * areas, 1e-300)
+
+    def shares_in(self, cells: Cells, footprint: Footprint) -> Array:
+        """(profiles, cells): the share of the expected counts, for a footprint that has a value in every bin."""
+        profiles = footprint.values[0]
+        if footprint.recipe not in self._shares:
+            self._shares[footprint.recipe] = [self._tree.sums(self.ratios * one) / self._counts for one in profiles]
+        single = profiles.take(cells.first, axis=1) / np.maximum(self.expected[cells.first], 1e-300)
+        merged = [one[cells.node] if len(one) else 0.0 for one in self._shares[footprint.recipe]]
+        return np.array([np.where(cells.node < 0, *pair) for pair in zip(single, merged, strict=True)])
+
+
+class CellDesign(Folder):
+    """Sources on cells, as far out as they hold information. It has no totals, and serves for curvatures alone."""
+
+    def __init__(self, whole: Folder, foci: Sequence[Focus]) -> None:
+        bins, self.whole = whole.data.bins, whole
+        self.data, self.instrument, self.is_large = whole.data, whole.instrument, False
+        self.cells = bins.quadtree.cells(foci, bins.counts, max(bins.photons / _LEAST_CELLS, 30))
+        counts = self.cells.pick(bins.counts, bins.quadtree.squares[:, 4])
+        pixels = self.cells.pixels(bins.quadtree, bins.pixels)
+        self.bins = Rows(pixels, bins.plane[self.cells.first], counts, self.instrument.plane_count)
+        self.lattice = Lattice.none(self.bins.starts)
+
+    def _split(self, profiles: Profiles) -> Split:
+        return Split.within(profiles, np.minimum((profiles.rim + _REACH * np.sqrt(profiles.core)) ** 2, EVERYWHERE))
+
+    def _completed(self, runs: Array, values: Array, recipe: tuple, axes: Array) -> Footprint:
+        return Footprint(runs, values, np.empty(0), np.empty(0), recipe)
+
+    def averaged(self, footprint: Footprint, averages: Averages, expected: Array) -> Footprint:
+        """A footprint that has a value in every bin, on the cells. `expected` is the model there."""
+        values = averages.shares_in(self.cells, footprint) * expected
+        return self.in_every_row(values, footprint.totals[0], footprint.exposure, footprint.recipe)
+
+
+class LocalDesign(CellDesign):
+    """At the model of its `Averages`, ln L has the same slope along every footprint as in the whole design."""
+
+    def __init__(self, averages: Averages, foci: Sequence[Focus]) -> None:
+        super().__init__(averages.design, foci)
+        self._averages = averages
+        self.expected = averages.expected_in(self.cells, self.bins)
+
+    def _split(self, profiles: Profiles) -> Split:
+        return Split.within(profiles, np.full(len(profiles.core), EVERYWHERE))
+
+    def _background(self, name: str) -> Footprint:
+        return self._matched(self.averaged(self.whole.background(name), self._averages, self.expected))
+
+    def _template(self, template: Template) -> Footprint:
+        return self._matched(self.averaged(self.whole.template(template), self._averages, self.expected))
+
+    def _completed(self, runs: Array, values: Array, recipe: tuple, axes: Array) -> Footprint:
+        exact = self.whole.following(recipe)
+        return self._matched(Footprint(runs, values, exact.totals, exact.exposure, recipe))
+
+    def totals_of(self, runs: Array, values: Array, recipe: tuple) -> Array:
+        _, shape, size, vector, _ = recipe
+        key = (type(shape), size, vector.round(13).tobytes()), False
+        exact = (
+            self.whole.following(recipe) if key in self.whole.bins.cache else self.whole.passing(shape, size, vector)
+        )
+        return self._matching_totals(exact._replace(runs=runs, values=values), exact)
+
+    def _matched(self, footprint: Footprint) -> Footprint:
+        return footprint._replace(totals=self._matching_totals(footprint, self.whole.following(footprint.recipe)))
+
+    def _matching_totals(self, merged: Footprint, exact: Footprint) -> Array:
+        ratios, scores = self.bins.counts / self.expected, self._averages.scores
+        orders = range(len(merged.values))
+        return np.array([exact.totals[k] + merged.products(k, ratios) - exact.products(k, scores) for k in orders])
