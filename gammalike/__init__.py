@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gammalike._public import *
 
 __all__ = [
+    "Absorbed",
     "Background", "BoxPrior", "BrokenPowerLaw", "Component", "ConstantSpectrum", "CutoffPowerLaw", "CutoffPowerLaw2",
     "CutoffPowerLaw3", "CutoffPowerLaw4", "Dataset", "DelayedCutoffPowerLaw", "Disk", "DiskPrior", "Dispersion",
     "Exposure", "FieldPrior", "Gaussian", "GaussianLine", "GaussianPSF", "GaussianPrior", "HealpixGrid", "InputError",
@@ -26,7 +27,7 @@ __all__ = [
     "fetch", "find_sources", "fit", "goodness_of_fit", "light_curve", "likelihood_weights", "limit_map", "load",
     "load_sky", "localize", "photon_probabilities", "plr", "plr_map", "population_study", "posterior", "predict",
     "read", "read_xml", "search_sky", "sed", "sensitivity_map", "simulate", "simulate_fits", "simulate_sky",
-    "source_significance", "to_4fgl", "ts_map", "upper_limit", "write_regions", "write_xml",
+    "source_significance", "to_4fgl", "ts_map", "upper_limit", "write_4fgl", "write_regions", "write_xml",
 ]  # fmt: skip
 
 

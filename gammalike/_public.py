@@ -57,10 +57,12 @@ from gammalike.models.shapes import Point as Point
 from gammalike.models.shapes import Template as Template
 from gammalike.models.sources import Background as Background
 from gammalike.models.sources import Source as Source
+from gammalike.models.spectra import Absorbed as Absorbed
 from gammalike.models.spectra import CutoffPowerLaw as CutoffPowerLaw
 from gammalike.models.spectra import LogParabola as LogParabola
 from gammalike.models.spectra import PowerLaw as PowerLaw
 from gammalike.report.exchange import to_4fgl as to_4fgl
+from gammalike.report.exchange import write_4fgl as write_4fgl
 from gammalike.report.exchange import write_regions as write_regions
 from gammalike.report.page import Report as Report
 from gammalike.response.dispersion import Dispersion as Dispersion

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _PREFIX = ".gammalike-partial-"
@@ -12,7 +12,7 @@ _ABANDONED_SECONDS = 86_400
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
+def staged(folder: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """A scratch folder, whose files move into `folder` if the block succeeds."""
     folder.mkdir(parents=True, exist_ok=True)
     # What a killed run left behind. Anything newer may belong to a run that is still going.
@@ -23,10 +23,22 @@ def staged(folder: Path) -> Iterator[Path]:
     try:
         with tempfile.TemporaryDirectory(dir=folder, prefix=_PREFIX) as staging:
             yield Path(staging)
-            for file in Path(staging).iterdir():
+            files = sorted(Path(staging).iterdir())
+            if not overwrite:
+                _claim([folder / file.name for file in files])
+            for file in files:
                 file.replace(folder / file.name)
     except OSError as error:
         if error.errno is None or error.filename is not None:
             raise
         # A full disk does not say which it is.
         raise OSError(error.errno, error.strerror, str(folder)) from error
+
+
+def _claim(paths: list[Path]) -> None:
+    """Create all of them empty, or none if one exists. Of two runs that do so at once, only one succeeds."""
+    with ExitStack() as undo:
+        for path in paths:
+            path.touch(exist_ok=False)
+            undo.callback(path.unlink)
+        undo.pop_all()

@@ -19,6 +19,7 @@ class Outputs:
 
     def __init__(self, folder: Path, names: list[str], overwrite: bool) -> None:
         self.folder, self.names = folder, names
+        self._overwrite = overwrite
         existing = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
         try:
             tempfile.TemporaryFile(dir=existing).close()
@@ -33,9 +34,15 @@ class Outputs:
 
     def save(self, *contents: Any) -> None:
         """One for each name: a result, text, the `plot` method of a picture, or a function of the file's path."""
-        with staged(self.folder) as staging:
-            for name, content in zip(self.names, contents, strict=True):
-                _write(staging / name, content)
+        try:
+            with staged(self.folder, overwrite=self._overwrite) as staging:
+                for name, content in zip(self.names, contents, strict=True):
+                    _write(staging / name, content)
+        except FileExistsError as error:
+            raise InputError(
+                f"Another command wrote {error.filename} meanwhile, so this one's results were not saved. "
+                "Give each command its own folder with -o."
+            ) from None
         announce("files", [str(self.folder / name) for name in self.names])
 
     def __str__(self) -> str:
@@ -55,11 +62,7 @@ class SearchOutputs(Outputs):
 
         notes = {"Command": shlex.join(["gammalike", *sys.argv[1:]])}
         notes |= {"Configuration": config.read_text(encoding="utf-8-sig", errors="replace")} if config else {}
-        tables = (
-            partial(write_table, found.table),
-            partial(gl.write_regions, found),
-            partial(write_table, gl.to_4fgl(found)),
-        )
+        tables = (partial(write_table, found.table), partial(gl.write_regions, found), partial(gl.write_4fgl, found))
         self.save(found, found.ts_map, found.plot, *tables, *[gl.Report(found, data, notes=notes).write] * self._report)
         if not self._report:
             # It would describe the results that have just been replaced.

@@ -1,22 +1,26 @@
 """From a configuration file to a dataset and a model."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from gammalike.config.emission import backgrounds_of
+from gammalike.config.memory import require_memory
 from gammalike.config.reader import read_settings
 from gammalike.config.recipes import recipe_for, selected_bins
 from gammalike.config.schema import Settings
-from gammalike.config.sky_model import SkyModel, is_xml, read_model
+from gammalike.config.sky_model import SkyModel, Sources, is_xml, read_model
 from gammalike.errors import InputError
 from gammalike.lat.cache import cached
 from gammalike.lat.defaults import free_detectable
 from gammalike.lat.diffuse import energy_range, with_diffuse
 from gammalike.lat.gammapy_files import read_any
-from gammalike.lat.observation import Observation, Recipe, reaching_circle, require_distinct
+from gammalike.lat.observation import Observation
 from gammalike.lat.products import read_model_cube, read_weights
+from gammalike.lat.recipe import Recipe, reaching_circle, require_distinct
 from gammalike.likelihood.component import ENERGY_TOLERANCE, Component, same_edges
 from gammalike.likelihood.dataset import Dataset
 from gammalike.measure.weights import Weights, likelihood_weights
@@ -27,6 +31,8 @@ from gammalike.parallel import serial_blas
 from gammalike.sky.directions import frame_name
 from gammalike.storage import PathLike
 
+log = logging.getLogger("gammalike")
+
 
 @serial_blas
 def load(path: PathLike, *, model: PathLike | None = None) -> tuple[Dataset, Model]:
@@ -36,49 +42,74 @@ def load(path: PathLike, *, model: PathLike | None = None) -> tuple[Dataset, Mod
     """
     every = read_settings(Path(path))
     try:
-        data, own = Configuration(
-            every, Path(path).parent, Path(model).absolute() if model and is_xml(model) else None
-        ).load()
+        data, own = Configuration(every, Path(model).absolute() if model and is_xml(model) else None).load()
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return data, own if model is None or is_xml(model) else read_model(model)
 
 
 class Configuration:
-    def __init__(self, every: Sequence[Settings], folder: Path, xml: Path | None = None) -> None:
-        self.every, self.sky = every, SkyModel(every, folder)
+    def __init__(self, every: Sequence[Settings], xml: Path | None = None) -> None:
+        self.every, self.sky = every, SkyModel(every)
         self.recipes = [None if one.data.dataset else recipe_for(one, self.sky.find_target) for one in every]
         self.catalogues = [
             str(one.path.absolute()) if Path(one.name).suffix else one.name for one in self.sky.catalogues
         ]
         if xml:
             replaced: dict[str, Any] = {"catalogs": [str(xml)], "diffuse_xml": [], "sources": []}
-            replaced |= dict.fromkeys(("saved", "src_radius", "src_roiwidth"))
+            replaced |= dict.fromkeys(("saved", "src_radius", "src_roiwidth", "src_radius_roi"))
             self.every = [one.model_copy(update={"model": one.model.model_copy(update=replaced)}) for one in every]
-            self.sky = SkyModel(self.every, folder)
-        self.backgrounds = [self.sky.backgrounds(*pair) for pair in zip(self.every, self.recipes, strict=True)]
+            self.sky = SkyModel(self.every)
+        self.backgrounds = [backgrounds_of(self.sky, *pair) for pair in zip(self.every, self.recipes, strict=True)]
 
     def load(self) -> tuple[Dataset, Model]:
         recipes = [recipe for recipe in self.recipes if recipe]
+        require_memory([(recipe.grid.size, len(recipe.edges) - 1) for recipe in recipes])
+        for recipe in recipes:
+            recipe.require_within_cones()
         made = iter(self._prepared(recipes))
         loaded = [
-            (settings, finished(settings, component))
-            for settings, recipe, backgrounds in zip(self.every, self.recipes, self.backgrounds, strict=True)
-            for component in ([next(made)] if recipe else _saved_components(settings, backgrounds))
+            (number, finished(settings, component))
+            for number, (settings, recipe) in enumerate(zip(self.every, self.recipes, strict=True))
+            for component in ([next(made)] if recipe else _saved_components(settings, self.backgrounds[number]))
         ]
-        _require_distinct_counts(loaded)
+        _require_distinct_counts([(self.every[number], component) for number, component in loaded])
+        circle = max((reaching_circle(one.grid, one.energy_edges) for _, one in loaded), key=lambda one: one[2])
+        sources = self.sky.sources(recipes, circle)
         data = Dataset(
-            (component for _, component in loaded),
+            (self._scaled(number, component, sources) for number, component in loaded),
             catalogues=self.catalogues,
             recipes=recipes if all(self.recipes) else (),
         )
         if systematic := self._systematic():
             data = likelihood_weights(data, systematic).data
-        circle = max((reaching_circle(one.grid, one.energy_edges) for one in data.components), key=lambda one: one[2])
-        sources, defaulted = self.sky.sources(recipes, circle)
         kept, described = Model(self.sky.saved), self.described(data.energy_range)
         backgrounds = [described.get(name) or Background(name) for name in data.background_names if name not in kept]
-        return data, free_detectable(data, Model([*backgrounds, *kept, *sources]), defaulted)
+        return data, free_detectable(data, Model([*backgrounds, *kept, *sources.all]), sources.defaulted)
+
+    def _scaled(self, number: int, component: Component, sources: Sources) -> Component:
+        """Without the sources that only other components list, and with gtlike.src_expscale."""
+        gtlike, recipe = self.every[number].gtlike, self.recipes[number]
+        for name in gtlike.edisp_disable or ():
+            if sources.named(name):
+                raise InputError(
+                    f"gtlike.edisp_disable names the source {name!r}, but only diffuse emission can be left "
+                    "undispersed. Take it out of the list."
+                )
+        scales, backgrounds = dict(component.exposure_scales), dict(component.backgrounds)
+        for name, scale in gtlike.src_expscale.items():
+            # It takes the place of the factor that the exposure has had already.
+            factor = scale / (recipe.scale if recipe else 1)
+            if name in backgrounds:
+                backgrounds[name] = backgrounds[name].with_data(factor * backgrounds[name].data)
+                continue
+            scales[sources.named(name) or name] = factor
+            if not sources.named(name):
+                log.warning("gtlike.src_expscale names %r, which is not in the model.", name)
+        scales |= dict.fromkeys(sources.absent[number], 0.0)
+        if not scales and not gtlike.src_expscale:
+            return component
+        return component.with_options(background=backgrounds, exposure_scales=scales)
 
     def _systematic(self) -> float | None:
         if len(levels := {one.gtlike.systematic for one in self.every}) > 1:
@@ -99,7 +130,7 @@ class Configuration:
         emission = [[(one.name, emitter_to_record(one)["constants"]["diffuse"]) for one in own] for own in backgrounds]
         keys = (
             [(one.data, one.binning, one.gtlike, one.ltcube) for one in self.every],
-            [(r.name, r.selection) for r in recipes],
+            [(recipe.name, recipe.selection, recipe.photon_files) for recipe in recipes],
         )
         cubes = [Path(one.diffuse.cube) for own in backgrounds for one in own if one.diffuse and one.diffuse.cube]
         return cached(repr([keys, emission]), [*(file for recipe in recipes for file in recipe.files), *cubes], make)

@@ -10,18 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from gammalike.config.memory import require_memory
 from gammalike.config.schema import Binning, Settings
 from gammalike.config.schema import Selection as SelectionKeys
 from gammalike.errors import InputError
+from gammalike.lat.agreement import require_same_cuts
 from gammalike.lat.filters import Filter
-from gammalike.lat.livetime import zenith_cut_of
-from gammalike.lat.observation import Recipe
-from gammalike.lat.photons import recorded_cuts
-from gammalike.lat.products import read_counts
-from gammalike.lat.selection import PARTITIONS, Selection
+from gammalike.lat.livetime import LIVETIME_CUBE
+from gammalike.lat.products import COUNTS, EXPOSURE, read_counts
+from gammalike.lat.recipe import Recipe
+from gammalike.lat.recorded import recorded_cuts
+from gammalike.lat.selection import Selection
 from gammalike.lat.tables import listed_files
 from gammalike.lat.times import to_met
-from gammalike.sky.directions import as_radec, frame_name, named_axes, separation, to_lonlat, to_vector
+from gammalike.likelihood.component import ENERGY_TOLERANCE
+from gammalike.sky.directions import as_radec, frame_name, named_axes, to_lonlat, to_vector
 from gammalike.sky.grid import Grid
 from gammalike.sky.healpix_grid import HealpixGrid
 from gammalike.sky.skymap import SkyMap
@@ -30,14 +33,12 @@ from gammalike.sky.wcs_grid import WcsGrid
 
 log = logging.getLogger("gammalike")
 
-_SAME_EDGE = 1e-3
-# The response tables' range in MeV, and a size of cube that is past any analysis.
+# The response tables' range, in MeV.
 _ENERGY_RANGE = (10.0, 3.2e6)
-_MOST_ENERGY_BINS, MOST_BINS = 1000, 1e9
+_MOST_ENERGY_BINS = 1000
 _LIMB = 105.0
 # The LAT catalogues' zenith cuts, from each lowest energy in MeV upwards.
 _ZENITH_CUTS = {1000: _LIMB, 300: 100.0, 100: 90.0, 0: 80.0}
-_COUNTS = "a counts cube from gtbin"
 
 
 def recipe_for(settings: Settings, find_target: Callable[[str], Array]) -> Recipe:
@@ -52,6 +53,8 @@ def recipe_for(settings: Settings, find_target: Callable[[str], Array]) -> Recip
         "exposure_file": settings.exposure,
         "psf_file": files.psf,
         "dispersion_file": files.drm,
+        "background_files": tuple(map(Path, settings.model.background)),
+        "spacecraft_files": tuple(listed_files(map(Path, files.scfile), settings.places)),
         "dispersed": dispersed and gtlike.edisp_bins != 0,
         "irfs": gtlike.irfs,
         "exposure_scale": gtlike.expscale,
@@ -60,98 +63,100 @@ def recipe_for(settings: Settings, find_target: Callable[[str], Array]) -> Recip
         "frame": settings.binning.coordsys and frame_name(settings.binning.coordsys),
     }
     recipe = _from_counts(settings, common) if files.counts else _from_photons(settings, find_target, common)
-    _require_fitting_exposure(recipe)
-    filtered = recipe.selection.filter or recipe.selection.roicut
-    if filtered and not files.scfile:
+    require_same_cuts(recipe)
+    if recipe.photon_files and (recipe.selection.filter or recipe.selection.roicut) and not files.scfile:
         log.warning(
             "With no data.scfile, selection.filter and roicut are not applied. The good times are "
             "those of the exposure."
         )
-    return replace(recipe, spacecraft_files=tuple(listed_files(map(Path, files.scfile))))
+    return recipe
 
 
-def _require_fitting_exposure(recipe: Recipe) -> None:
-    """As far as the headers record the event class and types."""
-    if not recipe.exposure_file:
-        return
-    own = recorded_cuts(recipe.counts_file, _COUNTS) if recipe.counts_file else [recipe.selection]
-    made_for = recorded_cuts(recipe.exposure_file, "an exposure cube from gtexpcube2")
-    for key in ("evclass", "evtype"):
-        first, second = ({getattr(cut, key) for cut in cuts} - {None} for cuts in (own, made_for))
-        whole = key == "evtype" and first | second <= PARTITIONS.keys()
-        if first and second and not first & second and not whole:
-            raise InputError(
-                f"{recipe.exposure_file} is the exposure of {key} {min(second)}, but the photons have "
-                f"{key} {min(first)}."
-            )
+def _stated(keys: SelectionKeys) -> Selection:
+    """The cuts that photons and ready counts have in common."""
+    return Selection(
+        tmin=to_met(keys.tmin or 0, "selection.tmin") or None,
+        tmax=to_met(keys.tmax or 0, "selection.tmax") or None,
+        zmax=keys.zmax or None,
+        evclass=keys.evclass,
+        evtype=_event_type(keys),
+        roicut=keys.roicut,
+    )
 
 
 def _from_counts(settings: Settings, common: dict[str, Any]) -> Recipe:
     path = Path(settings.data.counts or "")
-    counts = read_counts(path, common["frame"])
+    counts, cuts = read_counts(path, common["frame"]), recorded_cuts(path, COUNTS)
     assert counts.energy_edges is not None
+    recorded, stated = Selection().or_recorded(cuts), _stated(settings.selection)
+    low, high = counts.energy_edges[list(selected_bins(settings.selection, counts))]
+    if low < (recorded.emin or 0) * (1 - ENERGY_TOLERANCE) or high > (recorded.emax or high) * (1 + ENERGY_TOLERANCE):
+        raise InputError(
+            f"{path} has bins from {low:g} to {high:g} MeV, but photons only from {recorded.emin or 0:g} to "
+            f"{recorded.emax or math.inf:g} MeV. Leave out the others with selection.emin and emax."
+        )
+    cones = tuple((path, cut.cone) for cut in cuts if cut.cone)
+    own = replace(
+        stated.or_recorded([recorded]), cone=min((cone for _, cone in cones), key=lambda cone: cone[2], default=None)
+    )
     recipe = Recipe(
-        settings.name, counts.grid, counts.energy_edges, Selection(), counts=counts, counts_file=path, **common
+        settings.name, counts.grid, counts.energy_edges, own, cones=cones, counts=counts, counts_file=path, **common
     )
-    if not recipe.needs_response:
-        return recipe
-    cuts = recorded_cuts(path, _COUNTS)
-    cones = [cut.cone for cut in cuts if cut.cone]
-    given = Selection(
-        evclass=settings.selection.evclass,
-        evtype=settings.selection.evtype,
-        cone=min(cones, key=lambda c: c[2], default=None),
-    )
-    return replace(recipe, selection=given.within([(path, _but_cones(cuts))]))
-
-
-def _but_cones(cuts: list[Selection]) -> list[Selection]:
-    return [replace(cut, cone=None) for cut in cuts]
+    # What its header does not tell gets a default only if a response has to be computed.
+    return replace(recipe, selection=own.within([])) if recipe.needs_response else recipe
 
 
 def _from_photons(settings: Settings, find_target: Callable[[str], Array], common: dict[str, Any]) -> Recipe:
-    keys, paths = settings.selection, listed_files(map(Path, settings.data.evfile))
+    keys, paths = settings.selection, listed_files(map(Path, settings.data.evfile), settings.places)
     files = [(path, recorded_cuts(path)) for path in paths]
-    centre = _centre(keys, find_target) or next((cut.cone[:2] for cut in files[0][1] if cut.cone), None)
-    grid = _grid(settings.binning, centre)
-    phases = (
-        None
-        if keys.phasemin is None and keys.phasemax is None
-        else (keys.phasemin or 0.0, 1.0 if keys.phasemax is None else keys.phasemax)
-    )
-    wanted = Selection(
-        energy_of(keys, "emin"),
-        energy_of(keys, "emax"),
-        to_met(keys.tmin or 0, "selection.tmin") or None,
-        to_met(keys.tmax or 0, "selection.tmax") or None,
-        zmax=keys.zmax or (zenith_cut_of(Path(cube)) if (cube := settings.data.ltcube) else None),
-        evclass=keys.evclass,
-        evtype=_event_type(keys),
-        phases=phases,
-        filter=keys.filter and Filter(keys.filter).text.strip(),
-        roicut=keys.roicut,
-    )
-    # Before the grid's corners are worked out, which a huge one has no room for.
-    edges = _edges(settings.binning, wanted.within([(path, _but_cones(cuts)) for path, cuts in files]))
-    if grid.size * len(edges) > MOST_BINS:
-        raise InputError(
-            f"The binning makes {grid.size * (len(edges) - 1):,} bins, above the limit of {MOST_BINS:,.0f}."
-        )
-    if centre is not None:
-        corner = float(np.nanmax(separation(grid.outlines, to_vector(*centre))))
-        wanted = replace(wanted, cone=(*centre, keys.radius or min(corner + 1e-3, 180)))
-    wanted = wanted.within(files)
-    if phases and phases[0] == phases[1]:
+    cones = tuple((path, cut.cone) for path, cuts in files for cut in cuts if cut.cone)
+    centre = _centre(keys, find_target) or next((cone[:2] for _, cone in cones), None)
+    phases = keys.phasemin or 0.0, 1.0 if keys.phasemax is None else keys.phasemax
+    if phases[0] == phases[1]:
         raise InputError("selection.phasemin and phasemax leave no phase.")
+    products = {settings.exposure: EXPOSURE, settings.data.ltcube: LIVETIME_CUBE}
+    exposed = Selection().or_recorded(
+        [cut for path in products if path for cut in recorded_cuts(Path(path), products[path])]
+    )
+    wanted = replace(
+        _stated(keys),
+        emin=energy_of(keys, "emin"),
+        emax=energy_of(keys, "emax"),
+        zmax=keys.zmax or (exposed.zmax if exposed.zmax != 180 else None),
+        cone=centre and (*centre, keys.radius or _usual_radius(settings.binning)),
+        phases=None if phases == (0, 1) else phases,
+        filter=Filter(keys.filter, settings.places) if keys.filter else None,
+    ).within(files)
+    edges = _edges(settings.binning, wanted)
     if (wanted.zmax or 180) > _LIMB:
-        # A ready livetime or exposure could not follow another cut.
-        if keys.zmax is None and not (settings.data.ltcube or settings.exposure):
+        if keys.zmax:
+            log.warning("Beyond a zenith angle of %g°, the Earth's limb adds photons that no model describes.", _LIMB)
+        elif any(products):
+            raise InputError(
+                f"The photons have no zenith cut of {_LIMB:g}° or less, so they include the Earth's limb. Set "
+                f"selection.zmax to the cut that {next(filter(None, products))} was made with."
+            )
+        else:
             wanted = replace(wanted, zmax=next(cut for low, cut in _ZENITH_CUTS.items() if edges[0] >= 0.999 * low))
             log.info("selection.zmax is taken as %g°, to keep out the Earth's limb.", wanted.zmax)
-        else:
-            log.warning("Beyond a zenith angle of %g°, the Earth's limb adds photons that no model describes.", _LIMB)
     wanted.irfs(settings.gtlike.irfs)
-    return Recipe(settings.name, grid, edges, wanted, photon_files=tuple(paths), **common)
+    grid = _grid(settings.binning, centre)
+    return Recipe(settings.name, grid, edges, wanted, photon_files=tuple(paths), cones=cones, **common)
+
+
+def _sides(binning: Binning) -> tuple[int, int]:
+    """The columns and rows of a WCS map."""
+    sides = binning.npix or [round(min(width / binning.binsz, 1e9)) for width in binning.roiwidth]
+    return sides[0], sides[-1]
+
+
+def _usual_radius(binning: Binning) -> float:
+    """fermipy's: half a degree beyond the corners of a square map. It matters for roicut."""
+    if binning.projtype.upper() != "HPX":
+        return min(max(_sides(binning)) * binning.binsz / math.sqrt(2) + 0.5, 180)
+    # Coarse pixels stand further out of their disk.
+    width, pixel = max(binning.roiwidth), 60 / 2**binning.hpx_order
+    return 180 if width >= 180 else min(max(width / math.sqrt(2) + 0.5, width / 2 + 3 * pixel), 180)
 
 
 def _event_type(keys: SelectionKeys) -> int | None:
@@ -182,22 +187,21 @@ def _centre(keys: SelectionKeys, find_target: Callable[[str], Array]) -> tuple[f
 def _grid(binning: Binning, centre: tuple[float, float] | None) -> Grid:
     """Components with the same binning share one grid, and so the work on its geometry."""
     frame, nested = frame_name(binning.coordsys or "icrs"), binning.hpx_ordering_scheme.upper().startswith("NEST")
-    healpix = binning.projtype.upper() == "HPX"
+    healpix, nside = binning.projtype.upper() == "HPX", 2**binning.hpx_order
+    if healpix and (centre is None or max(binning.roiwidth) >= 180):
+        require_memory([(12 * nside**2, 1)])
+        return HealpixGrid(nside, frame=frame, nested=nested)
     if centre is None:
-        if not healpix:
-            raise InputError(
-                "selection needs a target, or ra and dec, or glon and glat. To search the whole sky use allsky or "
-                "load_sky, and to bin it binning.projtype: HPX."
-            )
-        return HealpixGrid(2**binning.hpx_order, frame=frame, nested=nested)
+        raise InputError(
+            "selection needs a target, or ra and dec, or glon and glat. To search the whole sky use allsky or "
+            "load_sky, and to bin it binning.projtype: HPX."
+        )
     lon, lat = (round(float(angle), 10) for angle in to_lonlat(named_axes(frame) @ to_vector(*centre)))
     if healpix:
-        return HealpixGrid.around(
-            (lon, lat), min(max(binning.roiwidth) / 2, 180), 2**binning.hpx_order, frame=frame, nested=nested
-        )
-    columns, rows = np.resize(
-        binning.npix or [round(min(width / binning.binsz, 1e9)) for width in binning.roiwidth], 2
-    ).tolist()
+        radius = max(binning.roiwidth) / 2
+        require_memory([(12 * nside**2 * math.sin(math.radians(radius) / 2) ** 2, 1)])
+        return HealpixGrid.around((lon, lat), radius, nside, frame=frame, nested=nested)
+    columns, rows = _sides(binning)
     return WcsGrid.around((lon, lat), (rows, columns), binning.binsz, frame=frame, projection=binning.proj)
 
 
@@ -220,7 +224,7 @@ def energy_of(keys: SelectionKeys, key: str) -> float | None:
     energy, logarithm = getattr(keys, key), getattr(keys, f"log{key}")
     if logarithm is None:
         return energy or None
-    if energy is not None and not math.isclose(10 ** min(logarithm, 300), energy, rel_tol=_SAME_EDGE):
+    if energy is not None and not math.isclose(10 ** min(logarithm, 300), energy, rel_tol=ENERGY_TOLERANCE):
         raise InputError(f"selection.{key} and selection.log{key} disagree. Give one of them.")
     return float(energy or 10 ** min(logarithm, 300))
 
@@ -232,7 +236,7 @@ def selected_bins(keys: SelectionKeys, counts: SkyMap) -> tuple[int, int]:
     for key, default in (("emin", edges[0]), ("emax", edges[-1])):
         energy = energy_of(keys, key) or default
         chosen.append(int(np.argmin(np.abs(edges - energy))))
-        if not math.isclose(energy, edges[chosen[-1]], rel_tol=_SAME_EDGE):
+        if not math.isclose(energy, edges[chosen[-1]], rel_tol=ENERGY_TOLERANCE):
             listed = ", ".join(f"{edge:.6g}" for edge in edges)
             raise InputError(f"selection.{key} is {energy:g} MeV, which is not an edge of the counts' bins: {listed}.")
     if chosen[0] >= chosen[1]:

@@ -1,6 +1,5 @@
 """The keys of the configuration file, which is fermipy's with a few more."""
 
-from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -11,45 +10,41 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     ValidationInfo,
     create_model,
     model_validator,
 )
 
-from gammalike.errors import InputError, unknown
-from gammalike.lat.model_types import SPECTRA
-from gammalike.lat.resources import expand
+from gammalike.errors import unknown
+from gammalike.lat.model_types import ABSORPTION, SPECTRA, spectrum_keys
+from gammalike.lat.places import Places
 
 
-def _expand(text: str, info: ValidationInfo) -> Path:
+def _input(text: str, info: ValidationInfo) -> Path:
     assert info.context is not None
-    return expand(text, Path(info.context["folder"]))
+    # To the Fermitools, @ marks a list of files.
+    return info.context["places"].find(text.removeprefix("@"))
+
+
+def _product(text: str, info: ValidationInfo) -> Path:
+    assert info.context is not None
+    return info.context["places"].starting_at(*info.context["outdirs"]).find(text)
 
 
 def listed(value: Any) -> Any:
     return value if isinstance(value, list) else [] if value is False else [value]
 
 
-def _folder(text: str, info: ValidationInfo) -> Path:
-    """One that is only searched, so a variable that is unset on this machine does no harm."""
-    with suppress(InputError):
-        return _expand(text, info)
-    return Path(text)
-
-
-def _file_of(given: Any) -> Any:
-    return _as_entry(given).get("file")
-
-
 def _as_entry(given: Any) -> Any:
     return given if isinstance(given, dict) else {"file": given}
 
 
-Folder = Annotated[str, AfterValidator(_folder)]
-File = Annotated[str, AfterValidator(_expand)]
+File = Annotated[str, AfterValidator(_input)]
 Files = Annotated[list[File], BeforeValidator(listed)]
+Product = Annotated[str, AfterValidator(_product)]
+"""A file that fermipy looks for in fileio.outdir first."""
 Names = Annotated[list[str], BeforeValidator(listed)]
-DiffuseFiles = Annotated[list[Annotated[str, BeforeValidator(_file_of)]], BeforeValidator(listed)]
 Positive = Annotated[float, Field(gt=0)]
 Phase = Annotated[float, Field(ge=0, le=1)]
 Time = Annotated[str | None, BeforeValidator(lambda given: str(given) if isinstance(given, date) else given)]
@@ -61,7 +56,8 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
     no_effect: ClassVar[str] = ""
-    unsupported: ClassVar[dict[str, str]] = {}
+    unsupported: ClassVar[dict[str, tuple[bool, str]]] = {}
+    """Keys that must stay on or off as they are by default, each with what to do instead."""
 
     @model_validator(mode="before")
     @classmethod
@@ -71,8 +67,10 @@ class Section(BaseModel):
         for key, value in given.items():
             if key not in (known := [*cls.model_fields, *cls.no_effect.split(), *cls.unsupported]):
                 raise unknown("key", key, known)
-            if key in cls.unsupported and value and str(value).lower() not in ("no", "off", "false", "0"):
-                raise ValueError(f"{key} is not supported. {cls.unsupported[key]}")
+            if key in cls.unsupported and value is not None:
+                usual, remedy = cls.unsupported[key]
+                if usual == (str(value).lower() in ("no", "off", "false", "0")):
+                    raise ValueError(f"{key} is not supported with the value {value!r:.60}. {remedy}")
         return {key: value for key, value in given.items() if value is not None and value != "INDEF"}
 
 
@@ -80,7 +78,7 @@ class Data(Section):
     no_effect = "cacheft1"
     evfile: Files = []
     scfile: Files = []
-    ltcube: File | None = None
+    ltcube: Product | None = None
     counts: File | None = None
     exposure: File | None = None
     psf: File | None = None
@@ -90,7 +88,7 @@ class Data(Section):
 
 
 class Binning(Section):
-    no_effect = "hpx_ebin"
+    unsupported = {"hpx_ebin": (True, "For one energy bin, set enumbins: 1.")}
     projtype: Annotated[str, Field(pattern="(?i)^(WCS|HPX)$")] = "WCS"
     proj: str = "AIT"
     coordsys: str | None = None
@@ -101,6 +99,12 @@ class Binning(Section):
     enumbins: Annotated[int, Field(gt=0)] | None = None
     hpx_order: Annotated[int, Field(ge=0, le=16)] = 10
     hpx_ordering_scheme: Annotated[str, Field(pattern="(?i)^(RING|NEST(ED)?)$")] = "RING"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_width_is_the_whole_sky(cls, given: Any) -> Any:
+        whole = isinstance(given, dict) and given.get("roiwidth", "") is None
+        return given | {"roiwidth": [360, 180]} if whole else given
 
 
 class Selection(Section):
@@ -128,36 +132,39 @@ class Selection(Section):
 
 class Ltcube(Section):
     no_effect = "use_local_ltcube"
-    unsupported = {"phibins": "Give a cube with φ bins from gtltcube as data.ltcube instead."}
+    unsupported = {"phibins": (False, "Leave it out, or give a cube with φ bins from gtltcube as data.ltcube.")}
     binsz: Annotated[float, Field(ge=0.05, le=30)] = 1.0
     dcostheta: Annotated[float, Field(ge=0.001, le=0.2)] = 0.025
 
 
 class Gtlike(Section):
     no_effect = (
-        "minbinsz rfactor resample convolve srcmap srcmap_base llscan_npts use_external_srcmap use_scaled_srcmap "
-        "bexpmap_base bexpmap_roi_base"
+        "minbinsz rfactor resample llscan_npts srcmap use_scaled_srcmap srcmap_base bexpmap_base bexpmap_roi_base"
     )
-    unsupported = {"src_expscale": "Scale the source's flux instead."}
+    unsupported = {
+        "convolve": (True, "Leave it out: diffuse emission is always convolved with the PSF."),
+        "use_external_srcmap": (False, "Leave it out, and give data.evfile or data.counts: source maps are not read."),
+    }
     irfs: str | None = None
     edisp: bool | None = None
     edisp_bins: int = -1
     edisp_disable: Names | None = None
     expscale: Positive | None = None
+    src_expscale: dict[str, Annotated[float, Field(ge=0)]] = {}
     systematic: Annotated[float, Field(gt=0, lt=1)] | None = None
-    wmap: File | None = None
-    bexpmap: File | None = None
-    bexpmap_roi: File | None = None
+    wmap: Product | None = None
+    bexpmap: Product | None = None
+    bexpmap_roi: Product | None = None
 
 
 class Setting(Section):
-    """A parameter as a number, or in the long form whose value, limits and error are multiplied by `scale`."""
+    """A parameter as a number, or in the long form whose value and limits are multiplied by `scale`."""
 
     no_effect = "error name"
-    value: float
+    value: float | None = None
     scale: float | None = None
-    min: float | None = None
-    max: float | None = None
+    min: Annotated[float, Field(allow_inf_nan=True)] | None = None
+    max: Annotated[float, Field(allow_inf_nan=True)] | None = None
     free: bool | None = None
 
 
@@ -165,50 +172,67 @@ Value = Annotated[Setting, BeforeValidator(lambda given: given if isinstance(giv
 
 
 class _Entry(Section):
-    no_effect = "SourceType class assoc"
-    unsupported = dict.fromkeys(("spectral_pars", "spatial_pars"), "Write the source with the keys in the manual.")
-    name: str
+    """A source, or diffuse emission."""
+
+    no_effect = "SourceType Source_Name class assoc"
+    name: Annotated[str, AfterValidator(str.strip)] = ""
     SpatialModel: str | None = None
     SpatialType: str | None = None
-    SpectrumType: str = "PowerLaw"
+    SpectrumType: str | None = None
     Spatial_Filename: str | None = None
     Spectrum_Filename: str | None = None
+    file: str | None = None
+    mapcube: str | None = None
+    filefunction: str | None = None
+    spectral_pars: dict[str, Value] = {}
+    spatial_pars: dict[str, Value] = {}
+    radec: str | tuple[float, float] | None = None
     free: Names | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_spectrum_before_its_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("SpectrumType"):
+            spectrum_keys(str(given["SpectrumType"]))
+        return given
+
+    @property
+    def is_diffuse(self) -> bool:
+        return (self.SpatialModel or self.SpatialType) in ("MapCubeFunction", "ConstantValue", "DiffuseSource")
 
 
 _PARAMETERS = [
-    *["ra", "dec", "RA", "DEC", "glon", "glat", "Radius", "Sigma", "SpatialWidth"],
+    *["ra", "dec", "RA", "DEC", "glon", "glat", "offset_ra", "offset_dec", "offset_glon", "offset_glat"],
+    *["Radius", "Sigma", "SpatialWidth", *ABSORPTION],
     *(key for _, keys in SPECTRA.values() for key in keys),
 ]
 if TYPE_CHECKING:
-    SourceEntry = _Entry
+    Entry = _Entry
 else:
-    SourceEntry = create_model("SourceEntry", __base__=_Entry, **dict.fromkeys(_PARAMETERS, (Value | None, None)))
-
-
-class DiffuseEntry(Section):
-    name: str | None = None
-    file: str
+    Entry = create_model("Entry", __base__=_Entry, **dict.fromkeys(_PARAMETERS, (Value | None, None)))
+DiffuseEntries = Annotated[list[Annotated[Entry, BeforeValidator(_as_entry)]], BeforeValidator(listed)]
 
 
 class ModelSection(Section):
     """Files of diffuse emission and catalogues stay as they are written, since they may name public ones."""
 
-    no_effect = "src_radius_roi assoc_xmatch_columns extract_diffuse"
+    no_effect = "extract_diffuse"
     saved: File | None = None
     background: Files = []
-    sources: Annotated[list[SourceEntry], BeforeValidator(listed)] = []
+    sources: Annotated[list[Entry], BeforeValidator(listed)] = []
     catalogs: Names = []
-    src_radius: Positive | None = None
-    src_roiwidth: Positive | None = None
+    src_radius: Annotated[float, Field(ge=0)] | None = None
+    src_roiwidth: Annotated[float, Field(ge=0)] | None = None
+    src_radius_roi: Annotated[float, Field(ge=0)] | None = None
     merge_sources: bool = True
-    galdiff: DiffuseFiles | None = None
-    isodiff: DiffuseFiles | None = None
-    limbdiff: DiffuseFiles | None = None
-    diffuse: Annotated[list[Annotated[DiffuseEntry, BeforeValidator(_as_entry)]], BeforeValidator(listed)] = []
+    assoc_xmatch_columns: Names | None = None
+    galdiff: DiffuseEntries | None = None
+    isodiff: DiffuseEntries | None = None
+    limbdiff: DiffuseEntries = []
+    diffuse: DiffuseEntries = []
     diffuse_xml: Names = []
-    diffuse_dir: Annotated[list[Folder], BeforeValidator(listed)] = []
-    extdir: Annotated[list[Folder], BeforeValidator(listed)] = []
+    diffuse_dir: Names = []
+    extdir: Names = []
 
 
 class Settings(Section):
@@ -216,7 +240,7 @@ class Settings(Section):
 
     no_effect = (
         "logging fileio optimizer plotting mc residmap tsmap tscube psmap sourcefind sed localize "
-        "extension lightcurve roiopt curvature"
+        "extension lightcurve roiopt curvature file_suffix"
     )
     name: str = ""
     data: Data = Data.model_construct()
@@ -225,6 +249,21 @@ class Settings(Section):
     ltcube: Ltcube = Ltcube.model_construct()
     gtlike: Gtlike = Gtlike.model_construct()
     model: ModelSection = ModelSection.model_construct()
+    _places: Places = PrivateAttr()
+    _outdirs: tuple[Path, ...] = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._places, self._outdirs = context["places"], context["outdirs"]
+
+    @property
+    def places(self) -> Places:
+        """Where its relative paths start, and its folders of templates and diffuse models."""
+        return self._places._replace(shelves=self._places.below([*self.model.extdir, *self.model.diffuse_dir]))
+
+    @property
+    def diffuse_places(self) -> Places:
+        """In fermipy's order."""
+        return self.places.starting_at(*self._places.below(self.model.diffuse_dir), *self._outdirs)
 
     @model_validator(mode="after")
     def _check_products(self) -> Self:

@@ -7,7 +7,7 @@ from gammalike.config.loader import Configuration
 from gammalike.config.reader import read_settings
 from gammalike.config.schema import Settings
 from gammalike.errors import InputError
-from gammalike.lat.observation import require_distinct
+from gammalike.lat.recipe import require_distinct
 from gammalike.lat.whole_sky import whole_sky
 from gammalike.likelihood.sparse.all_sky import AllSky
 from gammalike.likelihood.sparse.pixels import CELL_ORDER, grid_of
@@ -18,7 +18,7 @@ from gammalike.storage import PathLike
 _BINS_PER_DECADE = 6
 _FIELD_KEYS = {
     "data": ("counts", "dataset", "weights"),
-    "gtlike": ("wmap", "systematic"),
+    "gtlike": ("wmap", "systematic", "src_expscale"),
     "model": ("sources", "saved", "background"),
     "selection": ("target", "ra", "dec", "glon", "glat", "radius"),
 }
@@ -32,9 +32,9 @@ def load_sky(path: PathLike, *, psf_types: bool = True) -> AllSky:
     """
     every = read_settings(Path(path))
     try:
-        configuration = Configuration([_on_cells(settings) for settings in every], Path(path).parent)
+        configuration = Configuration([_on_cells(settings) for settings in every])
         recipes = [replace(recipe, grid=grid_of(CELL_ORDER)) for recipe in configuration.recipes if recipe]
-        if cone := next(filter(None, (recipe.selection.cone for recipe in recipes)), None):
+        for _, cone in (pair for recipe in recipes for pair in recipe.cones):
             raise InputError(
                 f"the photons cover only {cone[2]:.3g}° round one position, and not the whole sky. Use find."
             )
@@ -57,7 +57,7 @@ def load_sky(path: PathLike, *, psf_types: bool = True) -> AllSky:
 def _on_cells(settings: Settings) -> Settings:
     for section, keys in _FIELD_KEYS.items():
         for key in keys:
-            if getattr(getattr(settings, section), key) not in (None, (), []):
+            if getattr(getattr(settings, section), key) not in (None, (), [], {}):
                 raise InputError(
                     f"{section}.{key} is for a single field. The whole sky is searched blind, from data.evfile."
                 )

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from gammalike.errors import InputError
 from gammalike.likelihood.component import Component
 from gammalike.likelihood.component_hdus import Components
-from gammalike.storage import Saved, read_saved
+from gammalike.storage import Saved, read_saved, write_atomically
 
 log = logging.getLogger("gammalike")
 
@@ -36,12 +36,27 @@ def cached(settings: str, files: Iterable[Path], make: Callable[[], list[Compone
     entry = folder / f"{_PREFIX}{(key := _key(settings, files))}.fits"
     with suppress(InputError, OSError):
         found = read_saved(entry).components
+        for warning in entry.with_suffix(".txt").read_text(encoding="utf-8").splitlines():
+            log.warning("%s", warning)
         entry.touch()
         return list(found)
-    components = make()
+    # A warning about the data holds as well when they come from the cache.
+    warnings: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            warnings.append(record.getMessage())
+        return True
+
+    log.addFilter(note)
+    try:
+        components = make()
+    finally:
+        log.removeFilter(note)
     try:
         # A file that changed meanwhile may have been read in either state.
         if _key(settings, files) == key:
+            write_atomically(entry.with_suffix(".txt"), "\n".join(warnings).encode(errors="replace"), overwrite=True)
             _Prepared(tuple(components)).write(entry, overwrite=True)
             _evict(folder)
     except OSError as error:
@@ -67,3 +82,4 @@ def _evict(folder: Path) -> None:
     for number, (state, path) in enumerate(entries):
         if (total := total + state.st_size) > MOST_BYTES and number:
             path.unlink(missing_ok=True)
+            path.with_suffix(".txt").unlink(missing_ok=True)

@@ -1,8 +1,6 @@
 """The LAT's source catalogues."""
 
-import logging
 import math
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.errors import InputError, unknown
+from gammalike.lat.model_types import SHAPES, make_shape, make_spectrum, read_spectrum_table, scaled, spectrum_keys
+from gammalike.lat.places import Places
 from gammalike.lat.products import read_template
-from gammalike.lat.resources import data_folder, locate, registry, resource
+from gammalike.lat.resources import data_folder, registry, resource
 from gammalike.models.more_spectra import CutoffPowerLaw2, CutoffPowerLaw4
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import SIGMAS_IN_R68, Disk, Gaussian, Point, Shape
+from gammalike.models.shapes import PER_R68, SIGMAS_IN_R68, Disk, Gaussian, Point, Shape, Template
 from gammalike.models.sources import Source
 from gammalike.models.spectra import CutoffPowerLaw, LogParabola, PowerLaw, Spectrum
 from gammalike.sky.directions import to_vector
 from gammalike.sky.values import Array
 from gammalike.storage import PathLike, open_fits
-
-log = logging.getLogger("gammalike")
 
 
 class Release(NamedTuple):
@@ -32,16 +30,21 @@ class Release(NamedTuple):
 
 _OLD = ("Extended_archive_v18", "Extended_8years", "Extended_12years")
 RELEASES = {
-    "3FGL": Release("gll_psc_v16.fit", _OLD),
+    "3FGL": Release("gll_psc_v16.fit", ("Extended_archive_v15",)),
+    "FL8Y": Release("gll_psc_8year_v5.fit", _OLD),
     "4FGL-DR1": Release("gll_psc_v20.fit", ("Extended_8years",)),
     "4FGL-DR2": Release("gll_psc_v27.fit", ("Extended_8years", "Extended_12years")),
     "4FGL-DR3": Release("gll_psc_v29.fit", ("Extended_12years",)),
     "4FGL-DR4": Release("gll_psc_v35.fit", ("Extended_14years",)),
     "FL16Y": Release("gll_psc_v41.fit", ("Extended_16years",)),
     "3FHL": Release("gll_psch_v13.fit.gz", _OLD),
-    "2FHL": Release("gll_psch_v09.fit.gz", _OLD),
+    "2FHL": Release("gll_psch_v09.fit.gz", ("Extended_archive_2fhl_v00",)),
 }
-_NEWEST_FIRST = ("Extended_16years", "Extended_14years", "Extended_12years", "Extended_8years", "Extended_archive_v18")
+_NEWEST_FIRST = (
+    *(f"Extended_{years}years" for years in (16, 14, 12, 8)),
+    "Extended_archive_v18",
+    "Extended_archive_v15",
+)
 _R95_OVER_R68 = 1.62146
 
 
@@ -60,21 +63,25 @@ def _columns(hdu: Any) -> dict[str, Array]:
 
 
 class Catalogue:
-    def __init__(self, name: PathLike, folders: Sequence[Path] = ()) -> None:
-        """`name` is one of `RELEASES`, or a file. `folders` may hold its templates."""
-        self.name, self._folders = str(name), list(folders)
+    def __init__(self, name: PathLike, places: Places | None = None) -> None:
+        """`name` is one of `RELEASES`, or a file. `places` may hold the file and its templates."""
+        self.name, places = str(name), places or Places((Path(),))
         release = RELEASES.get({"4FGL": "4FGL-DR1"}.get(self.name.upper(), self.name.upper()))
         if not release and not Path(name).suffix:
             raise unknown("catalogue", self.name, RELEASES)
-        self.path = resource(f"catalogs/{release.file}") if release else Path(name)
-        release = release or next((one for one in RELEASES.values() if one.file == self.path.name), None)
-        self._archives = release.templates if release else _NEWEST_FIRST
+        self.path = resource(f"catalogs/{release.file}") if release else places.locate(self.name)
+        self._places = Places((self.path.parent, *places.folders), (*places.shelves, self.path.parent))
         with open_fits(self.path, "a LAT source catalogue") as hdus:
             self._table = _columns(hdus[1])
             self._extended = next((_columns(hdu) for hdu in hdus[2:] if "EXTENDED" in hdu.name.upper()), {})
             self._mev = (
                 1e3 if "PIVOT_ENERGY" in self._table and "GeV" in (hdus[1].columns["Pivot_Energy"].unit or "") else 1.0
             )
+            # Other versions of a release say which it is, but the 2FHL's do not and the 4FGL's leave out the number.
+            stated = "2FHL" if "FLUX50" in self._table else hdus[1].header.get("CDS-NAME")
+        same_file = (one for one in RELEASES.values() if self.path.name.split(".")[0] == one.file.split(".")[0])
+        release = release or next(same_file, RELEASES.get(stated))
+        self._archives = release.templates if release else _NEWEST_FIRST
         self.names: list[str] = self._column("Source_Name").tolist()
         self.vectors = to_vector(*(self._column(key).astype(float) for key in ("RAJ2000", "DEJ2000")))
 
@@ -91,9 +98,11 @@ class Catalogue:
         wanted = (key for key in self._table if key.startswith("ASSOC") or key.endswith("_NAME"))
         return [self._table[key] for key in wanted if self._table[key].dtype.kind == "U"]
 
-    def aliases(self, row: int) -> set[str]:
-        """Its own name and those of its associations, as `plain_name` has them."""
-        return {plain_name(column[row]) for column in self._other_names} - {"", "null", "none"}
+    def aliases(self, row: int, columns: list[str] | None = None) -> set[str]:
+        """Its own name and those of its associations, in all columns or only these, as `plain_name` has them."""
+        chosen = [self._table[key] for key in map(str.upper, columns or ()) if key in self._table]
+        names = [self.names[row], *(str(one[row]) for one in (self._other_names if columns is None else chosen))]
+        return set(map(plain_name, names)) - {"", "null", "none"}
 
     def find(self, name: str) -> int | None:
         """The row with this name, or else the first with such an association."""
@@ -105,9 +114,37 @@ class Catalogue:
     def source(self, row: int) -> Source:
         """With every parameter fixed."""
         try:
+            if "PARAM_NAMES" in self._table:
+                return self._as_fermipy_wrote(row)
             return Source(self.names[row], self._shape(row), self.spectrum(row))
         except InputError as error:
             raise InputError(f"{self.names[row]} in {self.name}: {error}") from None
+
+    def _as_fermipy_wrote(self, row: int) -> Source:
+        """The table of `write_roi` has each source's own parameters, as an XML model does."""
+
+        def text(name: str) -> str:
+            return str(self._column(name)[row])
+
+        pairs = zip(self._column("param_names")[row], self._column("param_values")[row], strict=True)
+        physical = {str(name): Parameter(float(value), False) for name, value in pairs if name}
+        kind, form = text("SpectrumType"), text("SpatialType")
+        for name in spectrum_keys(kind).keys() - physical.keys():
+            raise InputError(f"its {kind} lacks the parameter {name}.")
+        tabulated = kind.endswith("FileFunction")
+        table = read_spectrum_table(self._places.locate(text("Spectrum_Filename"))) if tabulated else {}
+        spectrum = make_spectrum(kind, physical, table)
+        if form == "SpatialMap":
+            template = read_template(self._places.locate(text("Spatial_Filename")))
+            key, norm = next(iter(spectrum.parameters.items()))
+            return Source(self.names[row], template, spectrum.with_parameters({key: scaled(norm, template.total)}))
+        if form not in SHAPES:
+            raise unknown("SpatialType", form, [*SHAPES, "SpatialMap"])
+        place = {"RA": self._column("RAJ2000")[row], "DEC": self._column("DEJ2000")[row]}
+        width = self._column("SpatialWidth")[row]
+        place |= {"Radius": width * PER_R68[Disk], "Sigma": width * PER_R68[Gaussian]}
+        shape = make_shape(form, {key: Parameter(float(value), False) for key, value in place.items()})
+        return Source(self.names[row], shape, spectrum)
 
     def spectrum(self, row: int) -> Spectrum:
         def value(*names: str) -> float:
@@ -164,30 +201,23 @@ class Catalogue:
         place = [float(self._column(key)[row]) for key in ("RAJ2000", "DEJ2000")]
         if row not in self._extensions:
             return Point(*place)
-        stated, form = "SPATIAL_FUNCTION" in self._extended, self._extent(row, "Model_Form")
-        function = self._extent(row, "Spatial_Function") if stated else "SpatialMap"
-        major, minor = self._extent(row, "Model_SemiMajor"), self._extent(row, "Model_SemiMinor")
+        function = self._extent(row, "Spatial_Function") if "SPATIAL_FUNCTION" in self._extended else "SpatialMap"
         if function == "SpatialMap":
-            name = Path(self._extent(row, "Spatial_Filename")).name
-            if path := self._template(name):
-                return read_template(path)
-            if not ("Disk" in form or form.endswith("Gaussian")):
-                raise InputError(
-                    f"its template {name} is not a public file that gammalike knows. Give its folder as model.extdir."
-                )
-            log.warning("%s has no template at hand, so it is taken as a round %s.", self.names[row], form.lower())
-            function = form
-        size = math.sqrt(major * minor)
+            return self._template(Path(self._extent(row, "Spatial_Filename")).name)
+        size = math.sqrt(self._extent(row, "Model_SemiMajor") * self._extent(row, "Model_SemiMinor"))
         return Disk(*place, radius=size) if "Disk" in function else Gaussian(*place, sigma=size / SIGMAS_IN_R68)
 
-    def _template(self, name: str) -> Path | None:
-        for folder in (*self._folders, self.path.parent):
+    def _template(self, name: str) -> Template:
+        """From the user's folders, or else from its own archive: others may hold another image of the same name."""
+        for folder in self._places.shelves:
             for path in (folder / name, folder / "Templates" / name):
                 if path.is_file():
-                    return path
-        names = (f"catalogs/{archive}/Templates/{name}{suffix}" for archive in self._archives for suffix in ("", ".gz"))
-        known = [one for one in names if one in registry()]
-        return resource(next((one for one in known if (data_folder() / one).is_file()), known[0])) if known else None
+                    return read_template(path)
+        archives = (*(shelf.name for shelf in self._places.shelves), *self._archives)
+        names = (f"catalogs/{archive}/Templates/{name}{suffix}" for archive in archives for suffix in ("", ".gz"))
+        if not (known := [one for one in names if one in registry()]):
+            raise InputError(f"its template {name} is not a public file. Give its folder as model.extdir.")
+        return read_template(resource(next((one for one in known if (data_folder() / one).is_file()), known[0])))
 
     @cached_property
     def regions(self) -> Array:
@@ -208,8 +238,3 @@ class Catalogue:
 
 def _fixed(kind: type[Spectrum], values: dict[str, float], **constants: float) -> Spectrum:
     return kind(**{key: Parameter(value, False) for key, value in values.items()}, **constants)
-
-
-def open_catalogue(text: str, folder: Path, folders: Sequence[Path] = ()) -> Catalogue:
-    """From a release's name, or a path as a configuration gives it."""
-    return Catalogue(locate(text, folder) if Path(text).suffix else text, folders)

@@ -5,13 +5,13 @@ import logging
 import os
 import tarfile
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from astropy.io import fits
 
-from gammalike.errors import unknown
+from gammalike.errors import InputError, unknown
 from gammalike.lat.catalogues import RELEASES
-from gammalike.lat.resources import COARSE_MODEL, data_folder, registry
+from gammalike.lat.resources import COARSE_MODEL, data_folder, public_file, registry, stand_in
 from gammalike.progress import track
 from gammalike.storage import write_atomically
 
@@ -55,34 +55,49 @@ def _files(name: str) -> list[str]:
         return [file for part in known[name] for file in _files(part)]
     if files := [file for file in registry() if f"{file}/".startswith(f"{name.rstrip('/')}/")]:
         return files
+    if public := public_file(name):
+        return _files(public)
+    if advice := stand_in(Path(name).name):
+        raise InputError(f"gammalike cannot download {name}. {advice}")
     raise unknown("resource", name, [*known, "diffuse", "catalogs", *_EXAMPLES, *registry()])
 
 
 def fetch(*names: str) -> Path:
     """Download these groups or files, or everything, and return the data folder. Files that are intact are kept.
 
-    The names are "irfs", "diffuse", "catalogs" and "examples", one response or catalogue, or a path in that folder.
+    The names are "irfs", "diffuse", "catalogs" and "examples", one response or catalogue, or a public file.
     """
-    import pooch
+    # Importing requests would slow every start.
+    from gammalike.lat.transfer import UnreachableError, download, is_intact
 
     folder, mirror = data_folder(), os.environ.get("GAMMALIKE_MIRROR", "").rstrip("/")
     files = list(dict.fromkeys(file for name in names for file in _files(name))) if names else list(registry())
     log.info("Fetching %d files, %.0f MB, into %s", len(files), sum(registry()[f].size for f in files) / 1e6, folder)
-    pooch.get_logger().setLevel(logging.WARNING)
+    failures: dict[str, str] = {}
+    unreachable = set()
     for file in track(files, "Downloading", len(files)):
-        url = f"{mirror}/{quote(file)}" if mirror else registry()[file].url
+        wanted = registry()[file]._replace(url=f"{mirror}/{quote(file)}") if mirror else registry()[file]
+        server = mirror or urlsplit(wanted.url).netloc
+        if is_intact(folder / file, wanted):
+            continue
+        if server in unreachable:
+            failures[file] = ""
+            continue
         try:
-            pooch.retrieve(url, f"sha256:{registry()[file].sha256}", Path(file).name, (folder / file).parent)
-        except ValueError:
-            raise OSError(f"{url} does not have the checksum of {file}, so it was not kept.") from None
+            download(wanted, folder / file)
         except OSError as error:
-            raise OSError(f"{file} could not be downloaded from {url}: {str(error)[:200]}") from None
-    if _ARCHIVE in files and not (folder / COARSE_MODEL).exists():
+            failures[file] = f"{file}, from {wanted.url}: {str(error)[:300]}"
+            if isinstance(error, UnreachableError):
+                unreachable.add(server)
+    if _ARCHIVE in files and _ARCHIVE not in failures and not (folder / COARSE_MODEL).exists():
         _extract_coarse_model(folder)
     for example in Path(__file__).with_name("examples").glob("*.yaml"):
         config = folder / example.stem / "config.yaml"
-        if any(file.startswith(f"{example.stem}/") for file in files) and not config.exists():
+        if any(file.startswith(f"{example.stem}/") for file in files - failures.keys()) and not config.exists():
             write_atomically(config, example.read_bytes(), overwrite=False)
+    if failures:
+        summary = f"{len(failures)} of {len(files)} files could not be downloaded. Fetching again goes on from here."
+        raise OSError("\n".join([summary, *[cause for cause in failures.values() if cause][:10]]))
     return folder
 
 

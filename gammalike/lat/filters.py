@@ -3,19 +3,26 @@
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gammalike.errors import InputError, unknown
+from gammalike.lat.places import Places
+from gammalike.lat.times import Intervals
 from gammalike.sky.directions import separation, to_vector
 from gammalike.sky.values import Array
+from gammalike.storage import open_fits
 
 LONGEST, DEEPEST = 100_000, 100
 _TOKEN = re.compile(
-    r"\s*(\.[a-z]{2,3}\.|(?:\d+(?:\.(?![a-z]{2,3}\.)\d*)?|\.\d+)(?:[ed][-+]?\d+)?|#?[a-z_]\w*|&&|\|\||\*\*|[=!<>]=|=[<>]|\S)",
+    r"\s*('[^']*'|\"[^\"]*\"|"
+    r"\.[a-z]{2,3}\.|(?:\d+(?:\.(?![a-z]{2,3}\.)\d*)?|\.\d+)(?:[ed][-+]?\d+)?|#?[a-z_]\w*|&&|\|\||\*\*|[=!<>]=|=[<>]|\S)",
     re.IGNORECASE | re.ASCII,
 )
+# A file's name, and the extension that may follow it as [GTI], [2] or +2.
+_TABLE = re.compile(r"(.*?)(?:\[(\w+)\]|\+(\d+))?", re.DOTALL)
 _SPELLINGS = {".AND.": "&&", ".OR.": "||", ".NOT.": "!", ".EQ.": "==", ".NE.": "!=", ".LT.": "<", ".LE.": "<="}
 _SPELLINGS |= {".GT.": ">", ".GE.": ">=", "=": "==", "=<": "<=", "=>": ">=", "^": "**"}
 # With how tightly each binds.
@@ -67,17 +74,21 @@ _FUNCTIONS: dict[str, tuple[int, Callable]] = {
 class Filter:
     """It is parsed into steps for a stack: a number, a column's name, or a function with its number of arguments."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, places: Places | None = None) -> None:
         if len(text) > LONGEST:
             raise InputError(f"The filter is over {LONGEST:,} characters long.")
-        self.text, self._steps = text, list[Any]()
-        self._tokens = [
-            "",
-            *(_SPELLINGS.get(token, token) for token in reversed(_TOKEN.findall(text.upper().rstrip()))),
-        ]
+        self.text = text.strip()
+        self.files: list[Path] = []
+        self._places = places or Places((Path(),))
+        self._steps: list[Any] = []
+        tokens = (token if token[0] in "'\"" else token.upper() for token in _TOKEN.findall(self.text))
+        self._tokens = ["", *reversed([_SPELLINGS.get(token, token) for token in tokens])]
         self._expression(0, 0)
         self._expect("")
         self.columns = list(dict.fromkeys(step for step in self._steps if isinstance(step, str)))
+
+    def __repr__(self) -> str:
+        return f"Filter({self.text!r})"
 
     def _unexpected(self, token: str, wanted: str) -> InputError:
         return InputError(
@@ -111,6 +122,8 @@ class Filter:
             raise self._unexpected(token, "a number, a column or a function")
         elif self._tokens[-1] != "(":
             self._steps.append(token)
+        elif token == "GTIFILTER":
+            self._good_times(depth)
         elif token in _FUNCTIONS:
             for argument in range(_FUNCTIONS[token][0]):
                 self._expect("," if argument else "(")
@@ -118,7 +131,28 @@ class Filter:
             self._expect(")")
             self._steps.append(_FUNCTIONS[token])
         else:
-            raise unknown("function in the filter", token, _FUNCTIONS)
+            raise unknown("function in the filter", token, [*_FUNCTIONS, "GTIFILTER"])
+
+    def _text(self, after: str) -> str:
+        self._expect(after)
+        if len(token := self._tokens.pop()) < 2 or token[0] not in "'\"":
+            raise self._unexpected(token, "a name in quotes, as in gtifilter('times.fits', START),")
+        return token[1:-1]
+
+    def _good_times(self, depth: int) -> None:
+        """gtifilter(file, time), which may go on with the names of the file's two columns."""
+        file, extension, number = _TABLE.fullmatch(self._text("(")).groups()  # type: ignore[union-attr]
+        if self._tokens[-1] != ",":
+            raise InputError("A spacecraft file has no TIME, so gtifilter needs one: gtifilter('times.fits', START).")
+        self._tokens.pop()
+        self._expression(0, depth + 1)
+        columns = [self._text(","), self._text(",")] if self._tokens[-1] == "," else ["START", "STOP"]
+        self._expect(")")
+        self.files.append(self._places.find(file))
+        with open_fits(self.files[-1], "a table of good times for gtifilter", streaming=True) as hdus:
+            which = extension or number or next((hdu.name for hdu in hdus if "GTI" in hdu.name), "GTI")
+            table = hdus[int(which) if which.isdigit() else which].data
+            self._steps.append((1, Intervals.of(*(table[name.strip("*")] for name in columns)).holds))
 
     def __call__(self, column: Callable[[str], Array]) -> Array:
         """Whether each row passes. One whose result is not a number does not."""

@@ -18,7 +18,13 @@ from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
 from gammalike.storage import PathLike, open_fits, read_saved
 
-_UNITS = {"E": "MeV", "ENERGY_TRUE": "MeV", "RAD": "deg", "MIGRA": ""}
+# Each axis's unit, and the names that versions of gammapy have given its columns.
+_AXES = {
+    "E": ("MeV", ("E",)),
+    "ENERGY_TRUE": ("MeV", ("ENERGY_TRUE", "E")),
+    "RAD": ("deg", ("RAD", "THETA")),
+    "MIGRA": ("", ("MIGRA",)),
+}
 # How far the PSF's width, or the response in an energy bin, may vary within a component; unless that takes too many.
 _ALIKE, _MOST_COMPONENTS = 0.025, 12
 
@@ -56,10 +62,7 @@ def _components(hdus: fits.HDUList) -> list[Component]:
     mask = np.all(np.broadcast_arrays(np.ones(counts.data.shape, bool), *masks), axis=0)
     psf, angles = _response(hdus, "PSF", counts.grid), _axis(hdus, "PSF", "RAD").centres
     dispersion = _dispersion(hdus, counts.grid, edges)
-    exposure, background = (
-        _exposure(hdus, stepped=bool(dispersion)),
-        "BACKGROUND" in hdus and read_map(hdus["BACKGROUND"])[0],
-    )
+    exposure, background = _exposure(hdus, stepped=bool(dispersion)), _background(hdus, mask)
     features = [_widths(psf, angles, edges)[psf.homes]]
     features += [_yields(dispersion, exposure)[dispersion.homes]] if dispersion else []
     if not (groups := _alike(np.hstack(features), mask.any(axis=0).ravel())):
@@ -77,7 +80,7 @@ def _components(hdus: fits.HDUList) -> list[Component]:
             exposure=exposure,
             psf=_table_psf(psf.values[psf.homes[typical]], angles, psf.true.centres, edges),
             dispersion=dispersion and Dispersion(dispersion.true.edges, matrix),
-            background=None if background is False else background,
+            background=background,
             mask=None if own.all() else own,
             name=f"part {number}" * (len(groups) > 1),
         )
@@ -96,10 +99,20 @@ def _require_supported(hdus: fits.HDUList) -> None:
 
 def _axis(hdus: fits.HDUList, name: str, axis: str) -> _Axis:
     """The table of bands has a row for every combination of a map's axes."""
-    bands, unit = hdus[f"{name}_BANDS"], _UNITS[axis]
+    bands, (unit, spellings) = hdus[f"{name}_BANDS"], _AXES[axis]
+    axis = next((one for one in spellings if f"{one}_MIN" in bands.columns.names), axis)
     columns = f"{axis}_MIN", f"{axis}_MAX", "ENERGY" if axis == "E" else axis
     low, high, centres = (np.unique(read_column(bands, column, unit, unit)) for column in columns)
     return _Axis(np.append(low, high[-1]), centres)
+
+
+def _background(hdus: fits.HDUList, mask: Array) -> Array | None:
+    """gammapy fills a new dataset's with zeros, and does not mind what masked bins hold."""
+    if "BACKGROUND" not in hdus:
+        return None
+    values = read_map(hdus["BACKGROUND"])[0]
+    values = np.where(mask | (np.isfinite(values) & (values >= 0)), values, 0)
+    return values if values.any() else None
 
 
 def _exposure(hdus: fits.HDUList, *, stepped: bool) -> Exposure:
@@ -108,7 +121,8 @@ def _exposure(hdus: fits.HDUList, *, stepped: bool) -> Exposure:
     A dispersion is constant over each true bin. The exposure is then `stepped` too, which is how gammapy folds them.
     """
     (planes, grid), edges = read_map(hdus["EXPOSURE"]), _axis(hdus, "EXPOSURE", "ENERGY_TRUE").edges
-    planes = planes * u.Unit(hdus["EXPOSURE"].header.get("BUNIT") or "cm2 s").to("cm2 s")
+    header = hdus["EXPOSURE"].header
+    planes = np.nan_to_num(planes) * u.Unit(header.get("BUNIT") or header.get("UNIT") or "cm2 s").to("cm2 s")
     if not stepped:
         return Exposure.from_array(planes, grid, edges)
     return Exposure(planes.repeat(2, axis=0), grid, np.column_stack([edges[:-1], edges[1:] * (1 - 1e-6)]).ravel())

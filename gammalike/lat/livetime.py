@@ -14,7 +14,7 @@ from gammalike.storage import open_fits
 
 LEAST_COSINE = 0.2
 """The LAT has no effective area at greater inclinations."""
-_CUBE = "a livetime cube from gtltcube"
+LIVETIME_CUBE = "a livetime cube from gtltcube"
 _BLOCK = 64
 
 
@@ -97,16 +97,9 @@ def livetime_grid(ra: float, dec: float, radius: float, pixel_size: float = 1.0)
     return HealpixGrid.around((ra, dec), min(radius + 2 * 60 / nside, 180), nside, nested=True)
 
 
-def zenith_cut_of(path: Path) -> float | None:
-    """Of a gtltcube file, if it was made with one."""
-    with open_fits(path, _CUBE) as hdus:
-        zmax = float(hdus["EXPOSURE"].header.get("ZENMAX", 180))
-    return zmax if zmax < 180 else None
-
-
 def read_livetime_cube(path: Path, ra: float, dec: float, radius: float) -> Livetime:
     """The part of a gtltcube file that a circle needs."""
-    with open_fits(path, _CUBE) as hdus:
+    with open_fits(path, LIVETIME_CUBE) as hdus:
         header = hdus["EXPOSURE"].header
         bins, nested = header["NBRBINS"], header["ORDERING"].upper().startswith("NEST")
         if (

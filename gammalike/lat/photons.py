@@ -9,8 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.lat.recorded import PHOTON_FILE, good_times
 from gammalike.lat.selection import Selection
-from gammalike.lat.tables import Piece, good_times, pieces
+from gammalike.lat.tables import Piece, pieces
 from gammalike.lat.times import Intervals
 from gammalike.progress import track
 from gammalike.sky.directions import named_axes, to_vector
@@ -19,7 +20,6 @@ from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array
 from gammalike.storage import open_fits
 
-_EXPECTED = "a LAT photon file"
 PHOTON = np.dtype(
     [
         ("time", "f8"),
@@ -41,19 +41,8 @@ class PhotonFile(NamedTuple):
 
     @classmethod
     def of(cls, path: Path) -> Self:
-        with open_fits(path, _EXPECTED, streaming=True) as hdus:
+        with open_fits(path, PHOTON_FILE, streaming=True) as hdus:
             return cls(path, good_times(hdus))
-
-
-def recorded_cuts(path: Path, product: str | None = None) -> list[Selection]:
-    """Those that a photon file has had, or a `product` of one, such as "a counts cube from gtbin"."""
-    with open_fits(path, product or _EXPECTED, streaming=True) as hdus:
-        header = (
-            next((hdu.header for hdu in hdus if "NDSKEYS" in hdu.header), hdus[0].header)
-            if product
-            else hdus["EVENTS"].header
-        )
-        return Selection.of_file(header)
 
 
 class Chosen(NamedTuple):
@@ -64,13 +53,13 @@ class Chosen(NamedTuple):
 
 
 def select(files: Sequence[PhotonFile], wanted: Sequence[tuple[Selection, Intervals]]) -> list[Chosen]:
-    """For each selection with its good times, in one pass. A photon that is in several files counts once."""
+    """For each selection with its good times, in one pass. A photon that is listed twice counts once."""
     found: list[list[Array]] = [[] for _ in wanted]
     passed = [Counter[str]() for _ in wanted]
     for file in track(files, "Reading photons", len(files)):
         if not any(len(file.good.intersection(good).starts) for _, good in wanted):
             continue
-        with open_fits(file.path, _EXPECTED, streaming=True) as hdus:
+        with open_fits(file.path, PHOTON_FILE, streaming=True) as hdus:
             for piece in pieces(hdus["EVENTS"], ("TIME", "ENERGY", "RA", "DEC")):
                 # Components often differ in their last cuts only.
                 shared: dict[tuple, Piece] = {}
@@ -82,15 +71,12 @@ def select(files: Sequence[PhotonFile], wanted: Sequence[tuple[Selection, Interv
                         kept = shared[history]
                         tally[name] += len(kept.rows)
                     own.append(_photons(kept))
-    overlapping = (
-        Intervals.union([file.good for file in files]).duration < sum(file.good.duration for file in files) - 1e-3
-    )
     results = []
     for own, tally in zip(found, passed, strict=True):
         photons = np.concatenate([np.empty(0, PHOTON), *own])
         own.clear()
         empty = next((name for name, left in tally.items() if not left), "the good times")
-        results.append(Chosen(_distinct(photons) if overlapping else photons, None if len(photons) else empty))
+        results.append(Chosen(_distinct(photons), None if len(photons) else empty))
     return results
 
 
@@ -135,9 +121,12 @@ def _photons(rows: Piece) -> Array:
 
 
 def _distinct(photons: Array) -> Array:
-    order = np.lexsort([photons[key] for key in ("ra", "energy", "time")])
-    repeated = np.logical_and.reduce([np.diff(photons[key][order]) == 0 for key in ("ra", "energy", "time")])
-    return np.asarray(photons[order[np.r_[True, ~repeated][: len(order)]]])
+    if (np.diff(photons["time"]) > 0).all():
+        return photons
+    keys = ("dec", "ra", "energy", "time")
+    order = np.lexsort([photons[key] for key in keys])
+    repeated = np.logical_and.reduce([np.diff(photons[key][order]) == 0 for key in keys])
+    return np.asarray(photons[order[np.r_[True, ~repeated]]])
 
 
 def directions(photons: Array, *, galactic: bool) -> Array:

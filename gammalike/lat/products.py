@@ -17,10 +17,16 @@ from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array, require_non_negative
 from gammalike.storage import PathLike, open_fits
 
+COUNTS = "a counts cube from gtbin"
+MODEL_CUBE = "a cube of predicted counts from gtmodel"
+EXPOSURE = "an exposure cube from gtexpcube2"
+PSF_TABLE = "a PSF table from gtpsf"
+DISPERSION = "a response matrix from gtdrm"
+
 
 def read_counts(path: PathLike, frame: str | None = None) -> SkyMap:
     """A gtbin cube, WCS or HEALPix. `frame` serves a HEALPix file that names none."""
-    with open_fits(path, "a counts cube from gtbin") as hdus:
+    with open_fits(path, COUNTS) as hdus:
         if hdus[0].header.get("CREATOR") == "gtmodel":
             raise InputError("this is a model cube from gtmodel, where a counts cube from gtbin was expected.")
         return _cube(hdus, frame, "The counts cube")
@@ -28,7 +34,7 @@ def read_counts(path: PathLike, frame: str | None = None) -> SkyMap:
 
 def read_model_cube(path: PathLike, frame: str | None = None) -> SkyMap:
     """A gtmodel cube of predicted counts."""
-    with open_fits(path, "a cube of predicted counts from gtmodel") as hdus:
+    with open_fits(path, MODEL_CUBE) as hdus:
         if hdus[0].data is not None and hdus[0].data.dtype.kind in "iu":
             raise InputError("this holds whole numbers, where predicted counts from gtmodel were expected.")
         return _cube(hdus, frame, "The model cube")
@@ -36,7 +42,7 @@ def read_model_cube(path: PathLike, frame: str | None = None) -> SkyMap:
 
 def read_exposure(path: PathLike, frame: str | None = None) -> Exposure:
     """A gtexpcube2 file. Its planes are the exposure *at* the listed energies, usually the bin edges."""
-    with open_fits(path, "an exposure cube from gtexpcube2") as hdus:
+    with open_fits(path, EXPOSURE) as hdus:
         energies = plane_energies(hdus)
         planes, grid = read_map(map_in(hdus), frame)
         exposure = Exposure(planes * unit_factor(map_in(hdus), "cm2 s"), grid, energies)
@@ -47,7 +53,7 @@ def read_exposure(path: PathLike, frame: str | None = None) -> Exposure:
 
 def read_psf(path: PathLike) -> TablePSF:
     """A gtpsf table."""
-    with open_fits(path, "a PSF table from gtpsf") as hdus:
+    with open_fits(path, PSF_TABLE) as hdus:
         angles = read_column(hdus["THETA"], "Theta", "deg", "deg")
         return TablePSF(angles, hdus["PSF"].data["Psf"], energies=read_column(hdus["PSF"], "Energy", "MeV", "MeV"))
 
@@ -57,7 +63,7 @@ def read_dispersion(path: PathLike, edges: Array) -> Dispersion:
 
     Where it has no true bins beyond them, its end rows are shifted out.
     """
-    with open_fits(path, "a response matrix from gtdrm") as hdus:
+    with open_fits(path, DISPERSION) as hdus:
         table = hdus["DRM"]
         low, high = (read_column(table, name, "MeV", "MeV") for name in ("ENERG_LO", "ENERG_HI"))
         true, matrix = np.append(low, high[-1]), np.zeros((len(low), len(edges) - 1))

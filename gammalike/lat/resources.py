@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +13,18 @@ from gammalike.errors import InputError
 
 COARSE_MODEL = "diffuse/gll_iem_v07_coarse.fits"
 """It is made from an archive, not downloaded itself."""
-_LONGEST_NAME = 255
-_VARIABLE = re.compile(r"\$\((\w+)\)|\$\{(\w+)\}|\$(\w+)")
+# What serves in place of the published files that cannot be downloaded here.
+_STAND_INS = {
+    r"gll_psc_v2[12]\.": "It is a version of 4FGL-DR1, so write 4FGL-DR1 in model.catalogs.",
+    r"gll_psc_v2[3-7]\.": "It is a version of 4FGL-DR2, so write 4FGL-DR2 in model.catalogs.",
+    r"gll_psc_v(2[89]|3[01])\.": "It is a version of 4FGL-DR3, so write 4FGL-DR3 in model.catalogs.",
+    r"gll_psc_v3[2-5]\.": "It is a version of 4FGL-DR4, so write 4FGL-DR4 in model.catalogs.",
+    r"gll_psch_v1[0-3]\.": "It is a version of 3FHL, so write 3FHL in model.catalogs.",
+    r"gll_psc": "Write a catalogue such as 4FGL-DR4 in model.catalogs.",
+    r"gll_iem|gal_2yearp7|template_4years": "Give the current Galactic model, gll_iem_v07.fits, in its place.",
+    r"iso_|isotrop": "Leave model.isodiff out to get the isotropic spectrum that fits the photons.",
+    r"(aeff|psf|edisp)_P8R3.*_V2_": "Leave gtlike.irfs out to get the current response, or set $CALDB.",
+}
 
 
 class Resource(NamedTuple):
@@ -46,52 +55,34 @@ def resource(name: str, *folders: Path) -> Path:
     kind, _, rest = name.partition("/")
     if kind == "caldb" and (caldb := os.environ.get("CALDB")):
         places += [Path(caldb, rest), Path(caldb, "data/glast/lat", rest)]
-    if kind == "diffuse" and (diffuse := os.environ.get("FERMI_DIFFUSE_DIR")):
-        places.append(Path(diffuse, rest))
+    if kind == "diffuse":
+        places += [folder / rest for folder in fermitools_diffuse()]
     for place in (*places, data_folder() / name):
         if place.is_file():
             return place
     if name in registry() or name == COARSE_MODEL:
         group = re.sub(r"caldb/.*?_(P8.*_V\d+)_.*", r"\1", name)
         raise InputError(f"{name} is not in {data_folder()}. Download it with: gammalike fetch {group}")
-    raise InputError(f"{name} is not in {data_folder()}, and is not a file that gammalike can download.")
+    advice = stand_in(Path(name).name) or ""
+    raise InputError(f"{name} is not in {data_folder()}, and gammalike cannot download it. {advice}".strip())
 
 
-def expand(text: str, folder: Path) -> Path:
-    """With `~`, `$VAR`, `${VAR}` and `$(VAR)` replaced, and relative to `folder`."""
-
-    def variable(match: re.Match[str]) -> str:
-        if (name := match[1] or match[2] or match[3]) not in os.environ:
-            raise InputError(f"the environment variable {name} is not set")
-        return os.environ[name]
-
-    path = Path(os.path.expanduser(_VARIABLE.sub(variable, text)))  # noqa: PTH111  (pathlib's raises for an unknown user)
-    if "\0" in text or any(len(part.encode(errors="replace")) > _LONGEST_NAME for part in path.parts):
-        raise InputError(f"{text!r:.60} cannot be the name of a file")
-    return folder / path
+def fermitools_diffuse() -> list[Path]:
+    """The folders in which an installation of the Fermitools keeps its diffuse models."""
+    below = {"FERMI_DIFFUSE_DIR": "", "FERMI_DIR": "refdata/fermi/galdiffuse"}
+    return [Path(os.environ[variable], rest) for variable, rest in below.items() if os.environ.get(variable)]
 
 
-def locate(text: str, folder: Path, others: Iterable[Path] = ()) -> Path:
-    """A model's file: where the text says, in one of the `others`, or the public file of that name.
-
-    So the paths in a model that was written for another machine still lead to the standard files.
-    """
-    parts, others = Path(text).parts, list(others)
+def public_file(text: str) -> str | None:
+    """The public model or catalogue that has this path's file name."""
+    path = Path(text.removesuffix(".gz"))
     names = [name for name in (*registry(), COARSE_MODEL) if name.startswith(("diffuse/", "catalogs/"))]
-    public = [name for name in names if parts and Path(name.removesuffix(".gz")).name == parts[-1].removesuffix(".gz")]
+    same = [name for name in names if name.removesuffix(".gz").endswith(f"/{path.name}")]
     # Several archives hold a template of the same name.
-    public.sort(key=lambda name: (Path(name).parts[1] not in parts, not (data_folder() / name).is_file()))
-    try:
-        path = expand(text, folder)
-    except InputError as error:
-        if not public and not any(os.path.isfile(other / parts[-1]) for other in others):  # noqa: PTH113
-            raise InputError(f"{text:.300}: {error}.") from None
-        path = Path(text)
-    if path.is_file() or not parts:
-        return path
-    if len(parts) == 1 and (diffuse := os.environ.get("FERMI_DIFFUSE_DIR")):
-        others.append(Path(diffuse))
-    for other in others:
-        if (other / parts[-1]).is_file():
-            return other / parts[-1]
-    return resource(public[0]) if public else path
+    named = [name for name in same if Path(name).parts[1] in path.parts[:-1]] or same
+    return next((name for name in named if (data_folder() / name).is_file()), named[0] if named else None)
+
+
+def stand_in(name: str) -> str | None:
+    """What to do without a published file that cannot be downloaded."""
+    return next((advice for pattern, advice in _STAND_INS.items() if re.match(pattern, name)), None)

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from gammalike.errors import InputError
-from gammalike.sky.directions import separation, to_vector
+from gammalike.lat.filters import Filter
+from gammalike.likelihood.component import ENERGY_TOLERANCE
 
 CLASSES = {2: "TRANSIENT100E", 4: "TRANSIENT100", 8: "TRANSIENT020E", 16: "TRANSIENT020", 32: "TRANSIENT010E"}
 CLASSES |= {64: "TRANSIENT010", 128: "SOURCE", 256: "CLEAN", 512: "ULTRACLEAN", 1024: "ULTRACLEANVETO"}
 CLASSES |= {2048: "SOURCEVETO", 32768: "TRANSIENT100S", 65536: "TRANSIENT015S"}
-# The next looser classes, which hold every photon of each.
-_PARENTS = {4: [2], 8: [2], 16: [4, 8], 32: [8], 64: [16, 32], 128: [64], 256: [128], 512: [256], 1024: [512, 2048]}
+# The next looser classes, which hold every photon of each. SOURCEVETO lacks some ULTRACLEANVETO photons.
+_PARENTS = {2: [1], 4: [2], 8: [2], 16: [4, 8], 32: [8], 64: [16, 32], 128: [64], 256: [128], 512: [256], 1024: [512]}
 _PARENTS |= {2048: [128], 65536: [32768]}
 TYPES = {1: "FRONT", 2: "BACK"} | {4 << k: f"PSF{k}" for k in range(4)} | {64 << k: f"EDISP{k}" for k in range(4)}
 PARTITIONS = {3: "FB", 60: "PSF", 960: "EDISP"}
@@ -35,54 +36,33 @@ class Selection:
     cone: tuple[float, float, float] | None = None
     """ra, dec and radius."""
     phases: tuple[float, float] | None = None
-    filter: str | None = None
+    filter: Filter | None = None
     roicut: bool = False
     release: str | None = None
     """Of the photons, such as "P8R3"."""
 
-    @classmethod
-    def of_file(cls, header: Any) -> list[Self]:
-        """One for its data release, and one for each cut that its DSS keywords record."""
-        release = str(header.get("PASS_VER", "NONE")).strip().upper()
-        if release.startswith(("P6", "P7")):
-            raise InputError(f"these photons are from {release}, and only Pass 8 is supported. Download them again.")
-        cuts = [cls(release=release[:4] if release.startswith("P8R") else None)]
-        for key in header["DSTYP*"]:
-            kind, value = str(header[key]).upper().replace(" ", ""), str(header.get(f"DSVAL{key[5:]}", "")).upper()
-            low, _, high = (end.strip() for end in value.partition(":"))
-            if mask := re.match(r"BIT_MASK\(EVENT_(CLASS|TYPE),(\d+)(?:,(P8R\d))?", kind):
-                cuts.append(cls(**{f"ev{mask[1].lower()}": int(mask[2])}, release=mask[3]))  # type: ignore[arg-type]
-            elif kind == "POS(RA,DEC)" and value.startswith("CIRCLE"):
-                ra, dec, radius = map(float, value[7:].rstrip(") ").split(","))
-                cuts.append(cls(cone=(ra, dec, radius) if radius < 180 else None))
-            elif kind == "ENERGY":
-                cuts.append(cls(emin=float(low or 0) or None, emax=float(high or 0) or None))
-            elif kind == "ZENITH_ANGLE":
-                cuts.append(cls(zmax=float(high or 180)))
-            elif kind == "PULSE_PHASE":
-                cuts.append(cls(phases=(float(low or 0), float(high or 1))))
-            elif kind == "CONVERSION_TYPE" and low == high:
-                cuts.append(cls(evtype=1 << int(float(low))))
-        return cuts
-
-    def within(self, files: Sequence[tuple[Path, Sequence[Self]]]) -> Self:
-        """With what is unset taken from the files' own cuts. It is refused if it needs photons that they have lost."""
-        cuts = [cut for _, own in files for cut in own]
+    def or_recorded(self, cuts: Sequence[Self]) -> Self:
+        """With what is unset taken from the tightest of these cuts."""
         tightest: dict[str, Any] = {
             "emin": max,
             "emax": min,
             "zmax": min,
             "evclass": _cleanest,
             "evtype": _narrowest,
-            "phases": min,
+            "phases": _shortest,
             "release": min,
         }
-        found = {key: [value for cut in cuts if (value := getattr(cut, key)) is not None] for key in tightest}
-        own = replace(
-            self,
-            **{key: pick(found[key]) for key, pick in tightest.items() if found[key] and getattr(self, key) is None},
-        )
-        own = replace(own, evclass=own.evclass or 128, evtype=own.evtype or 3)
+        unset = [key for key in tightest if getattr(self, key) is None]
+        found = {key: [value for cut in cuts if (value := getattr(cut, key)) is not None] for key in unset}
+        return replace(self, **{key: tightest[key](values) for key, values in found.items() if values})
+
+    def within(self, files: Sequence[tuple[Path, Sequence[Self]]]) -> Self:
+        """With what is unset taken from the files' own cuts. It is refused if it needs photons that they have lost."""
+        own = self.or_recorded([cut for _, cuts in files for cut in cuts])
+        # A mask such as the data server's 65544 is a union of classes, and there is no response for it.
+        if self.evclass is None and own.evclass not in CLASSES:
+            own = replace(own, evclass=128)
+        own = replace(own, evtype=own.evtype or 3)
         if own.evclass not in CLASSES:
             raise InputError(f"selection.evclass is {own.evclass}, but must be one of {', '.join(map(str, CLASSES))}.")
         if not own.partition:
@@ -99,9 +79,9 @@ class Selection:
         assert self.evclass and self.evtype
         if cut.release and cut.release != self.release:
             return f"{cut.release} photons, unlike another file"
-        if cut.emin and self.emin < cut.emin * (1 - 1e-6):  # type: ignore[operator]
+        if cut.emin and self.emin < cut.emin * (1 - ENERGY_TOLERANCE):  # type: ignore[operator]
             return f"energies above {cut.emin:g} MeV, but selection.emin is {self.emin:g}"
-        if cut.emax and self.emax > cut.emax * (1 + 1e-6):  # type: ignore[operator]
+        if cut.emax and self.emax > cut.emax * (1 + ENERGY_TOLERANCE):  # type: ignore[operator]
             return f"energies below {cut.emax:g} MeV, but selection.emax is {self.emax:g}"
         if cut.zmax and self.zmax > cut.zmax + 1e-6 and cut.zmax < 180:  # type: ignore[operator]
             return f"zenith angles below {cut.zmax:g}°, but selection.zmax is {self.zmax:g}"
@@ -112,25 +92,12 @@ class Selection:
         if (
             cut.phases
             and self.phases
-            and cut.phases != (0, 1)
-            and not cut.phases[0] <= self.phases[0] < self.phases[1] <= cut.phases[1]
+            and (self.phases[0] - cut.phases[0]) % 1 + self.phase_share > cut.phase_share + 1e-9
         ):
             return (
                 f"phases {cut.phases[0]:g} to {cut.phases[1]:g}, but the selection has {self.phases[0]:g} "
                 f"to {self.phases[1]:g}"
             )
-        if cut.cone:
-            reach = (
-                180
-                if self.cone is None
-                else separation(to_vector(*cut.cone[:2]), to_vector(*self.cone[:2])) + self.cone[2]
-            )
-            if reach > cut.cone[2] + 1e-3:
-                return (
-                    f"a cone of {cut.cone[2]:g}° round ra {cut.cone[0]:.3f}°, dec {cut.cone[1]:.3f}°, "
-                    "but the field reaches "
-                    f"{reach:.2f}° from there. Lower binning.roiwidth, or set selection.radius to leave out its corners"
-                )
         return None
 
     @property
@@ -156,7 +123,7 @@ class Selection:
         if not parts or parts[2] != wanted or parts[1] != (self.release or parts[1]):
             raise InputError(
                 f"gtlike.irfs is {given}, but these photons need {usual}: they are {release}, of "
-                f"event class {self.evclass}."
+                f"event class {self.evclass}. Leave gtlike.irfs out to get it."
             )
         return parts[0]
 
@@ -171,6 +138,10 @@ def _is_within(tight: int, loose: int) -> bool:
 
 def _cleanest(classes: list[int]) -> int:
     return next((one for one in classes if all(_is_within(one, other) for other in classes)), max(classes))
+
+
+def _shortest(ranges: list[tuple[float, float]]) -> tuple[float, float]:
+    return min(ranges, key=lambda phases: (phases[1] - phases[0]) % 1)
 
 
 def _narrowest(masks: list[int]) -> int:

@@ -1,5 +1,6 @@
 """Good times and livetime from spacecraft files, in one pass over them."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from gammalike.errors import InputError, unknown
-from gammalike.lat.filters import Filter
 from gammalike.lat.livetime import Livetime, Pointings
 from gammalike.lat.selection import Selection
 from gammalike.lat.tables import Piece, pieces
@@ -16,6 +16,8 @@ from gammalike.progress import track
 from gammalike.sky.directions import to_vector
 from gammalike.sky.values import Array
 from gammalike.storage import open_fits
+
+log = logging.getLogger("gammalike")
 
 _EXPECTED = "a LAT spacecraft file"
 _COLUMNS = ("START", "STOP", "LIVETIME", "RA_SCZ", "DEC_SCZ", "RA_ZENITH", "DEC_ZENITH")
@@ -29,7 +31,7 @@ class Watch:
     def __init__(self, selection: Selection, times: Intervals, livetime: Livetime | None) -> None:
         """`times` are the photon files' good times, within the selected range."""
         self.selection, self.times, self.livetime = selection, times, livetime
-        self.filter = Filter(selection.filter) if selection.filter else None
+        self.filter = selection.filter
         self._covered: list[Intervals] = []
         self._passed: dict[str, list[Intervals]] = {}
 
@@ -55,15 +57,17 @@ class Watch:
             self.livetime.add(pointings(rows, self.times), self.selection.zmax or 180)
 
     def good_times(self, paths: Sequence[Path]) -> Intervals:
-        """Once all rows are seen."""
+        """Once all rows are seen. Times that they do not cover are dropped, as gtmktime does."""
         good = self.times.intersection(Intervals.union(self._covered))
         missing = self.times.without(good)
-        if (long := np.flatnonzero(missing.stops - missing.starts > _LONGEST_GAP)).size or not good.duration:
-            gap = Intervals(missing.starts[long], missing.stops[long]) if long.size else missing
-            raise InputError(
-                f"The spacecraft data in {paths[0]}{' and others' * (len(paths) > 1)} lack "
-                f"{gap.duration:.0f} s of the photons' "
-                f"good times, within {gap}. Download them for the same times, or narrow selection.tmin and tmax."
+        files = f"{paths[0]} and others" if len(paths) > 1 else paths[0]
+        if not good.duration:
+            raise InputError(f"The spacecraft data in {files} cover none of the photons' good times, {self.times}.")
+        if (long := missing.stops - missing.starts > _LONGEST_GAP).any():
+            gaps = Intervals(missing.starts[long], missing.stops[long])
+            log.warning(
+                "The spacecraft data in %s lack %.0f s of the good times (%.2g%%), within %s. That time is left out.",
+                *(files, gaps.duration, 100 * gaps.duration / self.times.duration, gaps),
             )
         for name, parts in self._passed.items():
             if not (good := good.intersection(Intervals.union(parts))).duration:

@@ -1,6 +1,5 @@
 """Reads long FITS tables a piece at a time, and lists of such files."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,41 +7,42 @@ from typing import Any
 import numpy as np
 
 from gammalike.errors import InputError
-from gammalike.lat.resources import expand
-from gammalike.lat.times import Intervals
+from gammalike.lat.places import Places, is_file
 from gammalike.sky.values import Array
-from gammalike.storage import open_fits
 
 _PIECE_BYTES = 16_000_000
 _LONGEST_LIST = 10_000_000
 
 
-def listed_files(paths: Iterable[Path]) -> list[Path]:
-    """With each text file replaced by the files that it names, one to a line and relative to itself."""
+def listed_files(paths: Iterable[Path], places: Places) -> list[Path]:
+    """With each text file replaced by the files that it names, one to a line."""
     files = []
-    for path in (Path(path.parent, path.name.removeprefix("@")) for path in paths):
-        if not os.path.isfile(path) or not _is_list(path):  # noqa: PTH113  (pathlib's raises for a long name)
-            files.append(path)
-            continue
-        try:
-            lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-            named = [expand(line.strip("\"'"), path.parent) for line in lines if line and not line.startswith("#")]
-        except (UnicodeError, InputError) as error:
-            raise InputError(f"{path} cannot be read as a list of files in UTF-8: {error}") from None
-        if not named:
-            raise InputError(f"{path} is an empty list of files.")
-        for file in named:
-            if not os.path.isfile(file):  # noqa: PTH113
-                raise InputError(f"{path} names {str(file)[:300]}, which does not exist.")
-        files += named
+    for path in paths:
+        files += _named_in(path, places) if _is_list(path) else [path]
     return list(dict.fromkeys(file.resolve() for file in files))
 
 
+def _named_in(path: Path, places: Places) -> list[Path]:
+    # The Fermitools and fermipy never look beside the list, so that comes last.
+    places = Places((*places.folders, path.parent))
+    try:
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+        named = [places.find(line.strip("\"'")) for line in lines if line and not line.startswith("#")]
+    except (UnicodeError, InputError) as error:
+        raise InputError(f"{path} cannot be read as a list of files in UTF-8: {error}") from None
+    if not named:
+        raise InputError(f"{path} is an empty list of files.")
+    for file in named:
+        if not is_file(file):
+            raise InputError(f"{path} names {str(file)[:300]}, which does not exist.")
+    return named
+
+
 def _is_list(path: Path) -> bool:
+    if not is_file(path) or path.suffix.lower() in (".fit", ".fits", ".gz"):
+        return False
     with path.open("rb") as file:
-        start = file.read(6)
-    is_fits = start == b"SIMPLE" or start[:2] == b"\x1f\x8b" or ".fit" in path.name.lower()
-    return not is_fits and path.stat().st_size < _LONGEST_LIST
+        return not file.read(6).startswith((b"SIMPLE", b"\x1f\x8b")) and path.stat().st_size < _LONGEST_LIST
 
 
 class Piece:
@@ -91,15 +91,3 @@ def pieces(hdu: Any, needed: Sequence[str], rows: int | None = None) -> Iterator
         if len(content := place["file"].read(wanted)) < wanted:
             raise InputError("the file is truncated.")
         yield Piece(np.frombuffer(content, kind), columns, first)
-
-
-def good_times(hdus: Any) -> Intervals:
-    table = hdus["GTI"].data
-    if not np.isfinite([table["START"], table["STOP"]]).all():
-        raise InputError("its table GTI holds a time that is not a number.")
-    return Intervals.of(table["START"], table["STOP"])
-
-
-def read_good_times(path: Path, expected: str) -> Intervals | None:
-    with open_fits(path, expected, streaming=True) as hdus:
-        return good_times(hdus) if "GTI" in hdus and hdus["GTI"].header["NAXIS2"] else None

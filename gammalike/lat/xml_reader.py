@@ -2,23 +2,28 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 from gammalike.errors import InputError, unknown
-from gammalike.lat.model_types import SHAPES, SPECTRA, Key, read_spectrum_table
+from gammalike.lat.model_types import (
+    SHAPES,
+    make_background,
+    make_shape,
+    make_spectrum,
+    read_spectrum_table,
+    scaled,
+    spectrum_keys,
+)
+from gammalike.lat.places import Places, is_file
 from gammalike.lat.products import read_template
-from gammalike.lat.resources import locate
 from gammalike.models.model import Model
-from gammalike.models.more_spectra import ConstantSpectrum
 from gammalike.models.parameter import Parameter
 from gammalike.models.records import search_from_record
 from gammalike.models.shapes import Template
-from gammalike.models.sources import Background, Diffuse, Emitter, Source
-from gammalike.models.spectra import PowerLaw, Spectrum
+from gammalike.models.sources import Diffuse, Emitter, Source
 from gammalike.storage import PathLike
 
 MAX_BYTES = 100_000_000
@@ -32,16 +37,23 @@ def read_xml(path: PathLike, *, folders: Sequence[Path] = ()) -> Model:
 
     A file that is not where the model says is looked for in `folders`, and among the public files.
     """
+    return read_xml_in(Path(path), Places((Path(),), tuple(map(Path, folders))))
+
+
+def read_xml_in(path: Path, places: Places) -> Model:
+    """As `read_xml`. Its files are looked for beside it, and then in `places`."""
     from defusedxml import DefusedXmlException, ElementTree
 
-    path = Path(path)
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"it is over {MAX_BYTES:,} bytes.")
         root = ElementTree.fromstring(path.read_bytes().lstrip(b" \t\r\n"))
+        # The model editor puts everything in a namespace.
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
         if root.tag != "source_library":
             raise InputError(f"it holds <{root.tag:.60}>, where the <source_library> of an XML model was expected.")
-        return Model(_Reader(element, path.parent, folders).emitter() for element in root.findall("source"))
+        return Model(_Reader(element, places.starting_at(path.parent)).emitter() for element in root.findall("source"))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (OSError, ParseError, DefusedXmlException, LookupError, ValueError) as error:
@@ -51,8 +63,8 @@ def read_xml(path: PathLike, *, folders: Sequence[Path] = ()) -> Model:
 
 
 class _Reader:
-    def __init__(self, element: Element, folder: Path, folders: Sequence[Path]) -> None:
-        self.element, self.folder, self.folders = element, folder, folders
+    def __init__(self, element: Element, places: Places) -> None:
+        self.element, self.places = element, places
         self.name = element.get("name", "").strip()
 
     def emitter(self) -> Emitter:
@@ -62,91 +74,75 @@ class _Reader:
             raise InputError(f"source {self.name!r}: {error}") from None
 
     def _emitter(self) -> Emitter:
-        spectral, spatial = self._part("spectrum", SPECTRA), self._part("spatialModel", SHAPES | SCALING)
-        (kind, keys), form = SPECTRA[spectral.attrib["type"]], spatial.attrib["type"]
-        arguments = _arguments(spectral, keys)
-        if spectral.get("type") == "FileFunction":
-            arguments |= read_spectrum_table(self._file(spectral)) | {"file": self._file_name(spectral)}
-        spectrum = kind(**arguments)
+        if self.element.get("type") == "CompositeSource":
+            raise InputError("a CompositeSource is not supported. List its sources one by one.")
+        spectral, spatial = self._part("spectrum"), self._part("spatialModel")
+        kind, form = spectral.get("type", "").strip(), spatial.get("type", "").strip()
+        if form not in SHAPES | SCALING:
+            raise unknown("spatialModel type", form, SHAPES | SCALING)
+        for step in ("apply_psf", "apply_exposure"):
+            if _is_off(spatial, step):
+                raise InputError(f'{step}="false" is not supported. Give its predicted counts as model.background.')
+        table = {}
+        if kind.endswith("FileFunction"):
+            table = read_spectrum_table(self._file(spectral)) | {"file": self._file_name(spectral)}
+        spectrum = make_spectrum(kind, _parameters(spectral, spectrum_keys(kind)), table)
         if form in SHAPES:
-            place = _arguments(spatial, SHAPES[form][1], scaled=False)
-            for key, whole in (("ra", 360), ("dec", 180)):
-                low, high = place[key].limits
-                place[key] = replace(place[key], min=None, max=None) if high - low >= whole else place[key]
+            shape = make_shape(form, _parameters(spatial, SHAPES[form][1], with_scale=False))
             record = self.element.get(SEARCH_ATTRIBUTE)
             try:
                 searched = search_from_record(record and json.loads(record))
             except (ValueError, TypeError, KeyError):
                 raise InputError(f"its attribute {SEARCH_ATTRIBUTE} is damaged.") from None
-            return Source(self.name, SHAPES[form][0](**place), spectrum, searched=searched)
+            return Source(self.name, shape, spectrum, searched=searched)
 
-        factor = _arguments(spatial, {SCALING[form]: Key("factor", 1.0)})["factor"]
-        key, norm = next(iter(spectrum.parameters.items()))
-        norm = replace(norm, free=norm.free or factor.free)
+        factor = Parameter(1.0, False)
+        if spatial.find("parameter") is not None:
+            factor = _parameters(spatial, [SCALING[form]])[SCALING[form]]
         if not factor.value > 0:
             raise InputError(f"its {SCALING[form]} must be above zero.")
+        key, norm = next(iter(spectrum.parameters.items()))
+        norm = replace(norm, free=norm.free or factor.free)
         if form != "SpatialMap":
             cube = self._file_name(spatial) if form == "MapCubeFunction" else None
-            dispersed = spectral.get("apply_edisp", "true").strip().lower() != "false"
-            return _background(self.name, spectrum, norm, factor.value, Diffuse(cube, dispersed=dispersed))
+            diffuse = Diffuse(cube, dispersed=not _is_off(spectral, "apply_edisp"))
+            return make_background(self.name, spectrum.with_parameters({key: norm}), factor.value, diffuse)
         # The Fermitools take a template's scale as part of the flux.
         shape = Template(read_template(self._file(spatial)).image, file=self._file_name(spatial))
         return Source(self.name, shape, spectrum.with_parameters({key: scaled(norm, factor.value * shape.total)}))
 
-    def _part(self, tag: str, types: Any) -> Element:
+    def _part(self, tag: str) -> Element:
         if len(parts := self.element.findall(tag)) != 1:
             raise InputError(f"it needs one <{tag}>, not {len(parts)}.")
-        if parts[0].get("type") not in types:
-            raise unknown(f"{tag} type", parts[0].get("type"), types)
         return parts[0]
 
     def _file_name(self, part: Element) -> str:
         """As it is to be written again: with its variables, or else valid from any folder."""
         if not (text := part.get("file", "").strip()):
             raise InputError(f"its {part.get('type')} needs a file.")
-        return str((self.folder / text).absolute()) if (self.folder / text).is_file() else text
+        return next((str(path.absolute()) for folder in self.places.folders if is_file(path := folder / text)), text)
 
     def _file(self, part: Element) -> Path:
-        return locate(self._file_name(part), self.folder, self.folders)
+        return self.places.locate(self._file_name(part))
 
 
-def _background(name: str, spectrum: Spectrum, norm: Parameter, factor: float, diffuse: Diffuse) -> Background:
-    key, *others = spectrum.parameters
-    fixed = {one: Parameter(spectrum.parameters[one].value, False) for one in others} | {key: Parameter(factor, False)}
-    if not isinstance(spectrum, PowerLaw) or key != "density":
-        if free := [one for one in others if spectrum.parameters[one].free]:
-            raise InputError(
-                f"diffuse emission can have only a normalisation and a PowerLaw's index free, not its {free[0]}."
-            )
-        return Background(name, norm=norm, diffuse=replace(diffuse, spectrum=spectrum.with_parameters(fixed)))
-    index = spectrum.parameters["index"]
-    if diffuse.cube and abs(index.value) < 0.5:
-        constant = None if factor == 1 else ConstantSpectrum(density=Parameter(factor, False))
-        return Background(
-            name, norm=norm, tilt=index, reference=spectrum.reference, diffuse=replace(diffuse, spectrum=constant)
-        )
-    # A tilt is taken at the bins' centres, which is exact enough only while it is small.
-    tilt = replace(index, value=0.0, min=index.limits[0] - index.value, max=index.limits[1] - index.value)
-    steep = replace(diffuse, spectrum=spectrum.with_parameters(fixed))
-    return Background(name, norm=norm, tilt=tilt, reference=spectrum.reference, diffuse=steep)
+def _is_off(part: Element, attribute: str) -> bool:
+    return part.get(attribute, "").strip().lower() == "false"
 
 
-def _arguments(part: Element, keys: dict[str, Key], *, scaled: bool = True) -> dict[str, Any]:
+def _parameters(part: Element, names: Collection[str], *, with_scale: bool = True) -> dict[str, Parameter]:
+    """With the Fermitools' names and signs."""
     given = {element.get("name", "").strip(): element for element in part.findall("parameter")}
-    for name in given.keys() - keys.keys():
-        raise unknown(f"parameter of a {part.get('type')}", name, keys)
+    for name in given.keys() - set(names):
+        raise unknown(f"parameter of a {part.get('type')}", name, names)
     if len(given) < len(part.findall("parameter")):
         raise InputError(f"its {part.get('type')} has a parameter twice.")
-    arguments = {}
-    for name, key in keys.items():
-        if name not in given and (part.tag == "spectrum" or key.default is None):
-            raise InputError(f"its {part.get('type')} needs the parameter {name}.")
-        parameter = _parameter(name, given[name], key.sign, scaled) if name in given else Parameter(key.default, False)
-        arguments[key.argument] = parameter.value if key.free is None else parameter
-    return arguments
+    for name in set(names) - given.keys():
+        raise InputError(f"its {part.get('type')} needs the parameter {name}.")
+    return {name: _parameter(name, element, with_scale) for name, element in given.items()}
 
 
-def _parameter(name: str, element: Element, sign: int, with_scale: bool) -> Parameter:
+def _parameter(name: str, element: Element, with_scale: bool) -> Parameter:
     def number(attribute: str, default: float | None) -> float:
         try:
             value = float(text) if (text := element.get(attribute)) is not None else default
@@ -168,14 +164,4 @@ def _parameter(name: str, element: Element, sign: int, with_scale: bool) -> Para
     if not low < high or not low - slack <= value <= high + slack:
         low, high = -math.inf, math.inf
     written = Parameter(min(max(value, low), high), varies, low, high, error=number("error", math.nan) or math.nan)
-    return scaled(
-        replace(written, fitted=math.isfinite(written.error)), sign * (number("scale", 1.0) if with_scale else 1)
-    )
-
-
-def scaled(parameter: Parameter, factor: float) -> Parameter:
-    low, high = sorted(
-        factor * limit if math.isfinite(limit) else math.copysign(limit, factor * limit) for limit in parameter.limits
-    )
-    ends: dict[str, Any] = {"min": low if math.isfinite(low) else None, "max": high if math.isfinite(high) else None}
-    return replace(parameter, value=factor * parameter.value + 0.0, error=abs(factor) * parameter.error, **ends)
+    return scaled(replace(written, fitted=math.isfinite(written.error)), number("scale", 1.0) if with_scale else 1)

@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from gammalike.errors import InputError
-from gammalike.lat.model_types import type_of
-from gammalike.lat.xml_reader import SCALING, SEARCH_ATTRIBUTE, scaled
+from gammalike.lat.model_types import EBL_MODELS, scaled, type_of
+from gammalike.lat.xml_reader import SCALING, SEARCH_ATTRIBUTE
 from gammalike.models.model import Model
-from gammalike.models.more_spectra import ConstantSpectrum, TableSpectrum
+from gammalike.models.more_spectra import ConstantSpectrum
 from gammalike.models.parameter import AMPLITUDE, Parameter
 from gammalike.models.shapes import Point, Shape, Template
 from gammalike.models.sources import Background, Source
@@ -90,11 +90,17 @@ def _scaling(source: Element, kind: str, factor: float, file: str | None) -> Non
 def _part(source: Element, tag: str, part: Spectrum | Shape) -> Element:
     kind, keys = type_of(part)
     element = SubElement(source, tag, type=kind)
-    if isinstance(part, TableSpectrum):
-        element.set("file", _file(part.file))
+    constants = part.constants
+    if "file" in constants:
+        element.set("file", _file(constants["file"]))
+    if "ebl" in constants:
+        numbers = {name: number for number, name in EBL_MODELS.items()}
+        if constants["ebl"] not in numbers:
+            raise InputError(f"the Fermitools lack the EBL model {constants['ebl']!r}.")
+        constants["ebl"] = numbers[constants["ebl"]]
     for name, key in keys.items():
         if key.free is None:
-            _parameter(element, name, Parameter(part.constants[key.argument], False, 0.0), 1.0)
+            _parameter(element, name, Parameter(constants[key.argument], False, 0.0), 1.0)
             continue
         parameter, scale = part.parameters[key.argument], float(key.sign)
         if name in _WHOLE_RANGES and not parameter.limits[1] - parameter.limits[0] < 180:

@@ -16,8 +16,8 @@ from gammalike.sky.grid import Grid
 from gammalike.sky.skymap import SkyMap
 from gammalike.sky.values import Array, read_only, require_non_negative
 
-# Fermitools store energies in single precision.
-ENERGY_TOLERANCE = 1e-5
+# The products of one analysis may round the same energy differently, as 316 and 316.228 MeV.
+ENERGY_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

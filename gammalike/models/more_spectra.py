@@ -157,6 +157,39 @@ class DelayedCutoffPowerLaw(Formula):
         return np.asarray(-index * np.log(energy / self.reference) - np.where(energy > np.real(knee), depth, 0))
 
 
+class CutoffBrokenPowerLaw(Formula):
+    """A `BrokenPowerLaw` of `density` at its knee, times exp(−(E − onset) / cutoff) above the onset."""
+
+    rules: ClassVar = {**BrokenPowerLaw.rules, "onset": _ENERGY._replace(usual=(None, None)), "cutoff": _ENERGY}
+
+    def __init__(self, *, density: Any, index: Any, index2: Any, knee: Any, onset: Any, cutoff: Any) -> None:
+        self._define(
+            {"density": density, "index": index, "index2": index2, "knee": knee, "onset": onset, "cutoff": cutoff}
+        )
+
+    def log_form(self, energy: Array, *values: Any) -> Array:
+        index, index2, knee, onset, cutoff = values
+        logs = -np.where(energy < np.real(knee), index, index2) * np.log(energy / knee)
+        return np.asarray(logs - np.where(energy > np.real(onset), (energy - onset) / cutoff, 0))
+
+
+class BandSpectrum(Formula):
+    """density · y^−index · exp(−E / cutoff), which goes on as a power law of `index2` from where it is that steep."""
+
+    rules: ClassVar = {"density": DENSITY, "index": _SLOPE, "index2": _SLOPE, "cutoff": _ENERGY}
+
+    def __init__(self, *, density: Any, index: Any, index2: Any, cutoff: Any, reference: Any = 1000.0) -> None:
+        self._define_at(reference, density=density, index=index, index2=index2, cutoff=cutoff)
+
+    def log_form(self, energy: Array, *values: Any) -> Array:
+        index, index2, cutoff = values
+        logs, turn = np.log(energy / self.reference), index2 - index
+        if np.real(turn) <= 0:
+            return np.asarray(-index2 * logs)
+        above = -index2 * logs + turn * (np.log(turn * cutoff / self.reference) - 1)
+        return np.asarray(np.where(energy < np.real(turn * cutoff), -index * logs - energy / cutoff, above))
+
+
 class _Exponential(Formula):
     rules: ClassVar = {"density": DENSITY, "index": _SLOPE, "factor": Rule(usual=(0, 100)), "sharpness": _SHARPNESS}
 

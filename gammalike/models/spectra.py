@@ -3,12 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 
-from gammalike.errors import InputError
+from gammalike.errors import InputError, unknown
 from gammalike.models.parameter import AMPLITUDE, Parametrised, Rule, norm_of
 from gammalike.sky.values import FLUX_UNIT, Array, in_unit, positive
 
@@ -26,6 +26,11 @@ def flux_nodes(emin: float, emax: float) -> tuple[Array, Array]:
 
 class Spectrum(Parametrised, ABC):
     """dN/dE in cm⁻² s⁻¹ MeV⁻¹."""
+
+    kinds: ClassVar[dict[str, type["Spectrum"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Spectrum.kinds[cls.__name__] = cls
 
     @abstractmethod
     def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
@@ -146,6 +151,57 @@ class CutoffPowerLaw(Spectrum):
         log_energy, beyond = np.log(energy / self.reference), np.log(energy / cutoff)
         depth = np.exp(sharpness * beyond)
         return np.exp(-index * log_energy - depth), [-log_energy, depth * sharpness / cutoff, -depth * beyond]
+
+
+@cache
+def _optical_depths(ebl: str) -> Any:
+    from ebltable.tau_from_model import OptDepth
+
+    if ebl not in OptDepth.get_models():
+        raise unknown("EBL model", ebl, OptDepth.get_models())
+    return OptDepth.readmodel(ebl)
+
+
+class Absorbed(Spectrum):
+    """An intrinsic spectrum times exp(−tau_norm · τ), for absorption on the extragalactic background light.
+
+    Parameters
+    ----------
+    intrinsic
+        A spectrum, whose parameters become this one's first. Or the name of its class, with its arguments as keywords.
+    redshift, tau_norm
+        Both are fixed by default.
+    ebl
+        One of ebltable's models of the optical depth τ, such as "dominguez", "finke" or "franceschini".
+    """
+
+    ebl: str
+    _intrinsic: Spectrum
+
+    def __init__(
+        self, intrinsic: Spectrum | str, *, redshift: Any, ebl: str = "dominguez", tau_norm: Any = 1.0, **arguments: Any
+    ) -> None:
+        inner = intrinsic if isinstance(intrinsic, Spectrum) else Spectrum.kinds[intrinsic](**arguments)
+        own_rules = {
+            "tau_norm": Rule(free=False, usual=(0, 10), possible=(0, math.inf), stride=0.5),
+            "redshift": Rule(free=False, possible=(0, round(float(_optical_depths(ebl).y[-1]), 2)), stride=0.2),
+        }
+        vars(self).update(rules={**inner.rules, **own_rules}, _intrinsic=inner)
+        parameters = inner.parameters | {"tau_norm": tau_norm, "redshift": redshift}
+        self._define(parameters, intrinsic=type(inner).__name__, ebl=ebl, **inner.constants)
+
+    @property
+    def unabsorbed(self) -> Spectrum:
+        return self._intrinsic.with_parameters(self.parameters)
+
+    def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:
+        *shape, tau_norm, redshift = values
+        form, slopes = self._intrinsic.form(energy, shape)
+        table, step = _optical_depths(self.ebl), 1e-4
+        depths = table.opt_depth(np.array([redshift, redshift + step]), np.ravel(energy) / 1e6)
+        # Below its first energy a table would repeat its first value, where there is no absorption.
+        depth, farther = np.where(energy >= 1e3 * 10 ** table.x[0], depths.reshape(2, *np.shape(energy)), 0)
+        return form * np.exp(-tau_norm * depth), [*slopes, -depth, -tau_norm * (farther - depth) / step]
 
 
 class ScaledByFlux(Spectrum):

@@ -1,15 +1,19 @@
 """Source tables in the forms that other tools read."""
 
+import io
 import math
 from typing import Any
 
 import numpy as np
-from astropy.table import Table
+from astropy.io import fits
+from astropy.table import Column, Table
 
 from gammalike.errors import InputError
 from gammalike.fitting.table import COLUMNS
+from gammalike.models.shapes import SIGMAS_IN_R68, Gaussian
+from gammalike.models.spectra import Absorbed, LogParabola
 from gammalike.significance.sigma import log_half_chi2_tail, to_sigma
-from gammalike.storage import PathLike, write_atomically
+from gammalike.storage import PathLike, table_hdu, write_atomically
 
 _RENAMED = {
     "Source_Name": "name",
@@ -33,6 +37,9 @@ _RENAMED = {
     "Npred": "npred",
     "ASSOC1": "counterpart",
 }
+# Columns that gammapy and fermipy look up in every catalogue.
+_BLANK = ("ASSOC2", "ASSOC_FGL", "ASSOC_FHL", "ASSOC_GAM1", "ASSOC_GAM2", "ASSOC_GAM3", "ASSOC_TEV", "CLASS1", "CLASS2")
+_CURVED = {"LP": ("Flux_Density", "Index", "beta"), "PLEC": ("Flux_Density", "IndexS", "ExpfactorS", "Exp_Index")}
 
 
 def _source_table(sources: Any) -> Table:
@@ -62,7 +69,74 @@ def to_4fgl(sources: Any) -> Table:
     renamed["PL_Index"][np.isnan(table["pivot_energy"])] = renamed["Unc_PL_Index"][np.isnan(table["pivot_energy"])] = (
         math.nan
     )
+    for prefix, names in _CURVED.items():
+        for name in names:
+            unit = renamed["PL_Flux_Density"].unit if name == "Flux_Density" else None
+            for column in (f"{prefix}_{name}", f"Unc_{prefix}_{name}"):
+                renamed[column] = Column(np.full(len(table), math.nan), unit=unit)
+    renamed.replace_column("SpectrumType", renamed["SpectrumType"].astype("U16"))
+    model = getattr(sources, "model", ())
+    for row in renamed:
+        if row["Source_Name"] in model and not row["SpectrumType"]:
+            _describe_curved(row, model[row["Source_Name"]].spectrum)
+    renamed["Extended_Source_Name"] = np.where(table["radius"] > 0, table["name"], "")
+    for name in _BLANK:
+        renamed[name] = np.full(len(table), "")
     return renamed
+
+
+def _describe_curved(row: Any, spectrum: Any) -> None:
+    """The 4FGL gives both of its curved spectra by their value, slope and curvature at the pivot."""
+    cut_off = "sharpness" in spectrum.parameters
+    if isinstance(spectrum, Absorbed) or not (cut_off or isinstance(spectrum, LogParabola)):
+        return
+    step, pivot = 1e-3, spectrum.reference
+    below, middle, above = np.log(spectrum.unit_form(pivot * np.exp([-step, 0, step])))
+    index, curvature = (below - above) / (2 * step), (2 * middle - below - above) / step**2
+    row["SpectrumType"] = "PLSuperExpCutoff" if cut_off else "LogParabola"
+    row["Pivot_Energy"] = pivot
+    if cut_off:
+        values = spectrum(pivot), index, curvature, spectrum.parameters["sharpness"].value
+        row[[f"PLEC_{name}" for name in _CURVED["PLEC"]]] = values
+        return
+    for name, parameter in zip(_CURVED["LP"], spectrum.parameters.values(), strict=True):
+        row[f"LP_{name}"], row[f"Unc_LP_{name}"] = parameter.value, parameter.error
+
+
+def write_4fgl(sources: Any, path: PathLike, *, overwrite: bool = False) -> None:
+    """Save a source table, or a result's, as a file that gammapy and fermipy open as they do the 4FGL."""
+    table, catalogue = _source_table(sources), to_4fgl(sources)
+    # fermipy takes a file of this name for the 4FGL, but cannot join its tables if one is empty.
+    if len(table):
+        catalogue.meta["CDS-NAME"] = "4FGL"
+    else:
+        catalogue["Spatial_Filename"] = np.full(0, "")
+    catalogue.meta["VERSION"] = "v0"
+    meta = getattr(sources, "table", sources).meta
+    bounds = {"LowerEnergy": [meta.get("EMIN", math.nan)], "UpperEnergy": [meta.get("EMAX", math.nan)]}
+    tables = {
+        "LAT_Point_Source_Catalog": catalogue,
+        "ExtendedSources": _extended_sources(table, getattr(sources, "model", ())),
+        "EnergyBounds": Table(bounds, units=["MeV", "MeV"]),
+    }
+    fits.HDUList([fits.PrimaryHDU(), *(table_hdu(one, name) for name, one in tables.items())]).writeto(
+        file := io.BytesIO()
+    )
+    write_atomically(path, file.getvalue(), overwrite=overwrite)
+
+
+def _extended_sources(table: Table, model: Any) -> Table:
+    """A table alone does not tell a Gaussian from a disk, which is what a search finds."""
+    rows = []
+    for row in table[table["radius"] > 0]:
+        gaussian = row["name"] in model and isinstance(model[row["name"]].shape, Gaussian)
+        form, function = ("2D Gaussian", "RadialGauss") if gaussian else ("Disk", "RadialDisk")
+        size = row["radius"] * SIGMAS_IN_R68 if gaussian else row["radius"]
+        rows.append((row["name"], form, function, "", size, size, 0.0))
+    names = "Source_Name Model_Form Spatial_Function Spatial_Filename Model_SemiMajor Model_SemiMinor Model_PosAng"
+    # A row that no source refers to keeps the table from being empty.
+    rows = rows or [("none", "", "", "", math.nan, math.nan, math.nan)]
+    return Table(rows=rows, names=names.split(), units=[None] * 4 + ["deg"] * 3)
 
 
 def write_regions(sources: Any, path: PathLike, *, overwrite: bool = False) -> None:

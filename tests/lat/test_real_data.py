@@ -11,7 +11,7 @@ from astropy.table import Table
 import gammalike as gl
 from gammalike.lat.catalogues import Catalogue
 from gammalike.lat.irfs import Response
-from gammalike.lat.livetime import read_livetime_cube, zenith_cut_of
+from gammalike.lat.livetime import read_livetime_cube
 from gammalike.lat.products import read_exposure
 
 
@@ -148,8 +148,7 @@ def test_the_cutoffs_of_earlier_releases_and_a_missing_column(real_data, tmp_pat
 
 
 def test_a_gtltcube_file_gives_the_exposure_of_its_pointing(real_data):
-    livetime = read_livetime_cube(path := real_data / "formats/ltcube.fits.gz", 0, 0, 180)
-    assert zenith_cut_of(path) is None
+    livetime = read_livetime_cube(real_data / "formats/ltcube.fits.gz", 0, 0, 180)
     exposure = Response("P8R3_SOURCE_V3", ["FRONT", "BACK"], np.array([1e4, 2e4])).exposure(livetime)
     # 20 s, most of it live, with about 0.9 m² on axis.
     assert exposure.values[np.abs(exposure.energies - 1e4).argmin()].max() == pytest.approx(
