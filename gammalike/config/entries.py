@@ -214,6 +214,6 @@ def _position(entry: Entry, given: dict[str, Setting], usual: Array | None, cent
         raise InputError("the field's centre cannot be given by an offset from itself.")
     else:
         chart = WcsGrid.around(tuple(to_lonlat(named_axes(frame) @ centre)), 1, 1.0, frame=frame)
-        # A map's columns run west, and an offset east.
-        vector = to_vector(*chart.wcs.all_pix2world(-lon.value, lat.value, 0)) @ named_axes(frame)
+        # As in fermipy, an offset runs with a map's columns, which is towards the west.
+        vector = to_vector(*chart.wcs.all_pix2world(lon.value, lat.value, 0)) @ named_axes(frame)
     return [Parameter(float(angle), lon.free) for angle in to_lonlat(vector)]

@@ -64,7 +64,8 @@ class Configuration:
 
     def load(self) -> tuple[Dataset, Model]:
         recipes = [recipe for recipe in self.recipes if recipe]
-        require_memory([(recipe.grid.size, len(recipe.edges) - 1) for recipe in recipes])
+        grids = {id(recipe.grid): recipe.grid for recipe in recipes}.values()
+        require_memory((grid.size, sum(len(one.edges) - 1 for one in recipes if one.grid is grid)) for grid in grids)
         for recipe in recipes:
             recipe.require_within_cones()
         made = iter(self._prepared(recipes))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gammalike.errors import InputError
 
-# The peak of loading and fitting a field, as measured.
-_BYTES_PER_PIXEL, _BYTES_PER_BIN = 900, 60
+# The peak of loading a field, as measured on WCS and HEALPix maps of a million pixels.
+_BYTES_PER_PIXEL, _BYTES_PER_BIN = 3300, 80
 # Where a container or a batch job finds its limit.
 _GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -21,10 +21,10 @@ def available_bytes() -> float:
 
 
 def require_memory(cubes: Iterable[tuple[float, int]]) -> None:
-    """`cubes` are the pixels and the energy bins of each component."""
+    """`cubes` are the pixels and the energy bins on each grid."""
     needed = sum(pixels * (_BYTES_PER_PIXEL + bins * _BYTES_PER_BIN) for pixels, bins in cubes)
     if needed > (available := available_bytes()):
         raise InputError(
-            f"This binning needs at least {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:.1f} GB. "
+            f"This binning needs about {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:.1f} GB. "
             "Use larger pixels, a smaller map or fewer energy bins."
         )

@@ -86,6 +86,10 @@ def read_dispersion(path: PathLike, edges: Array) -> Dispersion:
 
 def read_template(path: PathLike) -> Template:
     with open_fits(path, "an image of an extended source") as hdus:
+        header = map_in(hdus).header
+        # Some published templates have a dash too many, as in DEC---ARC.
+        for key in header["CTYPE*"]:
+            header[key] = header[key].replace("DEC---", "DEC--")
         planes, grid = read_map(map_in(hdus))
         if len(planes) > 1:
             raise InputError(f"it has {len(planes)} planes, where one image of an extended source was expected.")

@@ -22,7 +22,7 @@ _STAND_INS = {
     r"gll_psch_v1[0-3]\.": "It is a version of 3FHL, so write 3FHL in model.catalogs.",
     r"gll_psc": "Write a catalogue such as 4FGL-DR4 in model.catalogs.",
     r"gll_iem|gal_2yearp7|template_4years": "Give the current Galactic model, gll_iem_v07.fits, in its place.",
-    r"iso_|isotrop": "Leave model.isodiff out to get the isotropic spectrum that fits the photons.",
+    r"iso_|isotrop": "Give a current one, such as iso_P8R3_SOURCE_V3_v1.txt, or leave it out to get the right one.",
     r"(aeff|psf|edisp)_P8R3.*_V2_": "Leave gtlike.irfs out to get the current response, or set $CALDB.",
 }
 

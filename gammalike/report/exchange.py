@@ -65,7 +65,8 @@ def to_4fgl(sources: Any) -> Table:
         renamed[f"Conf_{level}_PosAng"][:] = (table["position_angle"].value + 90) % 180 - 90
     renamed["Signif_Avg"][:] = [to_sigma(log_half_chi2_tail(ts, 4)) if ts >= 0 else math.nan for ts in table["ts"]]
     renamed["Signif_Avg"].description = "from TS with four degrees of freedom; it counts no search area"
-    renamed.replace_column("SpectrumType", np.where(np.isfinite(table["pivot_energy"]), "PowerLaw", ""))
+    # fermipy needs room to add a digit to the name of a cut-off.
+    renamed.replace_column("SpectrumType", np.where(np.isfinite(table["pivot_energy"]), "PowerLaw", "").astype("U18"))
     renamed["PL_Index"][np.isnan(table["pivot_energy"])] = renamed["Unc_PL_Index"][np.isnan(table["pivot_energy"])] = (
         math.nan
     )
@@ -74,7 +75,6 @@ def to_4fgl(sources: Any) -> Table:
             unit = renamed["PL_Flux_Density"].unit if name == "Flux_Density" else None
             for column in (f"{prefix}_{name}", f"Unc_{prefix}_{name}"):
                 renamed[column] = Column(np.full(len(table), math.nan), unit=unit)
-    renamed.replace_column("SpectrumType", renamed["SpectrumType"].astype("U16"))
     model = getattr(sources, "model", ())
     for row in renamed:
         if row["Source_Name"] in model and not row["SpectrumType"]:

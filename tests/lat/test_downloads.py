@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+import os
+import socket
 import subprocess
 import sys
 import tarfile
@@ -14,8 +16,10 @@ import pytest
 from astropy.io import fits
 
 import gammalike as gl
-from gammalike.lat import downloads
+from gammalike.lat import downloads, transfer
 from gammalike.lat.resources import COARSE_MODEL, Resource, registry, resource
+
+LARGE = "nova/photons.fits"
 
 
 @pytest.fixture
@@ -30,17 +34,31 @@ def served(tmp_path, monkeypatch):
     listed = {}
     for name in registry():
         content = archive.getvalue() if name.endswith(".tar.gz") else name.encode()
+        content = bytes(range(256)) * 2000 if name == LARGE else content
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
         listed[name] = Resource("", len(content), hashlib.sha256(content).hexdigest())
 
     class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            """A file beside the one that is asked for says how many bytes get through before the connection breaks."""
+            file = folder / self.path[1:]
+            if not file.with_suffix(".limit").exists():
+                return super().do_GET()
+            first = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            rest = file.read_bytes()[first:]
+            self.send_response(206 if first else 200)
+            self.send_header("Content-Length", len(rest))
+            self.end_headers()
+            self.wfile.write(rest[: int(file.with_suffix(".limit").read_text())])
+
         def log_message(self, *arguments):
             asked.append(self.path)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
         monkeypatch.setattr(downloads, "registry", lambda: listed)
+        monkeypatch.setattr(transfer, "PAUSES", (0, 0))
         monkeypatch.setenv("GAMMALIKE_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("GAMMALIKE_DATA", str(tmp_path / "data"))
@@ -80,6 +98,48 @@ def test_a_wrong_or_missing_download_leaves_nothing(served, tmp_path):
     assert not list((tmp_path / "data/nova").iterdir())
     with pytest.raises(gl.InputError, match="Did you mean 'catalogs'"):
         gl.fetch("catalogues")
+
+
+def test_a_download_goes_on_where_it_broke_and_has_the_usual_permissions(served):
+    (served[0] / LARGE).with_suffix(".limit").write_text(str(2**17))
+    umask = os.umask(0o022)
+    try:
+        path = gl.fetch(LARGE) / LARGE
+    finally:
+        os.umask(umask)
+    assert path.read_bytes() == (served[0] / LARGE).read_bytes() and served[1] == [f"/{LARGE}"] * 4
+    assert path.stat().st_mode & 0o777 == 0o644
+
+
+def test_the_other_files_arrive_when_one_never_does_and_a_wrong_start_is_dropped(served, tmp_path):
+    (limit := (served[0] / LARGE).with_suffix(".limit")).write_text("0")
+    with pytest.raises(OSError, match=rf"1 of \d+ files could not.*\n{LARGE}.*the connection broke"):
+        gl.fetch("nova")
+    assert (tmp_path / "data/nova/spacecraft.fits").is_file()
+    limit.write_text("10000000")
+    (tmp_path / f"data/{LARGE}.part").write_text("from another file")
+    assert (gl.fetch("nova") / LARGE).read_bytes() == (served[0] / LARGE).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("GAMMALIKE_MIRROR", "mirror", "its address, or that of the proxy, is not valid"),
+        ("GAMMALIKE_MIRROR", "http://127.0.0.1:{}", "cannot be reached.*refused"),
+        ("http_proxy", "http://127.0.0.1:{}", "the proxy.*refused"),
+        ("http_proxy", "http://127.0.0.1:port", "proxy.* is not valid"),
+    ],
+)
+def test_a_bad_address_is_named_once(served, monkeypatch, variable, value, cause):
+    monkeypatch.setenv("no_proxy", "" if variable == "http_proxy" else "127.0.0.1")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    # A port that is ours, and on which nothing listens.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv(variable, value.format(closed.getsockname()[1]))
+        with pytest.raises(OSError, match=cause) as failure:
+            gl.fetch("nova")
+    assert len(str(failure.value).splitlines()) == 2 and "checksum" not in str(failure.value)
 
 
 def test_the_real_files_have_the_registry_s_checksums(real_data):

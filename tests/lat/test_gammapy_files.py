@@ -98,6 +98,18 @@ def test_each_part_of_a_stack_gets_its_own_dispersion(tmp_path):
     assert halved.mask[0, 10, -1] and whole.mask[0, 10, 12]
 
 
+def test_an_older_dataset_with_an_empty_background_is_read(tmp_path):
+    path = write(tmp_path / "dataset.fits", 0 * FIELD.background, perfect())
+    expected = source_counts(gl.read(path), 2.0)
+    with fits.open(path, mode="update") as hdus:
+        hdus["BACKGROUND"].data[...] = 0
+        for bands, new, old in [("PSF", "RAD", "THETA"), ("EXPOSURE", "ENERGY_TRUE", "E")]:
+            for end in ("_MIN", "_MAX", ""):
+                hdus[f"{bands}_BANDS"].columns.change_name(new + end, "ENERGY" if old + end == "E" else old + end)
+    data = gl.read(path)
+    assert not data.background_names and np.array_equal(source_counts(data, 2.0), expected)
+
+
 def test_a_dataset_with_no_psf_is_refused(tmp_path):
     with pytest.raises(gl.InputError, match=r"dataset\.fits: this gammapy dataset has no psf"):
         gl.read(write(tmp_path / "dataset.fits", 0 * FIELD.background, perfect(), without=["PSF"]))

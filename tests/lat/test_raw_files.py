@@ -9,22 +9,13 @@ import healpy
 import numpy as np
 import pytest
 from astropy.io import fits
-from ruamel.yaml import YAML
 
 import gammalike as gl
 from gammalike.lat import observation as preparation
 from gammalike.models.sources import Diffuse
 from tests import raw_files
+from tests.configs import load
 from tests.raw_files import START, unit
-
-
-def load(**sections):
-    """With these keys of the configuration changed."""
-    config = YAML(typ="safe").load(raw_files.CONFIG)
-    for name, own in sections.items():
-        config[name] = config.get(name, {}) | own if isinstance(own, dict) else own
-    YAML(typ="safe").dump(config, Path("changed.yaml"))
-    return gl.load("changed.yaml")
 
 
 def counts(data):
@@ -212,7 +203,7 @@ def test_a_diffuse_model_that_ends_early_is_continued_and_flagged(raw):
         ({"selection": {"emin": 100}}, "photons.fits has only energies above 300 MeV"),
         ({"selection": {"emax": 2e5}}, "only energies below 100000"),
         ({"selection": {"evclass": 16}}, "only event class 128"),
-        ({"selection": {"radius": 7}}, "only a cone of 6°"),
+        ({"selection": {"radius": 7}, "binning": {"roiwidth": 10}}, "only a cone of 6°"),
         ({"binning": {"roiwidth": 10}}, "only a cone of 6°.*selection.radius"),
         ({"selection": {"ra": 200}}, "only a cone"),
         ({"selection": {"evtype": 5}}, "types of one kind"),
@@ -253,9 +244,9 @@ def spoil(name, hdu, column, value):
     [
         (
             lambda rows, _: raw_files.write_spacecraft(
-                "spacecraft.fits", {k: np.delete(v, np.s_[100:200]) for k, v in rows.items()}
+                "spacecraft.fits", rows | {"START": rows["START"] + 1e6, "STOP": rows["STOP"] + 1e6}
             ),
-            "lack 3000 s.*MET 600003000 to 600006000",
+            "cover none of the photons' good times",
         ),
         (
             lambda rows, _: raw_files.write_spacecraft("spacecraft.fits", {k: v[::-1] for k, v in rows.items()}),
@@ -350,7 +341,7 @@ def test_a_livetime_cube_replaces_the_spacecraft_file_and_brings_its_zenith_cut(
     ready, followed = load(data=files, selection={"zmax": None}), load(selection={"zmax": 95})
     assert np.array_equal(counts(ready[0]), counts(followed[0]))
     np.testing.assert_allclose(gl.predict(*ready)[0].data, gl.predict(*followed)[0].data, rtol=1e-4)
-    with pytest.raises(gl.InputError, match="up to 95°, but the photons are cut at 100°"):
+    with pytest.raises(gl.InputError, match="made for zmax 95, but the selection has zmax 100"):
         load(data=files)
 
 

@@ -46,13 +46,12 @@ def test_the_nova_s_fit_and_position(nova):
     assert where.r95.deg == pytest.approx(0.405, rel=0.1)
 
 
-def test_a_fermipy_configuration_needs_only_its_paths_changed(real_data, nova, tmp_path):
-    (tmp_path / "events.txt").write_text(f"{real_data / 'nova/photons.fits'}\n")
-    text = (
-        (real_data / "nova/reference/fermipy-config.yaml")
-        .read_text()
-        .replace("SC00.fits", str(real_data / "nova/spacecraft.fits"))
-    )
+def test_a_fermipy_configuration_runs_in_its_own_layout(real_data, nova, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/PH00.fits").symlink_to(real_data / "nova/photons.fits")
+    (tmp_path / "data/SC00.fits").symlink_to(real_data / "nova/spacecraft.fits")
+    (tmp_path / "data/events.txt").write_text("PH00.fits\n")
+    text = (real_data / "nova/reference/fermipy-config.yaml").read_text()
     data, model = configure(tmp_path, text.replace("gll_iem_v07.fits", "gll_iem_v07_coarse.fits"))
     assert all(
         np.array_equal(a.counts.data, b.counts.data) for a, b in zip(data.components, nova[0].components, strict=True)
@@ -205,7 +204,7 @@ def test_an_exposure_of_another_event_type_is_refused(real_data, tmp_path):
         )
 
     configure(tmp_path, text(1))
-    with pytest.raises(gl.InputError, match="exposure of evtype 32, but the photons have evtype 8"):
+    with pytest.raises(gl.InputError, match=r"made for evtype 32, but .* evtype 8"):
         configure(tmp_path, text(3))
 
 

@@ -62,6 +62,14 @@ SPECTRA = {
         CUT | {"IndexS": -1.5, "ExpfactorS": 0.3},
         lambda e: 3e-9 * (e / 800) ** -1.0 * np.exp(0.3 / 0.36 * (1 - (e / 800) ** 0.6)),
     ),
+    "BPLExpCutoff": (
+        {"Prefactor": 3e-9, "Eabs": 1e3, "P1": 4e3} | BREAK,
+        lambda e: 3e-9 * broken(e) * np.exp(-np.maximum(e - 1e3, 0) / 4e3),
+    ),
+    "BandFunction": (
+        {"norm": 3e-9, "alpha": -1.2, "beta": -2.7, "Ep": 1.5e3, "Scale": 800},
+        lambda e: 3e-9 * (np.minimum(e, 2250) / 800) ** 1.5 * np.exp(-np.minimum(e, 2250) / 1.5e3) * (e / 800) ** -2.7,
+    ),
     "FileFunction": ({"Normalization": 2}, lambda e: 2e-9 * (e / 1e3) ** -2),
     "ConstantValue": ({"Value": 1e-11}, lambda e: 1e-11 + 0 * e),
     "Gaussian": (
@@ -104,6 +112,13 @@ def assert_survives(model, folder):
         assert_same(emitter_to_record(one), emitter_to_record(other))
 
 
+def assert_derivatives(spectrum, energies):
+    values = np.array([one.value for one in spectrum.parameters.values()][1:])
+    for slope, step in zip(spectrum.form(energies, values)[1], np.diag(1e-6 * values), strict=True):
+        change = np.log(spectrum.form(energies, values + step)[0] / spectrum.form(energies, values - step)[0])
+        assert slope * 2 * step.sum() == pytest.approx(change, rel=1e-4, abs=1e-12)
+
+
 @pytest.mark.parametrize("kind", SPECTRA)
 def test_each_spectrum_has_its_formula_and_derivatives_and_survives(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -111,13 +126,26 @@ def test_each_spectrum_has_its_formula_and_derivatives_and_survives(kind, tmp_pa
     model, energies = gl.read_xml("model.xml"), np.array([150, 803, 1900, 2500, 9e3])
     spectrum = model["a <b> é/c"].spectrum
     assert spectrum(energies) == pytest.approx(SPECTRA[kind][1](energies), rel=1e-7, abs=0)
-    values = np.array([one.value for one in spectrum.parameters.values()][1:])
-    for slope, step in zip(spectrum.form(energies, values)[1], np.diag(1e-6 * values), strict=True):
-        change = np.log(spectrum.form(energies, values + step)[0] / spectrum.form(energies, values - step)[0])
-        assert slope * 2 * step.sum() == pytest.approx(change, rel=1e-4, abs=1e-12)
+    assert_derivatives(spectrum, energies)
     assert_survives(model, tmp_path)
     model.write("model.fits")
     assert_same(*(emitter_to_record(one.sources[0]) for one in (model, gl.read("model.fits"))))
+
+
+def test_an_absorbed_spectrum_in_the_model_editor_s_namespace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    values = SPECTRA["PowerLaw2"][0] | {"tau_norm": 0.8, "redshift": 0.5031, "ebl_model": 14}
+    write(source("s", "EblAtten::PowerLaw2", values=values))
+    text = Path("model.xml").read_text().replace("<source_library", '<source_library xmlns="urn:sources"')
+    Path("model.xml").write_text(text)
+    model, energies = gl.read_xml("model.xml"), np.array([1e5, 5.01187e5])
+    spectrum = model["s"].spectrum
+    # The Fermitools' table of this model, at a redshift of 0.5.
+    assert -np.log(spectrum(energies) / SPECTRA["PowerLaw2"][1](energies)) / 0.8 == pytest.approx(
+        [0.334, 4.11], rel=0.02
+    )
+    assert_derivatives(spectrum, energies)
+    assert_survives(model, tmp_path)
 
 
 def test_every_spatial_type_is_predicted_and_survives(raw):
@@ -192,6 +220,7 @@ def test_real_models_survive(real_data, name, tmp_path):
         ),
         ('"PowerLaw"', '"PowerLow"', "Did you mean 'PowerLaw'"),
         ('"Index"', '"Indx"', "Did you mean 'Index'"),
+        ('"SkyDirFunction"', '"SkyDirFunction" apply_psf="false"', "apply_psf"),
         (POINT, "", "needs one <spatialModel>"),
         ("</source_library>", "", "cannot be read as an XML model.*line 3"),
         ("source_library", "html", "holds <html>"),
