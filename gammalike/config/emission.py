@@ -17,7 +17,6 @@ from gammalike.lat.places import is_file
 from gammalike.lat.recipe import Recipe
 from gammalike.lat.selection import PARTITIONS
 from gammalike.models.model import Model
-from gammalike.models.more_spectra import TableSpectrum
 from gammalike.models.sources import Background, Diffuse
 
 log = logging.getLogger("gammalike")
@@ -117,12 +116,19 @@ def _same_emission(
     listed: Background, key: str, others: dict[str, Background], published: dict[str, Background]
 ) -> Background | None:
     """The one of an XML or saved model that has a key's name or file; or else its one published file of that kind."""
-    kin = [one for one in others.values() if bool(_diffuse(one).cube) == bool(_diffuse(listed).cube)]
+    kin = [one for one in others.values() if _is_alike(_diffuse(one), _diffuse(listed))]
     same = [one for one in kin if one.name == listed.name]
     same = same or [one for one in kin if _file_name(one) == _file_name(listed) and _may_be_same_file(one, listed)]
     if not same and key in _PUBLISHED:
         same = [one for one in kin if one.name in published and _PUBLISHED[key].fullmatch(_file_name(one))]
     return same[0] if len(same) == 1 else None
+
+
+def _is_alike(first: Diffuse, second: Diffuse) -> bool:
+    """Whether one's file can take the other's place: both are cubes, or both are tables."""
+    if first.cube or second.cube:
+        return bool(first.cube and second.cube)
+    return type(first.spectrum) is type(second.spectrum)
 
 
 def _diffuse(background: Background) -> Diffuse:
@@ -148,10 +154,9 @@ def _with_file_of(background: Background, listed: Background) -> Background:
     own, other = _diffuse(background), _diffuse(listed)
     if other.cube:
         return background.with_diffuse(replace(own, cube=other.cube))
-    assert other.spectrum
+    assert own.spectrum and other.spectrum
     # A model may keep a factor on its table.
-    factor = own.spectrum.parameters if isinstance(own.spectrum, TableSpectrum) else {}
-    return background.with_diffuse(replace(own, spectrum=other.spectrum.with_parameters(factor)))
+    return background.with_diffuse(replace(own, spectrum=other.spectrum.with_parameters(own.spectrum.parameters)))
 
 
 def _located(background: Background, settings: Settings, *, dispersed: bool) -> Background:

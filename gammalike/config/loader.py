@@ -100,7 +100,7 @@ class Configuration:
         scales, backgrounds = dict(component.exposure_scales), dict(component.backgrounds)
         for name, scale in gtlike.src_expscale.items():
             # It takes the place of the factor that the exposure has had already.
-            factor = scale / (recipe.scale if recipe else 1)
+            factor = scale / (recipe.scale if recipe else gtlike.expscale or 1)
             if name in backgrounds:
                 backgrounds[name] = backgrounds[name].with_data(factor * backgrounds[name].data)
                 continue
@@ -154,7 +154,10 @@ def _saved_components(settings: Settings, backgrounds: list[Background]) -> list
     saved = saved.data if isinstance(saved, Weights) else saved
     if not isinstance(saved, Dataset):
         raise InputError(f"{settings.data.dataset} holds a {saved.kind}, where a dataset was expected.")
-    return with_diffuse(saved.components, [backgrounds] * len(saved.components))
+    components = saved.components
+    if scale := settings.gtlike.expscale:
+        components = tuple(one.with_options(exposure=one.exposure.scaled(scale)) for one in components)
+    return with_diffuse(components, [backgrounds] * len(components))
 
 
 def finished(settings: Settings, component: Component) -> Component:

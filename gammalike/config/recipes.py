@@ -114,34 +114,45 @@ def _from_photons(settings: Settings, find_target: Callable[[str], Array], commo
     phases = keys.phasemin or 0.0, 1.0 if keys.phasemax is None else keys.phasemax
     if phases[0] == phases[1]:
         raise InputError("selection.phasemin and phasemax leave no phase.")
-    products = {settings.exposure: EXPOSURE, settings.data.ltcube: LIVETIME_CUBE}
-    exposed = Selection().or_recorded(
-        [cut for path in products if path for cut in recorded_cuts(Path(path), products[path])]
-    )
     wanted = replace(
         _stated(keys),
         emin=energy_of(keys, "emin"),
         emax=energy_of(keys, "emax"),
-        zmax=keys.zmax or (exposed.zmax if exposed.zmax != 180 else None),
+        zmax=_zenith_cut(settings, [cut for _, cuts in files for cut in cuts]),
         cone=centre and (*centre, keys.radius or _usual_radius(settings.binning)),
         phases=None if phases == (0, 1) else phases,
         filter=Filter(keys.filter, settings.places) if keys.filter else None,
     ).within(files)
     edges = _edges(settings.binning, wanted)
-    if (wanted.zmax or 180) > _LIMB:
-        if keys.zmax:
-            log.warning("Beyond a zenith angle of %g°, the Earth's limb adds photons that no model describes.", _LIMB)
-        elif any(products):
-            raise InputError(
-                f"The photons have no zenith cut of {_LIMB:g}° or less, so they include the Earth's limb. Set "
-                f"selection.zmax to the cut that {next(filter(None, products))} was made with."
-            )
-        else:
-            wanted = replace(wanted, zmax=next(cut for low, cut in _ZENITH_CUTS.items() if edges[0] >= 0.999 * low))
-            log.info("selection.zmax is taken as %g°, to keep out the Earth's limb.", wanted.zmax)
+    if (wanted.zmax or 180) > _LIMB and keys.zmax:
+        log.warning("Beyond a zenith angle of %g°, the Earth's limb adds photons that no model describes.", _LIMB)
+    elif (wanted.zmax or 180) > _LIMB:
+        wanted = replace(wanted, zmax=next(cut for low, cut in _ZENITH_CUTS.items() if edges[0] >= 0.999 * low))
+        log.info("selection.zmax is taken as %g°, to keep out the Earth's limb.", wanted.zmax)
     wanted.irfs(settings.gtlike.irfs)
     grid = _grid(settings.binning, centre)
     return Recipe(settings.name, grid, edges, wanted, photon_files=tuple(paths), cones=cones, **common)
+
+
+def _zenith_cut(settings: Settings, cuts: list[Selection]) -> float | None:
+    """The one that is given, or else that of a ready exposure or livetime cube, which cannot follow another."""
+    given, kinds = settings.selection.zmax or None, {settings.exposure: EXPOSURE, settings.data.ltcube: LIVETIME_CUBE}
+    if not (products := [Path(path) for path in kinds if path]):
+        return given
+    made_with = [cut for path, kind in kinds.items() if path for cut in recorded_cuts(Path(path), kind)]
+    exposed, own = Selection().or_recorded(made_with).zmax, Selection().or_recorded(cuts).zmax or 180
+    if not given and min(exposed or 180, own) > _LIMB:
+        raise InputError(
+            f"The photons have no zenith cut of {_LIMB:g}° or less, so they include the Earth's limb. Set "
+            f"selection.zmax to the cut that {products[0]} was made with."
+        )
+    # gtexpcube2 seldom records the cut, and photons that have had one are most likely those that it was made for.
+    if given and exposed is None and given < own <= _LIMB:
+        raise InputError(
+            f"selection.zmax is {given:g}°, but the photons were cut at {own:g}° and {products[0]} does not record "
+            f"its cut. Leave zmax out if it was made for {own:g}°, or else give its livetime cube as data.ltcube too."
+        )
+    return given or (exposed if exposed != 180 else None)
 
 
 def _sides(binning: Binning) -> tuple[int, int]:

@@ -47,7 +47,7 @@ class _Response(NamedTuple):
 def read_any(path: PathLike) -> Any:
     """What gammalike saved, or else a gammapy dataset."""
     with open_fits(path, "a file saved by gammalike, or a gammapy MapDataset", streaming=True) as hdus:
-        from_gammapy = "GL_KIND" not in hdus[0].header and "COUNTS_BANDS" in hdus
+        from_gammapy = "GL_KIND" not in hdus[0].header and ("COUNTS_BANDS" in hdus or "EXPOSURE_BANDS" in hdus)
     if not from_gammapy:
         return read_saved(path)
     with open_fits(path, "a gammapy MapDataset") as hdus:
@@ -91,7 +91,7 @@ def _components(hdus: fits.HDUList) -> list[Component]:
 def _require_supported(hdus: fits.HDUList) -> None:
     if "COUNTS_OFF" in hdus:
         raise InputError("this is an on-off dataset, whose background is not a model. Save its to_map_dataset().")
-    if missing := [name for name in ("EXPOSURE", "PSF") if name not in hdus]:
+    if missing := [name for name in ("COUNTS", "EXPOSURE", "PSF") if name not in hdus]:
         raise InputError(f"this gammapy dataset has no {missing[0].lower()}.")
     if "ENERGY_TRUE" not in hdus["PSF_BANDS"].columns.names:
         raise InputError("its PSF is a function of measured energy (a RecoPSFMap), where one of true energy is needed.")
@@ -135,6 +135,10 @@ def _response(hdus: fits.HDUList, name: str, grid: Grid) -> _Response:
     if hdu.is_image:
         unit, centres = hdu.header.get("BUNIT"), image_grid(hdu).centres
         values = hdu.data.reshape(len(true.centres), -1, len(centres)).transpose(2, 0, 1)
+    elif "NSIDE" in hdu.header:
+        planes, own = read_map(hdu)
+        unit, centres = hdu.header.get("UNIT"), own.centres
+        values = planes.reshape(len(true.centres), -1, len(centres)).transpose(2, 0, 1)
     else:
         unit, centres = hdu.columns["DATA"].unit, np.zeros((1, 3))
         values = hdu.data["DATA"].reshape(1, len(true.centres), -1)

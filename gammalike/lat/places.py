@@ -21,7 +21,7 @@ def expand(text: str) -> Path:
 
     def variable(match: re.Match[str]) -> str:
         if (name := match[1] or match[2] or match[3]) not in known:
-            raise InputError(f"the environment variable {name} is not set")
+            raise InputError(f"the environment variable {name} is not set. Set it, or write the path in full")
         return known[name]
 
     path = Path(os.path.expanduser(_VARIABLE.sub(variable, text)))  # noqa: PTH111  (pathlib's raises for an unknown user)

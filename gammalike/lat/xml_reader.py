@@ -119,7 +119,7 @@ class _Reader:
     def _file_name(self, part: Element) -> str:
         """As it is to be written again: with its variables, or else valid from any folder."""
         if not (text := part.get("file", "").strip()):
-            raise InputError(f"its {part.get('type')} needs a file.")
+            raise InputError(f"its {part.get('type')} needs the attribute file, with the path of its table or map.")
         return next((str(path.absolute()) for folder in self.places.folders if is_file(path := folder / text)), text)
 
     def _file(self, part: Element) -> Path:

@@ -88,6 +88,10 @@ def test_src_expscale_takes_the_place_of_expscale(raw):
     plain, scaled = load(), load(gtlike={"expscale": 0.5, "src_expscale": {"target": 0.8, "isodiff": 2}})
     for name, factor in {"target": 0.8, "isodiff": 2, "galdiff": 0.5}.items():
         assert photons_of(name, *scaled) == pytest.approx(factor * photons_of(name, *plain), rel=1e-5)
+    plain[0].write("data.fits")
+    Path("saved.yaml").write_text("data: {dataset: data.fits}\ngtlike: {expscale: 0.5}")
+    halved = photons_of("target", gl.load("saved.yaml")[0], plain[1])
+    assert halved == pytest.approx(photons_of("target", *plain) / 2, rel=1e-5)
 
 
 def test_an_empty_section_in_a_component_changes_nothing_and_commas_make_a_list(raw):

@@ -163,6 +163,14 @@ def test_a_product_for_other_photons_is_refused(raw, write, selection, message):
         component(data=write(), selection=selection)
 
 
+def test_photons_that_were_cut_for_a_ready_exposure_are_not_cut_further(rewrite):
+    rewrite([("ZENITH_ANGLE", "0:105")])
+    assert component(data=write_exposure(), selection={"zmax": None}).counts.data.any()
+    with pytest.raises(gl.InputError, match="zmax is 100°, but the photons were cut at 105°"):
+        component(data=write_exposure())
+    assert component(data=write_exposure() | write_livetime(ZENMAX=100)).counts.data.any()
+
+
 def test_a_ready_exposure_brings_its_zenith_cut_and_its_times(raw):
     ready = component(data=write_exposure(("ZENITH_ANGLE", "0:60"), times=(START, MIDDLE)), selection={"zmax": None})
     assert np.array_equal(ready.counts.data, component(selection={"zmax": 60, "tmax": MIDDLE}).counts.data)
