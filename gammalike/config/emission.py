@@ -78,6 +78,10 @@ def _listed(settings: Settings, key: str) -> list[Background]:
     found = []
     for number, entry in enumerate(entries):
         name = entry.name or (key if len(entries) == 1 else f"{key}{number:02d}")
+        if key in _PUBLISHED and entry.file and not is_file(path := settings.diffuse_places.locate(entry.file)):
+            raise InputError(
+                f"{path} does not exist. Correct its path, or leave model.{key} out to get the standard one."
+            )
         background = background_from_entry(entry, name, settings.diffuse_places, tilted=key == "galdiff")
         # A published isotropic spectrum is one of measured energies.
         measured = key in ("isodiff", "limbdiff") and not _diffuse(background).cube

@@ -71,6 +71,9 @@ def source_from_entry(entry: Entry, places: Places, centre: Array | None, known:
         kind = entry.SpectrumType or "PowerLaw"
         keys, given = spectrum_keys(kind), _settings(entry)
         spectral = {name: given.pop(name) for name in keys if name in given} | entry.spectral_pars
+        # fermipy's manual gives a LogParabola a Scale too, which does no harm unless Eb is another energy.
+        if "Scale" in given and ("Eb" not in keys or given["Scale"] == spectral.get("Eb", Setting(value=1e3))):
+            del given["Scale"]
         table = entry.file or entry.Spectrum_Filename or entry.filefunction
         spectrum = _spectrum(kind, keys, spectral, table, places, rescale=True)
         source = Source(entry.name, _shape(entry, given | entry.spatial_pars, places, centre, known), spectrum)

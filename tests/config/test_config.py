@@ -49,7 +49,7 @@ def test_files_as_people_write_them_give_the_same_result(products, variant, monk
             "flux index",
         ),
         (
-            "SpectrumType: LogParabola, norm: 1e-12, alpha: 2.2, beta: 0.1, Eb: 500, free: beta",
+            "SpectrumType: LogParabola, norm: 1e-12, alpha: 2.2, beta: 0.1, Eb: 500, Scale: 500, free: beta",
             gl.LogParabola(density=1e-12, index=2.2, curvature=0.1, reference=500),
             "curvature",
         ),
@@ -120,6 +120,7 @@ def test_each_background_in_a_list_has_its_own_norm(products):
         (CONFIG.replace("1.0e-11", "-1.0e-11"), "'known'.*outside its limits"),
         (with_source("ra: 1"), "'s'.*needs a position"),
         (with_source("ra: 1, dec: 2, Radius: 1"), "Radius has no place in a PointSource"),
+        (with_source("ra: 1, dec: 2, SpectrumType: LogParabola, Scale: 500"), "Scale has no place"),
         (with_source("ra: 1, dec: 2, SpectrumType: DMFitFunction"), "DMFitFunction"),
         (with_source("ra: 1, dec: 2, free: [Prefacter]"), "Did you mean 'Prefactor'"),
         (CONFIG.replace("Index: 2.0", "Index: -2"), "rise as E.2. For a falling one write Index: 2"),
