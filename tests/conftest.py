@@ -38,7 +38,7 @@ def real_data():
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GAMMALIKE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        for name in ("CALDB", "FERMI_DIFFUSE_DIR", "GAMMALIKE_MIRROR"):
+        for name in ("CALDB", "FERMI_DIFFUSE_DIR", "FERMI_DIR", "GAMMALIKE_MIRROR"):
             patch.delenv(name, raising=False)
         yield
 

@@ -34,9 +34,10 @@ def cached(settings: str, files: Iterable[Path], make: Callable[[], list[Compone
     folder = Path(os.environ.get("GAMMALIKE_CACHE") or user_cache_path("gammalike") / "prepared").expanduser()
     files = [*files, *sorted(Path(__file__).parent.parent.rglob("*.py"))]
     entry = folder / f"{_PREFIX}{(key := _key(settings, files))}.fits"
+    notes = entry.with_suffix(".txt")
     with suppress(InputError, OSError):
         found = read_saved(entry).components
-        for warning in entry.with_suffix(".txt").read_text(encoding="utf-8").splitlines():
+        for warning in notes.read_text(encoding="utf-8").splitlines() if notes.exists() else ():
             log.warning("%s", warning)
         entry.touch()
         return list(found)
@@ -56,7 +57,8 @@ def cached(settings: str, files: Iterable[Path], make: Callable[[], list[Compone
     try:
         # A file that changed meanwhile may have been read in either state.
         if _key(settings, files) == key:
-            write_atomically(entry.with_suffix(".txt"), "\n".join(warnings).encode(errors="replace"), overwrite=True)
+            if warnings:
+                write_atomically(notes, "\n".join(warnings).encode(errors="replace"), overwrite=True)
             _Prepared(tuple(components)).write(entry, overwrite=True)
             _evict(folder)
     except OSError as error:

@@ -1,11 +1,11 @@
 """Against the installed fermipy's own tables of keys and models, and its own reading of source entries."""
 
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
+from astropy.coordinates import SkyCoord
 from ruamel.yaml import YAML
 
 import gammalike as gl
@@ -14,12 +14,7 @@ from gammalike.config.entries import source_from_entry
 from gammalike.lat.model_types import SPECTRA, type_of
 from gammalike.lat.places import Places
 from gammalike.sky.directions import to_vector
-
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    import fermipy
-    from astropy.coordinates import SkyCoord
-    from fermipy import defaults, roi_model
+from tests.other_tools import defaults, fermipy, roi_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:::fermipy", "ignore::ResourceWarning")
 

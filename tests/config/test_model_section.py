@@ -12,6 +12,7 @@ from gammalike.lat.catalogues import Catalogue
 from gammalike.models.sources import Diffuse
 from tests import raw_files
 from tests.configs import BARE, load
+from tests.other_tools import roi_model
 
 TYPES = [{"selection": {"evtype": 1}}, {"selection": {"evtype": 2}}]
 
@@ -138,8 +139,6 @@ def test_a_galdiff_entry_has_its_name_and_parameters(raw):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_table_from_fermipy_s_write_roi_is_read_as_written(raw):
-    from fermipy.roi_model import ROIModel
-
     grid = gl.WcsGrid.around((83, 22), 20, 0.05)
     gl.SkyMap(np.full(grid.shape, 1 / grid.solid_angles.sum()), grid).write("blob.fits")
     entries = [
@@ -149,7 +148,7 @@ def test_a_table_from_fermipy_s_write_roi_is_read_as_written(raw):
         {"name": "map", "SpatialModel": "SpatialMap", "Spatial_Filename": "blob.fits"},
     ]
     entries = [entry | {"ra": 83.0, "dec": 22.0} for entry in entries]
-    ROIModel({"sources": entries}).create_table().write("fit.fits")
+    roi_model.ROIModel({"sources": entries}).create_table().write("fit.fits")
     written, read = (
         load(model=BARE | {"sources": entries})[1],
         load(model=BARE | {"sources": [], "catalogs": "fit.fits"})[1],

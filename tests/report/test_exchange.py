@@ -1,5 +1,6 @@
 """What gammalike writes, opened by the tools that it is for."""
 
+import gc
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import gammalike as gl
 from gammalike.cli.outputs import Outputs
 from gammalike.fitting.table import source_table
+from tests.other_tools import catalog, roi_model
 
 # gammapy and fermipy warn of their own use of older interfaces.
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -20,6 +22,13 @@ SOURCES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def collect_their_open_files():
+    """Or else a later test would get the warning."""
+    yield
+    gc.collect()
+
+
 def result(sources):
     rows = [{"name": one.name, "ra": one.shape.ra.value, "dec": 20, "glon": 0, "glat": 0, "ts": 50} for one in sources]
     own = [{"pivot_energy": 1e3, "flux_density": 2e-12, "index": 2.3}, {"radius": 0.4}, {"radius": 0.2}]
@@ -30,15 +39,13 @@ def result(sources):
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_gammapy_and_fermipy_open_the_catalogue(tmp_path, count):
     import astropy.units as u
-    from fermipy.catalog import Catalog
-    from fermipy.roi_model import ROIModel
     from gammapy.catalog import SourceCatalog4FGL
 
     gl.write_4fgl(result(SOURCES[:count]), path := tmp_path / "sources_4fgl.fits")
     gammapy = SourceCatalog4FGL(path)
-    assert len(gammapy.table) == len(Catalog.create(str(path)).table) == count
+    assert len(gammapy.table) == len(catalog.Catalog.create(str(path)).table) == count
     for source, tag in zip(SOURCES[:count], ("point", "disk", "gauss"), strict=False):
-        model, fermipy = gammapy[source.name].sky_model(), ROIModel({"catalogs": [str(path)]})[source.name]
+        model, fermipy = gammapy[source.name].sky_model(), roi_model.ROIModel({"catalogs": [str(path)]})[source.name]
         densities = model.spectral_model(ENERGIES * u.MeV).to_value("cm-2 s-1 MeV-1")
         assert densities == pytest.approx(source.spectrum(ENERGIES), rel=1e-4, abs=0)
         assert tag in model.spatial_model.tag
@@ -48,12 +55,10 @@ def test_gammapy_and_fermipy_open_the_catalogue(tmp_path, count):
 
 
 def test_fermipy_opens_an_xml_model(raw):
-    from fermipy.roi_model import ROIModel
-
     absorbed = gl.Absorbed(gl.LogParabola(density=1e-12), redshift=0.5, ebl="finke")
     model = gl.load("config.yaml")[1].with_sources(*SOURCES, gl.Source("far", gl.Point(1, 2), absorbed))
     gl.write_xml(model, "model.xml")
-    theirs = ROIModel({"catalogs": ["model.xml"]})
+    theirs = roi_model.ROIModel({"catalogs": ["model.xml"]})
     assert {source.name for source in theirs} == set(model.names)
     assert theirs["point"].params["Index"]["value"] == -2.3 and theirs["far"].params["ebl_model"]["value"] == 5
 
