@@ -4,11 +4,11 @@ import logging
 import os
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, cached_property, wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -17,6 +17,7 @@ from numba.core import event
 from threadpoolctl import ThreadpoolController
 
 from gammalike.errors import InputError
+from gammalike.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -112,6 +113,25 @@ def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     if thread_count() == 1 or len(work) < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
         return map(function, work)
     return _pool(thread_count(), os.getpid()).map(function, work)
+
+
+class lazy(cached_property[T]):
+    """As `cached_property`, which before Python 3.12 lets only one thread at a time compute it for any object."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:  # type: ignore[override]
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self.attrname, self.func(instance))
+
+
+def tracked_map(function: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
+    """As `thread_map`, with reports of progress. The first item runs alone, since it makes what the others share."""
+
+    def results() -> Iterator[R]:
+        yield from map(function, items[:1])
+        yield from thread_map(function, items[1:])
+
+    return list(track(results(), label, len(items)))
 
 
 @cache

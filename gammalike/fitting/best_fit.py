@@ -11,19 +11,19 @@ from astropy.table import Table
 
 from gammalike.errors import InputError
 from gammalike.fitting.integrals.columns import BayesColumns
-from gammalike.fitting.minuit import Maximum, maximise
+from gammalike.fitting.minuit import Maximum, find_maximum
 from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
 from gammalike.fitting.profile import Profile, Profiler
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import describe, read_source_table, source_table, summary
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.protocol import Likelihood
 from gammalike.models.model import Model
 from gammalike.models.records import parameters_from_record, parameters_to_record
 from gammalike.models.sources import Source
-from gammalike.parallel import serial_blas, thread_map
+from gammalike.parallel import serial_blas, tracked_map
 from gammalike.progress import track
 from gammalike.sky.values import Array, in_unit, positive, read_only
 from gammalike.storage import Saved, hdu_table, record_codec, table_codec
@@ -153,12 +153,12 @@ def fit(data: Any, model: Model | Likelihood) -> Fit:
     return _fit(Problem(data).objective(check_hypothesis(data, model)), data)
 
 
-def fit_with(folder: Folder, model: Model) -> Fit:
-    return _fit(SkyLikelihood(folder, model), folder.data)
+def fit_with(design: Design, model: Model) -> Fit:
+    return _fit(SkyLikelihood(design, model), design.data)
 
 
 def _fit(likelihood: Objective, data: Any) -> Fit:
-    best = maximise(likelihood)
+    best = find_maximum(likelihood)
     unknown = np.isnan(np.diag(best.covariance))
     to_model = likelihood.to_model_units(best.values)
     covariance = to_model @ np.nan_to_num(best.covariance) @ to_model.T
@@ -187,22 +187,20 @@ def _flags(model: Hypothesis, best: Maximum) -> tuple[str, ...]:
     return tuple(flags)
 
 
-def row_of(folder: Folder, result: Fit, name: str, ts: float, *flags: str) -> dict[str, Any]:
-    row = describe(folder, result.model, name, result.model.free_parameters, result.covariance)
+def row_of(design: Design, result: Fit, name: str, ts: float, *flags: str) -> dict[str, Any]:
+    row = describe(design, result.model, name, result.model.free_parameters, result.covariance)
     return row | {"ts": ts, "flags": ",".join([*result.flags_of(name), *flags])}
 
 
 @serial_blas
 def _source_rows(result: Fit) -> Table:
-    folder, sources = Folder(result.data), result.model.sources
-    refitter = Refitter(folder, result.model, [source.name for source in sources])
+    design, sources = Design(result.data), result.model.sources
+    refitter = Refitter(design, result.model, [source.name for source in sources])
     bayes = BayesColumns(refitter)
 
     def row(source: Source) -> dict[str, Any]:
         height = refitter.height_without(source.name)
         ts = max(2 * (refitter.log_likelihood - height), 0.0)
-        return row_of(folder, result, source.name, ts) | bayes.of(source.name, height)
+        return row_of(design, result, source.name, ts) | bayes.of(source.name, height)
 
-    # The first makes what the others share.
-    rows = [*map(row, sources[:1]), *track(thread_map(row, sources[1:]), "Testing sources", len(sources[1:]))]
-    return source_table(rows, result.data.energy_range)
+    return source_table(tracked_map(row, sources, "Testing sources"), result.data.energy_range)

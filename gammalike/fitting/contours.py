@@ -9,9 +9,9 @@ import numpy as np
 from gammalike.fitting.best_fit import Fit
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.fitting.local import FINE
-from gammalike.fitting.newton import climb
+from gammalike.fitting.newton import maximise
 from gammalike.fitting.refit import Refitter
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.sums import photons_of
 from gammalike.models.parameter import owner_of
@@ -19,7 +19,8 @@ from gammalike.sky.values import Array
 
 _ANGLES = np.arange(8) * np.pi / 4
 _RAYS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
-_CORRELATED, _SIZE_CORRELATED = 0.05, 0.15
+# Correlations with the position. Below the first, a neighbour's response is taken as linear.
+_BLENDED, _SIZE_CORRELATED = 0.3, 0.15
 _IRREGULAR = 0.35
 # The χ² levels hold for infinite TS. At TS 25 to 120 they cover too rarely, by a term in 1/TS (a Bartlett
 # correction) and one in how far the spectrum's error changes the image's width. Both are measured on injections.
@@ -40,12 +41,16 @@ def position_regions(refitter: Refitter, result: Fit, name: str, ts: float) -> R
 
     Along eight rays it finds where the profile falls to each level, and fits an ellipse to those points.
     """
-    folder, model, _ = refitter.local([result.model.source(name)], FINE)
+    correlations = _correlations(result, name)
+    blended = {owner_of(other) for other, correlation in correlations.items() if correlation > _BLENDED} - {name}
+    design, model, _ = refitter.local([result.model.source(name)], FINE, neighbours=sorted(blended))
     model = model.bounded(f"{name}.ra", -math.inf, math.inf).bounded(f"{name}.dec", -90, 90)
-    entangled = set(_entangled(result, name))
-    likelihood = SkyLikelihood(folder, model, [one for one in model.free_parameters if one in entangled])
-    probe = SkyLikelihood(folder, model, likelihood.names, held=[f"{name}.ra", f"{name}.dec"])
-    rows, width = likelihood.rows(f"{name}.ra", f"{name}.dec"), image_width(folder, result.model.source(name))
+    # Each new size costs a convolution, so one takes part only if it would change the ellipse by a per cent.
+    sizes = {f"{one.name}.{key}" for one in model.sources for key in list(one.shape.parameters)[2:]}
+    free = [one for one in model.free_parameters if one not in sizes or correlations[one] > _SIZE_CORRELATED]
+    likelihood = SkyLikelihood(design, model, free)
+    probe = SkyLikelihood(design, model, likelihood.names, held=[f"{name}.ra", f"{name}.dec"])
+    rows, width = likelihood.rows(f"{name}.ra", f"{name}.dec"), image_width(design, result.model.source(name))
     state = likelihood.at(likelihood.start)
     top, information = state.log_likelihood, state.information
     held = np.isin(np.arange(len(likelihood.names)), rows)
@@ -57,19 +62,19 @@ def position_regions(refitter: Refitter, result: Fit, name: str, ts: float) -> R
     # Rays are spread evenly in the frame where the Gaussian approximation is round.
     frame = directions / np.sqrt(np.maximum(curvatures, width**-2))
     limits = np.minimum(
-        likelihood.strides(likelihood.start), np.where(likelihood.is_norm, likelihood.start / 2, math.inf)
+        likelihood.trust_radii(likelihood.start), np.where(likelihood.is_norm, likelihood.start / 2, math.inf)
     )
 
     def root_drop(offset: Array) -> float:
         step = np.zeros(len(held))
         step[rows] = offset
         step[loose] = np.clip(-scale * (response @ offset), -limits[loose], limits[loose])
-        summit = climb(probe, probe.moved(probe.start, step), tolerance=0.1)
-        return math.sqrt(min(max(2 * (top - summit.log_likelihood), 0.0), 1e6))
+        optimum = maximise(probe, probe.moved(probe.start, step), tolerance=0.1)
+        return math.sqrt(min(max(2 * (top - optimum.log_likelihood), 0.0), 1e6))
 
     ellipses, misfit, reach = [], 0.0, np.ones(len(_RAYS))
-    allowance = _FAINT_ALLOWANCE / max(ts, 1e-3) + _WIDTH_ALLOWANCE * _width_variance(folder, result, name, width)
-    allowance = np.maximum(allowance, _FEW_ALLOWANCE / (photons_of(refitter.folder, result.model.source(name)) + 2))
+    allowance = _FAINT_ALLOWANCE / max(ts, 1e-3) + _WIDTH_ALLOWANCE * _width_variance(design, result, name, width)
+    allowance = np.maximum(allowance, _FEW_ALLOWANCE / (photons_of(refitter.design, result.model.source(name)) + 2))
     for drop in np.array([DROP_68, DROP_95]) * (1 + allowance):
         level = math.sqrt(drop)
         if ts > drop:
@@ -94,7 +99,7 @@ def position_regions(refitter: Refitter, result: Fit, name: str, ts: float) -> R
     return Regions(ellipses[0], ellipses[1], ["not_elliptical"] if misfit > _IRREGULAR else [])
 
 
-def _width_variance(folder: Folder, result: Fit, name: str, width: float) -> float:
+def _width_variance(design: Design, result: Fit, name: str, width: float) -> float:
     """The variance of ln(image width) that the fitted shape of the spectrum implies."""
     model, slopes = result.model, {}
     for key, parameter in model.source(name).spectrum.parameters.items():
@@ -102,7 +107,7 @@ def _width_variance(folder: Folder, result: Fit, name: str, width: float) -> flo
         if free in model.free_parameters and (fitted := model.parameters[free]).error > 0:
             step = min(0.1 * fitted.error, (fitted.limits[1] - fitted.value) / 2)
             moved = model.with_values({free: fitted.value + step}).source(name)
-            slopes[model.free_parameters.index(free)] = math.log(image_width(folder, moved) / width) / step
+            slopes[model.free_parameters.index(free)] = math.log(image_width(design, moved) / width) / step
     rows, gradient = list(slopes), np.array(list(slopes.values()))
     return min(float(gradient @ result.covariance[np.ix_(rows, rows)] @ gradient), _MAX_WIDTH_VARIANCE)
 
@@ -130,15 +135,9 @@ def _crossing(root_drop: Callable[[Array], float], ray: Array, guess: float, lev
     return distance / level
 
 
-def _entangled(result: Fit, name: str) -> list[str]:
-    """The free parameters of the source, and of any emitter that is correlated with its position."""
+def _correlations(result: Fit, name: str) -> dict[str, float]:
+    """Of each free parameter with the source's ra or dec, whichever is stronger; 0 where that is not known."""
     names = result.model.free_parameters
     rows, errors = [names.index(f"{name}.{key}") for key in ("ra", "dec")], np.sqrt(np.diag(result.covariance))
-    correlated = (np.abs(result.covariance[rows]) > _CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
-    owners = {name} | {owner_of(other) for other, chosen in zip(names, correlated, strict=True) if chosen}
-    linked = {parameter.link for parameter in result.model[name].parameters.values()}
-    # Each new size costs a convolution, so one takes part only if it would change the ellipse by a per cent.
-    idle = ~(np.abs(result.covariance[rows]) > _SIZE_CORRELATED * np.outer(errors[rows], errors)).any(axis=0)
-    sizes = {f"{one.name}.{key}" for one in result.model.sources for key in list(one.shape.parameters)[2:]}
-    held = {other for other, unused in zip(names, idle, strict=True) if unused and other in sizes}
-    return [other for other in names if (owner_of(other) in owners or other in linked) and other not in held]
+    strongest = np.nan_to_num(np.abs(result.covariance[rows]) / np.outer(errors[rows], errors)).max(axis=0)
+    return dict(zip(names, strongest.tolist(), strict=True))

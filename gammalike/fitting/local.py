@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.fitting.weak_sources import is_weak
-from gammalike.likelihood.cells import focus_on
-from gammalike.likelihood.folding import Folder, Modes
+from gammalike.likelihood.cells import LocalDesign, focus_on
+from gammalike.likelihood.design import Design, Modes
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.sums import plane_logarithms, plane_totals, rest_of
@@ -36,7 +36,7 @@ _RIDGE = 1e-9
 
 
 class Local(NamedTuple):
-    folder: Folder
+    design: Design
     model: Model
     """Its ln L is that of the whole model."""
     responses: Array
@@ -46,17 +46,17 @@ class Local(NamedTuple):
 class Expansion:
     """A model at its maximum, with its information."""
 
-    def __init__(self, folder: Folder, model: Model, tested: Collection[str] = ()) -> None:
+    def __init__(self, design: Design, model: Model, tested: Collection[str] = ()) -> None:
         """The normalisations of the `tested` sources take part even if they are fixed."""
-        self.folder, self.model = folder, model
+        self.design, self.model = design, model
         free, parameters = model.free_parameters, model.parameters
         norms = (model.source(name).norm_name for name in tested)
         names = list(dict.fromkeys([*free, *(parameters[norm].link or norm for norm in norms)]))
-        self.likelihood = SkyLikelihood(folder, model, names)
+        self.likelihood = SkyLikelihood(design, model, names)
         self.state = self.likelihood.at(self.likelihood.start)
         self.log_likelihood = self.state.log_likelihood
         self.free = np.arange(len(names)) < len(free)
-        self.strides = self.likelihood.strides(self.likelihood.start)
+        self.trust_radii = self.likelihood.trust_radii(self.likelihood.start)
         self._numbers = {emitter.name: number for number, emitter in enumerate(model)}
         self.owners = np.array([self._numbers[owner_of(name)] for name in names], int)
         """For each parameter, its emitter's place in the model."""
@@ -82,14 +82,14 @@ class Expansion:
     def covariance(self) -> Array:
         """Zero but for the loose parameters. A shape that the data hardly fix is held within its linear range."""
         block, covariance = np.ix_(self.loose, self.loose), np.zeros_like(self.information)
-        prior = (self.scale[self.loose] / self.strides[self.loose].clip(1e-300)) ** 2
+        prior = (self.scale[self.loose] / self.trust_radii[self.loose].clip(1e-300)) ** 2
         covariance[block] = np.linalg.inv(self.information[block] + np.diag(np.minimum(prior, 1e12) + _RIDGE))
         return covariance
 
     @cached_property
     def plane_heights(self) -> Array:
         """ln L in each plane."""
-        return plane_logarithms(self.folder, self.state.expected) - plane_totals(self.folder, self.model.emitters)
+        return plane_logarithms(self.design, self.state.expected) - plane_totals(self.design, self.model.emitters)
 
     def owned_by(self, names: Collection[str]) -> Array:
         """Which parameters these emitters own."""
@@ -126,7 +126,7 @@ class Expansion:
         for one in self.likelihood.varying:
             if isinstance(one.emitter, Source) and any(self.free[row] for _, row in one.rows):
                 number = self._numbers[one.emitter.name]
-                vectors[number], widths[number] = one.emitter.shape.vector, image_width(self.folder, one.emitter)
+                vectors[number], widths[number] = one.emitter.shape.vector, image_width(self.design, one.emitter)
                 weak[number] = is_weak(one, self.likelihood.start, self.state.information)
         return vectors, widths, weak
 
@@ -136,10 +136,10 @@ class Expansion:
         own, misfit = self.owned_by([source.name for source in sources]), np.zeros(len(self.model))
         for source in sources:
             norm = np.flatnonzero(self.owned_by([source.name]) & likelihood.is_norm & (self.scale > 0))
-            gap = np.maximum(separation(vectors, source.shape.vector) - reach, 0) / image_width(self.folder, source)
+            gap = np.maximum(separation(vectors, source.shape.vector) - reach, 0) / image_width(self.design, source)
             beside = np.nan_to_num(gap, nan=np.inf) < _BESIDE
             # The shape of a weak source is arbitrary, so its gradient does not show that another would take photons.
-            known = len(norm) and not reach and self.model[source.name].shape == source.shape
+            known = len(norm) and not reach and self.model.source(source.name).shape == source.shape
             misfit += np.where(beside & (weak | (not known)), 10 / (1 + np.nan_to_num(gap)), 0)
             if len(norm):
                 misfit += self._misfit(norm[0], own)
@@ -154,7 +154,7 @@ class Expansion:
         # A parameter on its limit responds alone, if at all.
         steps = np.where(self.loose, self.response(pulls, own), pulls * (self.free & ~own))
         room = np.minimum(likelihood.start - likelihood.lower, likelihood.upper - likelihood.start)
-        bends = np.minimum(np.abs(steps) * scale / np.minimum(self.strides, room).clip(1e-300), 1)
+        bends = np.minimum(np.abs(steps) * scale / np.minimum(self.trust_radii, room).clip(1e-300), 1)
         worst = np.zeros(len(self.model))
         np.maximum.at(worst, self.owners, bends)
         return np.asarray(self.sizes(steps) * worst**2)
@@ -173,35 +173,35 @@ class Expansion:
         Unless the rest is `responding`, it is held.
         """
         if neighbours is None:
-            most = round(_NEIGHBOURS_PER_FINENESS * fineness) if self.folder.is_large else _MOST_IF_SMALL
+            most = round(_NEIGHBOURS_PER_FINENESS * fineness) if self.design.is_large else _MOST_IF_SMALL
             neighbours = self.neighbours(sources, reach, most)
         names = [source.name for source in sources]
         emitters = self.model.with_linked([*names, *neighbours, *(one.name for one in self.model.backgrounds)])
-        foci = [focus_on(self.folder, source.shape, fineness, reach) for source in sources]
-        foci += [focus_on(self.folder, one.shape, 0.4 * fineness + 0.6) for one in emitters if isinstance(one, Source)]
-        folder, expected = self.state.near(foci)
-        rest = rest_of(folder, expected, emitters, 0.0)
-        if folder is not self.folder:
+        foci = [focus_on(self.design, source.shape, fineness, reach) for source in sources]
+        foci += [focus_on(self.design, one.shape, 0.4 * fineness + 0.6) for one in emitters if isinstance(one, Source)]
+        design, expected = self.state.near(foci)
+        rest = rest_of(design, expected, emitters, 0.0)
+        if isinstance(design, LocalDesign):
             # A cell's mean and its middle differ, so the rest can come out below zero. Each cell keeps its n / λ.
             raised = expected - np.minimum(rest.sites, 0)
-            folder.bins.counts, folder.expected = folder.bins.counts * raised / expected, raised
+            design.bins.counts, design.expected = design.bins.counts * raised / expected, raised
             expected = raised
             rest.sites.clip(0, out=rest.sites)
-        rest.totals[0] += log_term(folder.bins.counts, expected)[0] - self.log_likelihood
+        rest.totals[0] += log_term(design.bins.counts, expected)[0] - self.log_likelihood
         model, explicit = Model(emitters), self.owned_by([one.name for one in emitters])
         responses = self._responses(self.owned_by(names if responding else ()), explicit)
         if not responses.shape[1]:
-            return Local(folder.with_rest(rest), model, responses)
+            return Local(design.with_rest(rest), model, responses)
         # Each mode is the part of the rest's change that the model could mimic, and a penalty for the other part.
         block = self.information[np.ix_(explicit, explicit)]
         mimic = np.linalg.solve(block + 1e-7 * np.eye(len(block)), self.information[explicit] @ responses)
         curvatures, axes = np.linalg.eigh(np.eye(mimic.shape[1]) - mimic.T @ block @ mimic)
-        own = SkyLikelihood(folder.with_rest(rest), model, list(np.compress(explicit, self.likelihood.names)))
+        own = SkyLikelihood(design.with_rest(rest), model, list(np.compress(explicit, self.likelihood.names)))
         counts = (mimic.T * self.scale[explicit]) @ own.at(own.start).slopes.matrix()
         modes = Modes(
-            counts, counts @ (folder.bins.counts / np.maximum(expected, 1e-300)), axes * curvatures.clip(1e-4) @ axes.T
+            counts, counts @ (design.bins.counts / np.maximum(expected, 1e-300)), axes * curvatures.clip(1e-4) @ axes.T
         )
-        return Local(folder.with_rest(rest, modes), model, responses)
+        return Local(design.with_rest(rest, modes), model, responses)
 
     def _responses(self, driving: Array, explicit: Array) -> Array:
         """The independent ways in which the rest follows the `driving` parameters, each worth a TS of 1."""

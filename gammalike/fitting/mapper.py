@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.errors import InputError, unknown
-from gammalike.fitting.newton import FINEST, climb
+from gammalike.fitting.newton import FINEST, maximise
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import TS_STATISTIC, Statistic
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.probe import Null
 from gammalike.likelihood.maps.scanner import DOUBT_LIMIT, Scanner, doubtful
 from gammalike.likelihood.maps.sweep import AMPLITUDE, BEND, DOUBT, ERROR, EVIDENCE, SHARED, TS
@@ -114,8 +114,8 @@ def peaks(grid: Grid, pixels: Array, ts: Array, threshold: float) -> Array:
     high = np.flatnonzero(ts > threshold)
     image = np.full(grid.size + 1, -np.inf)
     image[pixels[high]] = ts[high]
-    summits = high[ts[high] >= image[grid.neighbours[pixels[high]]].max(axis=1)]
-    return summits[np.argsort(-ts[summits], kind="stable")]
+    optima = high[ts[high] >= image[grid.neighbours[pixels[high]]].max(axis=1)]
+    return optima[np.argsort(-ts[optima], kind="stable")]
 
 
 class Layers(NamedTuple):
@@ -152,13 +152,13 @@ def probe_spectrum(data: Dataset | AllSky, index: float, flux: float = 1.0) -> P
     return PowerLaw(flux=flux, index=Parameter(index, free=False), emin=emin, emax=emax)
 
 
-def fit_null(folder: Folder, model: Model, refit: str) -> tuple[SkyLikelihood, Array]:
+def fit_null(design: Design, model: Model, refit: str) -> tuple[SkyLikelihood, Array]:
     """The likelihood of the parameters that this mode refits, and their best values."""
     free = [] if refit == "none" else model.free_parameters
-    likelihood = SkyLikelihood(folder, model, free)
+    likelihood = SkyLikelihood(design, model, free)
     if refit == "norms" and not likelihood.is_norm.all():
-        likelihood = SkyLikelihood(folder, model, list(compress(free, likelihood.is_norm)))
-    return likelihood, climb(likelihood, tolerance=FINEST).values if likelihood.names else likelihood.start
+        likelihood = SkyLikelihood(design, model, list(compress(free, likelihood.is_norm)))
+    return likelihood, maximise(likelihood, tolerance=FINEST).values if likelihood.names else likelihood.start
 
 
 def scanner_for(
@@ -172,20 +172,20 @@ def scanner_for(
 
 class Mapper:
     def __init__(
-        self, folder: Folder, targets: Targets, shape: Shape = POINT, statistic: Statistic = TS_STATISTIC
+        self, design: Design, targets: Targets, shape: Shape = POINT, statistic: Statistic = TS_STATISTIC
     ) -> None:
         """The test source has the form and size of `shape`."""
-        self.folder, self.targets, self.shape, self.statistic = folder, targets, shape, statistic
-        self.scanner = scanner_for(folder.data, targets, shape, statistic)
+        self.design, self.targets, self.shape, self.statistic = design, targets, shape, statistic
+        self.scanner = scanner_for(design.data, targets, shape, statistic)
 
     def spectrum(self, index: float, flux: float = 1.0) -> PowerLaw:
-        return probe_spectrum(self.folder.data, index, flux)
+        return probe_spectrum(self.design.data, index, flux)
 
     def sketch(self, model: Model, indices: Sequence[float], refit: str, *, rough: bool = False) -> Layers:
         """A map that may be inexact round bright sources. A `rough` one cannot be finished, but shows the peaks."""
-        likelihood, values = fit_null(self.folder, model, refit)
+        likelihood, values = fit_null(self.design, model, refit)
         if refit == "all" and self.statistic.name == "plr":
-            likelihood, values = fit_null(self.folder, likelihood.model_at(values), "norms")
+            likelihood, values = fit_null(self.design, likelihood.model_at(values), "norms")
         null = Null.at(likelihood, values)
         results = [self.scanner.estimate(self.spectrum(index), null, rough=rough) for index in indices]
         for index, layer in zip(indices, results, strict=True):
@@ -197,7 +197,7 @@ class Mapper:
         for index, results, contends in zip(layers.indices, layers.results, layers.contenders(above), strict=True):
             self.scanner.correct(self.spectrum(index), layers.null, results, doubtful(results) & contends)
         if layers.null.bends.any():
-            refitter = Refitter(self.folder, layers.model)
+            refitter = Refitter(self.design, layers.model)
             for index, results, contends in zip(layers.indices, layers.results, layers.contenders(above), strict=True):
                 chosen = np.flatnonzero(
                     (contends & (results[:, BEND] > DOUBT_LIMIT))
@@ -225,13 +225,13 @@ class Mapper:
                 separation(s.vector, neighbour.shape.vector) for s in (split.model.source(neighbour.name).shape, shape)
             )
             if split.log_likelihood > best.log_likelihood + 1e-3 and moved < 1.5 * offset + 0.1 * image_width(
-                self.folder, neighbour
+                self.design, neighbour
             ):
                 best = split
-        row, values = best.likelihood.rows(f"{name}.flux")[0], best.summit.values
+        row, values = best.likelihood.rows(f"{name}.flux")[0], best.optimum.values
         room = np.where(best.likelihood.inside_limits(values), math.inf, 0.0)
         room[row] = math.inf
-        variance = bounded_step(best.summit.at.information, np.eye(len(room))[row], -room, room)[0][row]
+        variance = bounded_step(best.optimum.at.information, np.eye(len(room))[row], -room, room)[0][row]
         ts = max(2 * (best.log_likelihood - refitter.log_likelihood), 0.0) if values[row] else 0.0
         return ts, values[row], math.sqrt(variance) if variance > 0 else linear[ERROR]
 
@@ -241,7 +241,7 @@ class Mapper:
         The neighbour has to keep half of its flux, or the two would simply swap places.
         """
         norm = model.parameters[neighbour.norm_name]
-        photons = [photons_of(self.folder, source) for source in (neighbour, test)]
+        photons = [photons_of(self.design, source) for source in (neighbour, test)]
         low = norm.limits[0]
         kept = replace(norm, value=max(0.6 * norm.value, low), min=max(0.5 * norm.value, low), link=None)
         model = model.with_parameters({norm.link or neighbour.norm_name: kept})

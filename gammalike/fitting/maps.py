@@ -20,7 +20,7 @@ from gammalike.fitting.mapper import (
 )
 from gammalike.fitting.table import column
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import AMPLITUDE, ERROR, TS
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
@@ -112,8 +112,8 @@ class TSMap(SearchMap, kind="tsmap"):
             indices=layers.indices,
             refit=refit,
             model=layers.model,
-            response=mapper.folder.instrument.fingerprint,
-            photons=float(mapper.folder.bins.counts.sum()),
+            response=mapper.design.instrument.fingerprint,
+            photons=float(mapper.design.bins.counts.sum()),
             shape=shape_text(mapper.shape),
         )
 
@@ -173,5 +173,5 @@ def ts_map(
     """
     require_data_and_model(data, model)
     indices, refit = check_indices(index), check_refit(refit)
-    mapper = Mapper(Folder(data), targets_in(data, region, grid), probe_shape(disk, gaussian))
+    mapper = Mapper(Design(data), targets_in(data, region, grid), probe_shape(disk, gaussian))
     return TSMap.from_layers(mapper.finish(mapper.sketch(model, indices, refit)), mapper, refit)

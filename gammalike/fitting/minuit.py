@@ -7,7 +7,7 @@ import numpy as np
 from iminuit import Minuit
 from scipy.linalg.lapack import dpotrf, dpotri
 
-from gammalike.fitting.newton import FINEST, Newtonian, climb
+from gammalike.fitting.newton import FINEST, Newtonian, maximise
 from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.quadratic import limited_step
 from gammalike.sky.values import Array
@@ -29,7 +29,7 @@ class Maximum(NamedTuple):
     """Parameters that take part in a direction along which the likelihood does not fall."""
 
 
-def maximise(likelihood: Objective) -> Maximum:
+def find_maximum(likelihood: Objective) -> Maximum:
     values = likelihood.start
     for _ in range(3):
         values = _from_newton(likelihood, values) if likelihood.has_information else descend(likelihood, values)
@@ -60,13 +60,13 @@ def _off_saddle(likelihood: Objective, maximum: Maximum) -> Array | None:
 
 def _from_newton(likelihood: Newtonian, start: Array) -> Array:
     """Where Newton's method stalls, Minuit goes on from its values and covariance."""
-    values, at, remaining = climb(likelihood, start, tolerance=FINEST)
+    values, at, remaining = maximise(likelihood, start, tolerance=FINEST)
     if remaining > 0:
         return values
     loose = likelihood.inside_limits(values) & (np.diag(at.information) > 0)
     if not 0 < loose.sum() <= _MOST_FOR_MINUIT or at.log_likelihood == -math.inf:
         return values
-    scale = np.minimum(np.diag(at.information)[loose] ** -0.5, likelihood.strides(values)[loose])
+    scale = np.minimum(np.diag(at.information)[loose] ** -0.5, likelihood.trust_radii(values)[loose])
     curvature = at.information[np.ix_(loose, loose)] * np.outer(scale, scale)
     curvature[np.diag_indices_from(curvature)] = 1 + 1e-6
     return _migrad(likelihood, values, loose, scale, curvature)
@@ -133,7 +133,7 @@ def _assess(likelihood: Objective, values: Array) -> Maximum:
     # The true curvature where it is usable, and elsewhere one that is never negative.
     good = loose & ~degenerate
     curvature = np.where(np.outer(good, good), hessian, np.diag(np.abs(np.diag(hessian))))
-    reach = likelihood.strides(values)
+    reach = likelihood.trust_radii(values)
     room = np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach)
     converged = limited_step(curvature, likelihood.gradient(values) * awake, *room)[1] < _CONVERGED
     return Maximum(values, likelihood.log_likelihood(values), covariance, bool(converged), awake & ~loose, degenerate)

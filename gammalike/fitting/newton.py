@@ -15,7 +15,7 @@ _MAX_STEPS, _PATIENCE = 200, 4
 _FINAL = 1e-3
 FINEST = 2e-5
 """The tolerance of a fit, which is also that of every measurement, so that none has to go on from it."""
-# In strides: a large design's information is kept until some parameter has moved this far.
+# In trust radii: a large design's information is kept until some parameter has moved this far.
 _STALE = 0.4
 _GUESSED_STEPS = 10
 
@@ -23,7 +23,7 @@ Newtonian: TypeAlias = Any
 """An `Objective` that has information: a `SkyLikelihood`, or a `Sum` that holds one."""
 
 
-class Summit(NamedTuple):
+class Optimum(NamedTuple):
     values: Array
     at: State
     remaining: float
@@ -34,37 +34,37 @@ class Summit(NamedTuple):
         return self.at.log_likelihood + self.remaining
 
 
-def climb(
+def maximise(
     likelihood: Newtonian,
     start: Array | None = None,
     *,
     tolerance: float = 1e-3,
     goal: float = -math.inf,
     information: Array | None = None,
-) -> Summit:
+) -> Optimum:
     """Quasi-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
 
     At a fine tolerance, a source that ends weak is tried again with other shapes.
-    The climb gives up early if ln L is clearly not going to reach `goal`. Any `information` serves for the first steps.
+    It gives up early if ln L is clearly not going to reach `goal`. Any `information` serves for the first steps.
     """
-    summit = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal, information)
+    optimum = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal, information)
     for _ in range(3 if tolerance <= _FINAL else 0):
-        revived = summit.values.copy()
-        for part, rows, state in likelihood.sky_parts(summit.at):
-            revived[rows] = with_weak_sources_revived(part, summit.values[rows], state)
+        revived = optimum.values.copy()
+        for part, rows, state in likelihood.sky_parts(optimum.at):
+            revived[rows] = with_weak_sources_revived(part, optimum.values[rows], state)
         if (
-            np.array_equal(revived, summit.values)
-            or (again := _ascend(likelihood, revived, tolerance, goal, None)).log_likelihood <= summit.log_likelihood
+            np.array_equal(revived, optimum.values)
+            or (again := _ascend(likelihood, revived, tolerance, goal, None)).log_likelihood <= optimum.log_likelihood
         ):
             break
-        summit = again
-    return summit
+        optimum = again
+    return optimum
 
 
-def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, information: Array | None) -> Summit:
+def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, information: Any) -> Optimum:
     values, at = _rescale_norms(likelihood, start)
     if at.log_likelihood == -math.inf:
-        return Summit(values, at, 0.0)
+        return Optimum(values, at, 0.0)
     trust, previous, secant = (
         np.ones(len(values)),
         np.zeros(len(values)),
@@ -76,9 +76,9 @@ def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, 
         heights.append(at.log_likelihood)
         if heights[-1] - heights[-1 - _PATIENCE] < tolerance / 2:
             break
-        reach = trust * likelihood.strides(values)
+        reach = trust * likelihood.trust_radii(values)
         lower, upper = (np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach))
-        scales = np.where(likelihood.is_norm, math.inf, likelihood.strides(values))
+        scales = np.where(likelihood.is_norm, math.inf, likelihood.trust_radii(values))
         guessed = given is not None and information is not None and number < _GUESSED_STEPS
         is_near = guessed or (np.abs(values - anchor) <= _STALE * scales).all()
         for fresh in (False, True) if likelihood.is_large and is_near else (True,):
@@ -95,7 +95,7 @@ def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, 
                 continue
             break
         if gain < tolerance or (previous.any() and at.log_likelihood + 4 * gain + 1 < goal):
-            return Summit(values, at, gain)
+            return Optimum(values, at, gain)
         # Moving a source means folding it again, so those that have all but arrived wait for the rest.
         arrived = likelihood.is_spatial & (step**2 * np.diag(information) < tolerance / len(step))
         if arrived.any():
@@ -115,7 +115,7 @@ def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, 
         if likelihood.is_large and not likelihood.is_spatial.any():
             information = updated(information, trial - values, at.gradient - likelihood.at(trial).gradient)
         values, at, previous = trial, likelihood.at(trial), step
-    return Summit(values, at, 0.0)
+    return Optimum(values, at, 0.0)
 
 
 def _uphill(likelihood: Newtonian, values: Array, at: State, step: Array, worth: float) -> tuple[Array, Array] | None:

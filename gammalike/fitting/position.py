@@ -20,7 +20,7 @@ from gammalike.fitting.problem import Peak, Problem
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import SourceTable, ellipse_columns, source_table
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.probe import Null
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets
@@ -116,8 +116,8 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
         A 95% radius to add to the ellipses in quadrature.
     """
     require_data_and_model(data, model)
-    folder, source = Folder(data), model.source(name)
-    radius = max(0.5, 2 * image_width(folder, source)) if radius is None else positive(radius, "deg", "radius")
+    design, source = Design(data), model.source(name)
+    radius = max(0.5, 2 * image_width(design, source)) if radius is None else positive(radius, "deg", "radius")
     if (systematic := number(systematic, "deg", "systematic")) < 0:
         raise InputError(f"systematic must not be negative, but is {systematic}°.")
     if (
@@ -128,18 +128,18 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
         raise InputError(f"The position of {name!r} is linked to another source's. Free it and use `fit` instead.")
 
     norm = source.norm_name
-    fitted = Refitter(folder, Problem(data).peak(model.freed(norm)).model)
-    summits = position_peaks(fitted, search_grid(data), fitted.model.freed(f"{name}.position"), name, radius)
-    result = fit_with(folder, summits[0].model)
-    refitter = Refitter(folder, result.model)
+    fitted = Refitter(design, Problem(data).peak(model.freed(norm)).model)
+    optima = position_peaks(fitted, search_grid(data), fitted.model.freed(f"{name}.position"), name, radius)
+    result = fit_with(design, optima[0].model)
+    refitter = Refitter(design, result.model)
     null = refitter.refit(result.model.without(name))
     ts = refitter.ts_against(null)
-    inner, outer, flags = regions_and_flags(refitter, result, name, ts, summits)
+    inner, outer, flags = regions_and_flags(refitter, result, name, ts, optima)
     moved = result.model.source(name)
     if separation(moved.shape.vector, source.shape.vector) > radius:
         flags.append("outside_search_region")
     inner, outer = inner.widened(systematic * math.sqrt(DROP_68 / DROP_95)), outer.widened(systematic)
-    row = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer)
+    row = row_of(design, result, name, ts, *flags) | ellipse_columns(inner, outer)
 
     final, before = result.model.replaced(replace(moved, searched=_widened_search(source, radius))), model.parameters
     after = final.parameters
@@ -153,7 +153,7 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
     @serial_blas
     def tabulate() -> Table:
         return source_table(
-            [row | BayesColumns(Refitter(folder, final, [name])).of(name, null.log_likelihood)], data.energy_range
+            [row | BayesColumns(Refitter(design, final, [name])).of(name, null.log_likelihood)], data.energy_range
         )
 
     return Localization(name, final, ts, inner, outer, systematic, every_flag, tabulate)
@@ -185,18 +185,18 @@ def position_peaks(refitter: Refitter, grid: Grid, model: Model, name: str, radi
 
     `model` is the refitter's, or differs from it in this source alone, which must be free to move.
     """
-    folder, settled = refitter.folder, model is refitter.model
+    design, settled = refitter.design, model is refitter.model
     source = model.source(name)
     here, pixel = source.shape.vector, grid.pixel_size
     targets = Targets.on(
-        folder.instrument, grid, grid.centres @ here >= math.cos(math.radians(min(max(radius, pixel), 180)))
+        design.instrument, grid, grid.centres @ here >= math.cos(math.radians(min(max(radius, pixel), 180)))
     )
     starts = []
     if len(targets.pixels):
         rest = SkyLikelihood(refitter.state.holding_all_but([refitter.model[name]]), Model())
         # The floor lets a source be found where nothing else is predicted.
         null = Null.at(rest, rest.start, floor=1e-9)
-        scanner = scanner_for(folder.data, targets, source.shape)
+        scanner = scanner_for(design.data, targets, source.shape)
         results = scanner.estimate(source.spectrum, null)
         scanner.correct(source.spectrum, null, results, np.isnan(results[:, TS]))
         # Moving off the pixel centre and tuning the spectrum can lift a lower peak above the highest.
@@ -220,12 +220,12 @@ def position_peaks(refitter: Refitter, grid: Grid, model: Model, name: str, radi
     return sorted(found, key=lambda peak: -peak.log_likelihood)
 
 
-def regions_and_flags(refitter: Refitter, result: Fit, name: str, ts: float, summits: list[Peak]) -> Regions:
+def regions_and_flags(refitter: Refitter, result: Fit, name: str, ts: float, optima: list[Peak]) -> Regions:
     """`position_regions`, flagged if the 95% region has a second part outside its ellipse."""
     regions = position_regions(refitter, result, name, ts)
     axes = axes_at(result.model.source(name).shape.vector)
-    for other in summits[1:]:
-        rival = 2 * (summits[0].log_likelihood - other.log_likelihood) < DROP_95
+    for other in optima[1:]:
+        rival = 2 * (optima[0].log_likelihood - other.log_likelihood) < DROP_95
         if rival and not regions.outer.contains(*np.degrees(axes[1:] @ other.model.source(name).shape.vector)):
             return regions._replace(flags=[*regions.flags, "multiple_peaks"])
     return regions

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gammalike.fitting.minuit import descend
-from gammalike.fitting.newton import climb
+from gammalike.fitting.newton import maximise
 from gammalike.fitting.refit import Refitter
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.joint import objective_of, simulator_of
 from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.prediction import require_data_and_model
@@ -38,8 +38,8 @@ class Problem:
         self.data, self._refitter = data, refitter
 
     @cached_property
-    def folder(self) -> Folder:
-        return Folder(self.data)
+    def design(self) -> Design:
+        return Design(self.data)
 
     def objective(self, model: Hypothesis) -> Objective:
         return objective_of(self.data, model)
@@ -52,8 +52,8 @@ class Problem:
         found = []
         for objective in map(self.objective, starts):
             if objective.has_information:
-                summit = climb(objective)
-                found.append(Peak(summit.log_likelihood, objective.model_at(summit.values)))
+                optimum = maximise(objective)
+                found.append(Peak(optimum.log_likelihood, objective.model_at(optimum.values)))
             else:
                 values = descend(objective)
                 found.append(Peak(objective.log_likelihood(values), objective.model_at(values)))

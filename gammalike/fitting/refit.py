@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.fitting.local import QUICK, TOLERANCE, Expansion, Local
-from gammalike.fitting.newton import Summit, climb
-from gammalike.likelihood.folding import Folder
+from gammalike.fitting.newton import Optimum, maximise
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.models.model import Model
 from gammalike.models.sources import Source
@@ -28,7 +28,7 @@ class Refit(NamedTuple):
     log_likelihood: float
     likelihood: SkyLikelihood
     """Of the parameters that responded."""
-    summit: Summit
+    optimum: Optimum
     given: Model
 
     @property
@@ -37,8 +37,8 @@ class Refit(NamedTuple):
 
     @property
     def part(self) -> Model:
-        """What responded. With the rest in `likelihood.folder`, it stands for the whole model."""
-        return self.likelihood.model_at(self.summit.values)
+        """What responded. With the rest in `likelihood.design`, it stands for the whole model."""
+        return self.likelihood.model_at(self.optimum.values)
 
 
 class Refitter(Expansion):
@@ -47,8 +47,8 @@ class Refitter(Expansion):
     What the others would still add is second order in that gradient, and is added from the information.
     """
 
-    def __init__(self, folder: Folder, model: Model, tested: Collection[str] = ()) -> None:
-        super().__init__(folder, model, tested)
+    def __init__(self, design: Design, model: Model, tested: Collection[str] = ()) -> None:
+        super().__init__(design, model, tested)
         self._latest = threading.local()
 
     def ts_against(self, null: Refit) -> float:
@@ -62,20 +62,26 @@ class Refitter(Expansion):
     @cached_property
     def is_simple(self) -> bool:
         """Whether a local problem would gain nothing, or would have no background to stand on."""
-        few = not self.folder.is_large and len(self.likelihood.names) <= _FEW_PARAMETERS
+        few = not self.design.is_large and len(self.likelihood.names) <= _FEW_PARAMETERS
         return few or not self.model.backgrounds or self.log_likelihood == -math.inf
 
-    def local(self, sources: Sequence[Source], fineness: float, *, reach: float = 0.0) -> Local:
+    def local(
+        self, sources: Sequence[Source], fineness: float, *, reach: float = 0.0, neighbours: Sequence[str] | None = None
+    ) -> Local:
         """As `around`, or the whole problem if that is simple. Each thread's last is kept for its next change."""
         if self.is_simple:
-            return Local(self.folder, self.model, np.zeros((len(self.free), 0)))
+            return Local(self.design, self.model, np.zeros((len(self.free), 0)))
         key = (
             fineness,
             reach,
+            neighbours,
             *((one.name, type(one.shape), *(p.value for p in one.shape.parameters.values())) for one in sources),
         )
         if getattr(self._latest, "key", None) != key:
-            self._latest.key, self._latest.local = key, self.around(sources, fineness, reach=reach)
+            self._latest.key, self._latest.local = (
+                key,
+                self.around(sources, fineness, reach=reach, neighbours=neighbours),
+            )
         return self._latest.local
 
     def refit(self, model: Model, tolerance: float = 1e-3, *, enough: float = math.inf) -> Refit:
@@ -86,14 +92,14 @@ class Refitter(Expansion):
         ]
         changed += [one for one in old.sources if one.name not in model]
         if self.is_simple or len(changed) > _MANY_CHANGES:
-            likelihood = SkyLikelihood(self.folder, model)
-            summit = climb(likelihood, tolerance=tolerance)
-            return Refit(summit.log_likelihood, likelihood, summit, model)
+            likelihood = SkyLikelihood(self.design, model)
+            optimum = maximise(likelihood, tolerance=tolerance)
+            return Refit(optimum.log_likelihood, likelihood, optimum, model)
 
         local = self.local(changed, QUICK)
         names = {*local.model.names, *(one.name for one in changed)}
-        near = SkyLikelihood(local.folder, Model(one for one in model if one.name in names))
-        found = climb(near, tolerance=tolerance)
+        near = SkyLikelihood(local.design, Model(one for one in model if one.name in names))
+        found = maximise(near, tolerance=tolerance)
         if found.log_likelihood > enough:
             return Refit(found.log_likelihood, near, found, model)
         tolerance = max(
@@ -105,22 +111,22 @@ class Refitter(Expansion):
         while True:
             joined = {one.name for one in old.with_linked(joined)} - names
             names |= joined
-            folder = self.state.holding_all_but([one for one in old if one.name in names])
-            likelihood = SkyLikelihood(folder, part.with_sources(*(one for one in old if one.name in joined)))
+            design = self.state.holding_all_but([one for one in old if one.name in names])
+            likelihood = SkyLikelihood(design, part.with_sources(*(one for one in old if one.name in joined)))
             places = np.array([self._rows.get(name, -1) for name in likelihood.names], int)
             first = np.append(steps * self.scale, 0)[places]
-            reach = likelihood.strides(likelihood.start)
+            reach = likelihood.trust_radii(likelihood.start)
             start = likelihood.moved(likelihood.start, first.clip(-reach, reach))
-            guess = self._information_for(likelihood.names, places, curvature) if folder.is_large else None
-            summit = climb(likelihood, start, tolerance=tolerance, information=guess)
+            guess = self._information_for(likelihood.names, places, curvature) if design.is_large else None
+            optimum = maximise(likelihood, start, tolerance=tolerance, information=guess)
             waiting = self.free & ~self.owned_by(names)
-            if summit.at.log_likelihood == -math.inf and waiting.any():
-                likelihood = SkyLikelihood(self.folder, model)
-                summit, waiting = climb(likelihood), waiting & False
-            gain, steps = self._remaining(summit, waiting, self.owned_by([one.name for one in changed]))
+            if optimum.at.log_likelihood == -math.inf and waiting.any():
+                likelihood = SkyLikelihood(self.design, model)
+                optimum, waiting = maximise(likelihood), waiting & False
+            gain, steps = self._remaining(optimum, waiting, self.owned_by([one.name for one in changed]))
             if gain < _ESTIMATED * tolerance:
-                return Refit(summit.log_likelihood + gain, likelihood, summit, model)
-            joined, part = self._joining(steps * waiting, tolerance), likelihood.model_at(summit.values)
+                return Refit(optimum.log_likelihood + gain, likelihood, optimum, model)
+            joined, part = self._joining(steps * waiting, tolerance), likelihood.model_at(optimum.values)
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -144,12 +150,12 @@ class Refitter(Expansion):
         roots = np.sqrt(np.where(backgrounds | ((after < 2 * before) & (after > before / 3)), before, after))
         return np.asarray(correlations * np.outer(roots, roots))
 
-    def _remaining(self, summit: Summit, waiting: Array, held: Array) -> tuple[float, Array]:
+    def _remaining(self, optimum: Optimum, waiting: Array, held: Array) -> tuple[float, Array]:
         """What freeing the `waiting` parameters would gain, and their steps."""
         if not waiting.any():
             return 0.0, np.zeros(len(waiting))
         pulls, start = (
-            self.state.slopes.dot(summit.at.scores, waiting) - self.state.slopes.totals,
+            self.state.slopes.dot(optimum.at.scores, waiting) - self.state.slopes.totals,
             self.likelihood.start,
         )
         pulls *= self.scale * waiting

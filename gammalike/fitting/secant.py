@@ -1,4 +1,4 @@
-"""Learns, from the steps of a climb, the curvature that the Gauss-Newton matrix leaves out."""
+"""Learns, from the steps of a maximise, the curvature that the Gauss-Newton matrix leaves out."""
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf

@@ -8,9 +8,9 @@ import numpy as np
 
 from gammalike.fitting.local import QUICK
 from gammalike.fitting.refit import Refit, Refitter
-from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.linear import TOLERANCE, Linear, maximise
-from gammalike.likelihood.planes import with_norm
+from gammalike.likelihood.design import Design
+from gammalike.likelihood.linear import TOLERANCE, Linear, maximise_linear
+from gammalike.likelihood.overlap import with_norm
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.sums import counts_of
 from gammalike.models.model import Model
@@ -36,10 +36,10 @@ def size_of(source: Source) -> float:
     return source.shape.size or 0.0
 
 
-def largest_size(folder: Folder, source: Source, kind: type[Extended], usual: float = 2.0) -> float:
+def largest_size(design: Design, source: Source, kind: type[Extended], usual: float = 2.0) -> float:
     """A `usual` 68% radius in degrees, or more for a wide PSF, as far as the field can tell it from its background."""
-    field = math.degrees(math.sqrt(max(view.used_area for view in folder.instrument.views)))
-    return min(max(usual, 3 * image_width(folder, source)), field / 3, 20) * PER_R68[kind]
+    field = math.degrees(math.sqrt(max(view.used_area for view in design.instrument.views)))
+    return min(max(usual, 3 * image_width(design, source)), field / 3, 20) * PER_R68[kind]
 
 
 def scan_sizes(refitter: Refitter, name: str, kind: type[Extended], largest: float) -> tuple[Array, Array]:
@@ -47,16 +47,16 @@ def scan_sizes(refitter: Refitter, name: str, kind: type[Extended], largest: flo
 
     The sizes are powers of two, so that sources share their profiles.
     """
-    folder, source = refitter.folder, refitter.model.source(name)
+    design, source = refitter.design, refitter.model.source(name)
     sizes = 2.0 ** np.arange(math.floor(math.log2(largest)), -14, -1)
-    sizes = sizes[(sizes > 0.7 * PER_R68[kind] * image_width(folder, source)) | (sizes == sizes[0])]
-    folder, model, _ = refitter.around([source], 1.5 * QUICK, neighbours=[], responding=False)
-    bins = folder.bins
+    sizes = sizes[(sizes > 0.7 * PER_R68[kind] * image_width(design, source)) | (sizes == sizes[0])]
+    design, model, _ = refitter.around([source], 1.5 * QUICK, neighbours=[], responding=False)
+    bins = design.bins
     norms = [
         source.norm_name,
         *(key for one in model.backgrounds if (key := f"{one.name}.norm") in model.free_parameters),
     ]
-    likelihood = SkyLikelihood(folder, model, norms)
+    likelihood = SkyLikelihood(design, model, norms)
     state, gains = likelihood.at(likelihood.start), []
     slopes, totals = state.slopes.matrix(), state.slopes.totals
     photons = np.maximum(totals, 1e-300)
@@ -67,9 +67,9 @@ def scan_sizes(refitter: Refitter, name: str, kind: type[Extended], largest: flo
     )
     unit = with_norm(source, 1.0)
     for one in sizes:
-        halo = counts_of(folder, [spread(unit, kind, one, largest)])
-        matrix[0] = folder.in_rows(halo) * state.inverse / halo.totals.sum()
-        gains.append(2 * maximise(linear, np.zeros(size), np.empty((2, bins.size)), TOLERANCE)[0])
+        halo = counts_of(design, [spread(unit, kind, one, largest)])
+        matrix[0] = design.in_rows(halo) * state.inverse / halo.totals.sum()
+        gains.append(2 * maximise_linear(linear, np.zeros(size), np.empty((2, bins.size)), TOLERANCE)[0])
     return sizes, np.array(gains)
 
 
@@ -91,8 +91,8 @@ def fit_size(
 def promising(sizes: Array, gains: Array) -> Array:
     """Where to start: the best size of a scan, and any other that stands out from both of its neighbours."""
     padded = np.r_[-math.inf, gains, -math.inf]
-    summits = (gains > padded[:-2]) & (gains > padded[2:]) & (gains > max(0.5 * gains.max(), 2))
-    return sizes[summits] if summits.any() else sizes[-1:]
+    optima = (gains > padded[:-2]) & (gains > padded[2:]) & (gains > max(0.5 * gains.max(), 2))
+    return sizes[optima] if optima.any() else sizes[-1:]
 
 
 def between_scanned(sizes: Array, gains: Array, starts: Array) -> Array:

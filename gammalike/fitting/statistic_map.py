@@ -11,7 +11,7 @@ from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit,
 from gammalike.fitting.maps import SearchMap
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
 from gammalike.parallel import serial_blas
@@ -43,7 +43,7 @@ class StatisticMap(SearchMap, kind="statistic_map"):
 
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:
-        statistic, folder = mapper.statistic, mapper.folder
+        statistic, design = mapper.statistic, mapper.design
         return cls(
             statistic.name,
             mapper.targets.image(statistic.values(layers.results)),
@@ -51,8 +51,8 @@ class StatisticMap(SearchMap, kind="statistic_map"):
             layers.indices,
             refit,
             layers.model,
-            folder.instrument.fingerprint,
-            float(folder.bins.counts.sum()),
+            design.instrument.fingerprint,
+            float(design.bins.counts.sum()),
         )
 
     @property
@@ -122,7 +122,7 @@ def evidence_map(
     """
     require_data_and_model(data, model)
     statistic = Statistic.of(data, "evidence", flux, refit=check_refit(refit))
-    mapper = Mapper(Folder(data), targets_in(data, region), statistic=statistic)
+    mapper = Mapper(Design(data), targets_in(data, region), statistic=statistic)
     return StatisticMap.from_layers(mapper.finish(mapper.sketch(model, check_indices(index), refit)), mapper, refit)
 
 
@@ -143,6 +143,6 @@ def plr_map(
     """
     require_data_and_model(data, model)
     indices, statistic = check_indices(index), Statistic.of(data, "plr", flux, zeta)
-    mapper = Mapper(Folder(data), targets_in(data, region), statistic=statistic)
+    mapper = Mapper(Design(data), targets_in(data, region), statistic=statistic)
     layers = mapper.finish(mapper.sketch(model, indices, check_refit(refit)))
     return StatisticMap.from_layers(layers, mapper, refit)

@@ -8,8 +8,8 @@ import numpy as np
 from astropy.table import Column, Table
 
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
-from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.planes import unlinked
+from gammalike.likelihood.design import Design
+from gammalike.likelihood.overlap import unlinked
 from gammalike.likelihood.prediction import predict
 from gammalike.likelihood.sums import photons_of
 from gammalike.models.model import Model
@@ -77,7 +77,7 @@ def read_source_table(hdu: Any) -> Table:
 SourceTable = Annotated[Table, table_codec(read_source_table)]
 
 
-def describe(folder: Folder, model: Model, name: str, names: Sequence[str], covariance: Array) -> dict[str, Any]:
+def describe(design: Design, model: Model, name: str, names: Sequence[str], covariance: Array) -> dict[str, Any]:
     """A source's row, but for its TS and flags. `covariance` is that of the parameters in `names`."""
     source = model.source(name)
 
@@ -88,10 +88,10 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
         return np.pad(covariance, (0, 1))[np.ix_(rows, rows)]
 
     spectral = covariance_of(source.spectrum.parameters)
-    slopes = source.spectrum.integral_gradient(*folder.data.energy_range)
+    slopes = source.spectrum.integral_gradient(*design.data.energy_range)
     # A shape parameter at its limit is held there; without a normalisation there is no error at all.
     flux_variance = math.nan if np.isnan(spectral[0, 0]) else slopes @ np.nan_to_num(spectral) @ slopes
-    flux = source.spectrum.integral(*folder.data.energy_range)
+    flux = source.spectrum.integral(*design.data.energy_range)
     glon, glat = to_lonlat(named_axes("galactic") @ source.shape.vector)
     row = {
         "name": name,
@@ -101,7 +101,7 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
         "glat": glat,
         "flux": flux,
         "flux_error": math.sqrt(flux_variance) if flux_variance > (1e-9 * flux) ** 2 else math.nan,
-        "npred": _predicted_photons(folder, source),
+        "npred": _predicted_photons(design, source),
     }
     if isinstance(source.shape, Extended):
         row["radius"] = list(source.shape.parameters.values())[-1].value
@@ -111,7 +111,7 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
             "index_error": math.sqrt(covariance_of(["index"])[0, 0]) or math.nan,
         }
     if isinstance(source.spectrum, PowerLaw):
-        row |= _at_pivot(folder, source.spectrum, spectral)
+        row |= _at_pivot(design, source.spectrum, spectral)
     to_arc = np.array([max(math.cos(math.radians(row["dec"])), 1e-12), 1])
     position = covariance_of(["ra", "dec"]) * np.outer(to_arc, to_arc)
     if (np.diag(position) > 0).all():
@@ -119,9 +119,9 @@ def describe(folder: Folder, model: Model, name: str, names: Sequence[str], cova
     return row
 
 
-def _at_pivot(folder: Folder, spectrum: PowerLaw, covariance: Array) -> dict[str, float]:
+def _at_pivot(design: Design, spectrum: PowerLaw, covariance: Array) -> dict[str, float]:
     """Where the density's error is independent of the index's; or if that has none, at the photons' typical energy."""
-    (norm, index), instrument = (one.value for one in spectrum.parameters.values()), folder.instrument
+    (norm, index), instrument = (one.value for one in spectrum.parameters.values()), design.instrument
     logs = np.log(instrument.rule.centres)
     pivot = math.exp(
         np.average(logs, weights=instrument.photons(spectrum.unit_form(instrument.rule.energies)) + 1e-300)
@@ -157,10 +157,10 @@ def ellipse_columns(inner: Ellipse, outer: Ellipse) -> dict[str, float]:
     }
 
 
-def _predicted_photons(folder: Folder, source: Source) -> float:
-    data = folder.data
+def _predicted_photons(design: Design, source: Source) -> float:
+    data = design.data
     if all(component.weights is None for component in data.components):
-        return photons_of(folder, source)
+        return photons_of(design, source)
     pairs = zip(predict(data, unlinked([source])), data.instrument.views, strict=True)
     return float(sum(cube.data.reshape(view.weights.shape)[view.weights > 0].sum() for cube, view in pairs))
 

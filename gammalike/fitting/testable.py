@@ -3,8 +3,8 @@
 from typing import Any
 
 from gammalike.errors import InputError
-from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.planes import with_norm
+from gammalike.likelihood.design import Design
+from gammalike.likelihood.overlap import with_norm
 from gammalike.likelihood.sums import photons_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import owner_of
@@ -28,15 +28,15 @@ def fits_kernels(model: Model, source: Source) -> bool:
     return not (is_linked(model, source) or isinstance(source.shape, Template))
 
 
-def is_seen(folder: Folder, source: Source) -> bool:
+def is_seen(design: Design, source: Source) -> bool:
     """Whether any flux would give photons in the bins that are used."""
-    return photons_of(folder, with_norm(source, 1.0)) > 0
+    return photons_of(design, with_norm(source, 1.0)) > 0
 
 
-def require_testable(folder: Folder, model: Model, source: Source) -> None:
+def require_testable(design: Design, model: Model, source: Source) -> None:
     if shares_flux(model, source):
         raise InputError(f"The flux of {source.name!r} is linked to another source's, so it cannot be tested alone.")
-    if not is_seen(folder, source):
+    if not is_seen(design, source):
         raise InputError(
             f"{source.name!r} gives no photons in the bins that are used: it lies off the map or is unexposed."
         )

@@ -31,17 +31,17 @@ def with_weak_sources_revived(likelihood: SkyLikelihood, values: Array, at: Stat
     """With new values for the weak sources that would gain with another shape.
 
     At zero flux the shape has no gradient, and a weak source can settle on a fluctuation at the wrong
-    energy or size, so the climb cannot find that out by itself.
+    energy or size, so Newton's method cannot find that out by itself.
     """
     if at.log_likelihood == -math.inf:
         return values
 
     def revived() -> Array:
         weak = [one for one in likelihood.varying if is_weak(one, values, at.information)]
-        if weak and likelihood.folder.is_large:
+        if weak and likelihood.design.is_large:
             at.averages  # noqa: B018  (made once, before the threads need it)
         changed = values.copy()
-        for rows, better in (thread_map if likelihood.folder.is_large else map)(
+        for rows, better in (thread_map if likelihood.design.is_large else map)(
             partial(_better_shape, likelihood, values, at), weak
         ):
             changed[rows] = better
@@ -60,8 +60,8 @@ def _better_shape(
     if not rows or likelihood.is_shared(norm):
         return [], []
     sharp = [emitter.emitter.shape] if isinstance(emitter.emitter, Source) else []
-    folder, expected = at.near([focus_on(likelihood.folder, shape, _REVIVAL_FINENESS) for shape in sharp])
-    term, counts = emitter.term.on(folder), folder.bins.counts
+    design, expected = at.near([focus_on(likelihood.design, shape, _REVIVAL_FINENESS) for shape in sharp])
+    term, counts = emitter.term.on(design), design.bins.counts
 
     def image(trial: Array) -> tuple[Array, float]:
         sites = np.zeros(len(counts))

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -15,17 +15,17 @@ class Cache:
 
     def __init__(self, rows: int) -> None:
         self._rows = rows
-        self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._kept: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
         self._spare = min(max(_BYTES_PER_ROW * rows, _LEAST_BYTES), _MOST_BYTES)
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple:
         return Cache, (self._rows,)
 
-    def __contains__(self, key: Hashable) -> bool:
+    def __contains__(self, key: Any) -> bool:
         return key in self._kept
 
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+    def get(self, key: Any, make: Callable[[], T]) -> T:
         """`make()`, or what it returned for this key a short while ago."""
         with self._lock:
             if key in self._kept:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gammalike.likelihood.bins import Rows
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.footprints import EVERYWHERE, Footprint, Split
 from gammalike.likelihood.lattice import Lattice
 from gammalike.likelihood.pixel_integrals import AREA
@@ -27,7 +27,7 @@ _REACH = 10.0
 _LEAST_CELLS = 1500
 
 
-def focus_on(design: Folder, shape: Shape, fineness: float, slack: float = 0.0, size: float | None = None) -> Focus:
+def focus_on(design: Design, shape: Shape, fineness: float, slack: float = 0.0, size: float | None = None) -> Focus:
     """`slack` is in degrees."""
     profiles = design.instrument.profiles(shape, size)
     return Focus(shape.vector, profiles.core, float(profiles.rim), math.radians(slack), float(fineness))
@@ -36,7 +36,7 @@ def focus_on(design: Folder, shape: Shape, fineness: float, slack: float = 0.0, 
 class Averages:
     """Of one model over the counts in each node of the quadtree."""
 
-    def __init__(self, design: Folder, expected: Array, inverse: Array, scores: Array) -> None:
+    def __init__(self, design: Design, expected: Array, inverse: Array, scores: Array) -> None:
         self.scores = scores
         """A footprint's product with these, less its total, is the slope of ln L along it."""
         self.design, self.expected, self._tree = design, expected, design.data.bins.quadtree
@@ -62,10 +62,10 @@ class Averages:
         return np.array([np.where(cells.node < 0, *pair) for pair in zip(single, merged, strict=True)])
 
 
-class CellDesign(Folder):
+class CellDesign(Design):
     """Sources on cells, as far out as they hold information. It has no totals, and serves for curvatures alone."""
 
-    def __init__(self, whole: Folder, foci: Sequence[Focus]) -> None:
+    def __init__(self, whole: Design, foci: Sequence[Focus]) -> None:
         bins, self.whole = whole.data.bins, whole
         self.data, self.instrument, self.is_large = whole.data, whole.instrument, False
         self.cells = bins.quadtree.cells(foci, bins.counts, max(bins.photons / _LEAST_CELLS, 30))

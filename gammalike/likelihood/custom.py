@@ -99,7 +99,7 @@ class CustomLikelihood(Objective):
             hessian[row] = (self.gradient(low) - self.gradient(high)) / (2 * step)
         return np.nan_to_num((hessian + hessian.T) / 2)
 
-    def strides(self, values: Array) -> Array:
+    def trust_radii(self, values: Array) -> Array:
         return 3 * self.scales
 
     def dormant(self, values: Array) -> Array:

@@ -172,13 +172,14 @@ class Instrument:
             shape = Gaussian(0, 0, sigma=shape.spread)
         if not isinstance(shape, Extended):
             return self.psf
-        key = type(shape), size or list(shape.parameters.values())[-1].value, growth
-        profiles = self._spread.pop(key, None)
+        key = type(shape), size or shape.size or 0.0, growth
+        profiles = self._spread.get(key)
         if profiles is None:
             angle = math.radians(key[1])
             reach = min(angle * shape.reach, math.pi)
             profiles = convolve(self.psf, partial(shape.ring_mean, growth * angle), reach, shape.sharp_edge, growth)
         # The last in the dictionary are the last used.
+        self._spread.pop(key, None)
         self._spread[key] = profiles
         for old in list(self._spread)[: -min(_KEPT_PROFILES, _KEPT_ROWS // profiles.density.shape[1] + 2)]:
             self._spread.pop(old, None)

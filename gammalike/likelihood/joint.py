@@ -10,7 +10,7 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.likelihood.custom import CustomLikelihood
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import null_simulator, require_data_and_model
@@ -59,7 +59,7 @@ def objective_of(data: Any, model: Any, *, plain: bool = False) -> Objective:
     """Of any hypothesis. With `plain`, its values are the hypothesis's own parameters; see `SkyLikelihood`."""
     if isinstance(model, Model):
         require_data_and_model(data, model)
-        return SkyLikelihood(Folder(data), model, plain=plain)
+        return SkyLikelihood(Design(data), model, plain=plain)
     return Sum(data, model) if isinstance(model, Joint) else CustomLikelihood(data, model)
 
 
@@ -132,17 +132,19 @@ class Sum(CustomLikelihood):
         elif (state := self.at(values)).log_likelihood > -math.inf:
             curvatures = np.diag(state.information)
             self.scales = np.minimum(
-                np.where(curvatures > 0, curvatures.clip(1e-300) ** -0.5, self.scales), self.strides(values)
+                np.where(curvatures > 0, curvatures.clip(1e-300) ** -0.5, self.scales), self.trust_radii(values)
             )
 
-    def strides(self, values: Array) -> Array:
+    def trust_radii(self, values: Array) -> Array:
         if not self.has_information:
-            return super().strides(values)
-        strides = np.full(len(values), math.inf)
+            return super().trust_radii(values)
+        trust_radii = np.full(len(values), math.inf)
         for objective, rows in self.parts:
             # A user's function sets no bound of its own on a step.
-            np.minimum.at(strides, rows, objective.strides(values[rows]) if objective.has_information else math.inf)
-        return strides
+            np.minimum.at(
+                trust_radii, rows, objective.trust_radii(values[rows]) if objective.has_information else math.inf
+            )
+        return trust_radii
 
     def dormant(self, values: Array) -> Array:
         return self.summed([1.0 - objective.dormant(values[rows]) for objective, rows in self.parts], self.parts) == 0

@@ -68,7 +68,7 @@ def start_amplitude(model: Linear, point: Array, work: Array) -> float:
 
 
 @kernel
-def maximise(model: Linear, point: Array, work: Array, tolerance: float) -> tuple[float, Array, Array]:
+def maximise_linear(model: Linear, point: Array, work: Array, tolerance: float) -> tuple[float, Array, Array]:
     """Move `point` to the maximum. Returns that, with the gradient and minus the Hessian there.
 
     `work` is (2, bins), and is left with the `objective`'s scale in its first row.

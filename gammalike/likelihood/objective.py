@@ -31,7 +31,7 @@ class Objective(ABC):
         """The second derivatives of −ln L."""
 
     @abstractmethod
-    def strides(self, values: Array) -> Array:
+    def trust_radii(self, values: Array) -> Array:
         """How far each parameter can move before the model stops being roughly linear in it."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.errors import InputError
-from gammalike.likelihood.folding import Counts, Folder
+from gammalike.likelihood.design import Counts, Design
 from gammalike.likelihood.instrument import Instrument
 from gammalike.likelihood.jacobian import Jacobian, Part
 from gammalike.likelihood.objective import Objective
@@ -50,7 +50,7 @@ class SkyLikelihood(Objective):
 
     def __init__(
         self,
-        folder: Folder,
+        design: Design,
         model: Model,
         free: Collection[str] | None = None,
         held: Collection[str] = (),
@@ -61,10 +61,10 @@ class SkyLikelihood(Objective):
 
         With `plain`, positions are their ra and dec.
         """
-        self.is_large, self._plain = folder.is_large, plain
+        self.is_large, self._plain = design.is_large, plain
         if not isinstance(model, Model):
             raise InputError(f"model must be a Model, not {type(model).__name__}.")
-        self.folder, self.model, self.counts = folder, model, folder.bins.counts
+        self.design, self.model, self.counts = design, model, design.bins.counts
         everything = model.parameters
         self.names = model.free_parameters if free is None else list(free)
         self.parameters: dict[str, Parameter] = {name: everything[name] for name in self.names}
@@ -77,7 +77,7 @@ class SkyLikelihood(Objective):
         self.is_spatial = np.zeros(len(self.names), bool)
         self.blocks = np.zeros(len(self.names), int)
         """For each parameter, the number of an emitter that has it."""
-        self._strides = np.full(len(self.names), math.inf)
+        self._trust_radii = np.full(len(self.names), math.inf)
         for emitter in model:
             owners = [p.link or f"{emitter.name}.{key}" for key, p in emitter.parameters.items()]
             rows = [(place, row_of[owner]) for place, owner in enumerate(owners) if owner in row_of]
@@ -85,30 +85,31 @@ class SkyLikelihood(Objective):
                 self.varying.append(self._prepare(emitter, rows))
             else:
                 fixed.append(emitter)
-        if folder.rest is None:
-            self._fixed = counts_of(folder, fixed)
+        if design.rest is None:
+            self._fixed = counts_of(design, fixed)
         else:
-            self._fixed = Counts(*map(np.add, folder.rest, counts_of(folder, fixed))) if fixed else folder.rest
+            self._fixed = Counts(*map(np.add, design.rest, counts_of(design, fixed))) if fixed else design.rest
         self.start = np.array([parameter.value for parameter in self.parameters.values()], float)
         self.lower, self.upper = np.array([p.limits for p in self.parameters.values()]).reshape(-1, 2).T.copy()
         self._latest: State | None = None
-        self._shared_by_states = Shared(self._key(fixed) if folder.is_large and folder.rest is None else None)
+        self._shared_by_states = Shared(self._key(fixed) if design.is_large and design.rest is None else None)
 
     def _key(self, fixed: list[Emitter]) -> tuple:
+        """What its states depend on, besides their values."""
         varying = [
-            (one.emitter.fingerprint[0], *one.values([None] * len(self.names)), *one.sloped) for one in self.varying
-        ]  # type: ignore[list-item]
+            (one.emitter.fingerprint[0], *one.values([0.0] * len(self.names)), *one.rows) for one in self.varying
+        ]
         charts = [one.emitter.fingerprint for one in self.varying if getattr(one.term, "chart", None) is not None]
-        return *self.names, *varying, *charts, *(one.fingerprint for one in fixed)
+        return *self.names, *sorted(self._held), *varying, *charts, *(one.fingerprint for one in fixed)
 
     def _prepare(self, emitter: Emitter, rows: Rows) -> Varying:
         keys, start = list(emitter.parameters), [p.value for p in emitter.parameters.values()]
         for place, row in rows:
             self.is_norm[row], self.blocks[row] = place == 0, len(self.varying)
-            self._strides[row] = emitter.rules[keys[place]].stride
+            self._trust_radii[row] = emitter.rules[keys[place]].trust_radius
         sloped = [(place, row) for place, row in rows if row not in self._held]
         if not isinstance(emitter, Source):
-            return Varying(emitter, BackgroundTerm(self.folder, emitter), start, rows, sloped)
+            return Varying(emitter, BackgroundTerm(self.design, emitter), start, rows, sloped)
         first, shape = len(emitter.spectrum.parameters), emitter.shape
         position = [row for place, row in rows if place in (first, first + 1)]
         if position and isinstance(shape, Template):
@@ -120,25 +121,25 @@ class SkyLikelihood(Objective):
             for row in position:
                 self.parameters[self.names[row]] = Parameter(0.0)
         if any(place >= first for place, _ in rows):
-            width = image_width(self.folder, emitter)
+            width = image_width(self.design, emitter)
             for place, row in rows:
                 if place >= first:
                     squeeze = (
                         max(math.cos(math.radians(shape.dec.value)), 0.01) if place == first and chart is None else 1
                     )
-                    self._strides[row], self.is_spatial[row] = width / squeeze, True
+                    self._trust_radii[row], self.is_spatial[row] = width / squeeze, True
         return Varying(
-            emitter, SourceTerm(self.folder, emitter, chart, bool(set(position) - self._held)), start, rows, sloped
+            emitter, SourceTerm(self.design, emitter, chart, bool(set(position) - self._held)), start, rows, sloped
         )
 
     def at(self, values: Array) -> State:
         if self._latest is None or self._latest.values != values.tolist():
             free = values.tolist()
             # Folding is worth a thread of its own.
-            folding = self.folder.is_large and (self._latest is None or self.is_spatial.any())
+            folding = self.design.is_large and (self._latest is None or self.is_spatial.any())
             parts = list((thread_map if folding else map)(lambda one: one.term.counts(one.values(free)), self.varying))
             slopes = partial(_slopes, self.varying, free)
-            self._latest = State(self.folder, self._fixed, parts, free, slopes, self._shared_by_states)
+            self._latest = State(self.design, self._fixed, parts, free, slopes, self._shared_by_states)
         return self._latest
 
     def log_likelihood(self, values: Array) -> float:
@@ -156,7 +157,7 @@ class SkyLikelihood(Objective):
         hessian = self.at(values).information.copy()
         ratio, free = self.at(values).scores, values.tolist()
         with np.errstate(divide="ignore"):
-            errors = np.minimum(np.diag(hessian) ** -0.5, self.strides(values))
+            errors = np.minimum(np.diag(hessian) ** -0.5, self.trust_radii(values))
         for varying in self.varying:
             own = varying.values(free)
             places, rows = zip(*varying.rows, strict=True)
@@ -168,7 +169,7 @@ class SkyLikelihood(Objective):
                     # A long step in space averages over the kinks of the tabulated PSF.
                     step = min(
                         0.7 * errors[row],
-                        0.15 * self._strides[row],
+                        0.15 * self._trust_radii[row],
                         own[-1] / 2 if place > varying.term.spectral + 1 else 1,
                     )
                     ahead, behind = (self._pull(varying, own, ratio, place, change) for change in (step, -step))
@@ -186,11 +187,11 @@ class SkyLikelihood(Objective):
         """One emitter's part of the gradient, with counts / expected held at `ratio` and one value changed."""
         own = [value + change * (place == changed) for place, value in enumerate(own)]
         rows = [(place, i) for i, (place, _) in enumerate(varying.rows)]
-        jacobian = Jacobian(varying.term.slopes(own, rows), len(rows), self.folder.lattice)
+        jacobian = Jacobian(varying.term.slopes(own, rows), len(rows), self.design.lattice)
         return np.asarray(jacobian.dot(ratio) - jacobian.totals)
 
-    def strides(self, values: Array) -> Array:
-        return np.where(np.isinf(self._strides) & ~self.is_norm, 0.6 * np.abs(values), self._strides)
+    def trust_radii(self, values: Array) -> Array:
+        return np.where(np.isinf(self._trust_radii) & ~self.is_norm, 0.6 * np.abs(values), self._trust_radii)
 
     def sky_parts(self, state: State) -> list[tuple["SkyLikelihood", Array, State]]:
         """As for a `Sum`: each likelihood of a sky model, with the rows of its values and its state."""
@@ -236,7 +237,7 @@ class SkyLikelihood(Objective):
         impossible = (self.counts > 0) & (self.at(values).inverse == 0)
         if impossible.any():
             raise InputError(
-                f"There is a photon in {self.folder.data.bins.describe(int(impossible.argmax()))}, where the model "
+                f"There is a photon in {self.design.data.bins.describe(int(impossible.argmax()))}, where the model "
                 "predicts nothing. Add a background that covers that bin, or mask it."
             )
 
@@ -281,9 +282,9 @@ def _slopes(varying: list[Varying], values: list[float]) -> list[Part]:
     return [part for one in varying for part in one.term.slopes(one.values(values), one.sloped)]
 
 
-def image_width(folder: Folder, source: Source) -> float:
+def image_width(design: Design, source: Source) -> float:
     """Roughly the radius of the part of a source's image that locates it, in degrees."""
-    return folder.remembered(("width", source.fingerprint), lambda: _image_width(folder.instrument, source))
+    return design.remembered(("width", source.fingerprint), lambda: _image_width(design.instrument, source))
 
 
 def _image_width(instrument: Instrument, source: Source) -> float:

@@ -43,7 +43,7 @@ class Quadtree(NamedTuple):
         return _sums(self.nodes, values)
 
     def cells(self, foci: Sequence[Focus], counts: Array, most: float) -> "Cells":
-        """The largest that resolve all the foci and hold at `most` so many counts. Those with no counts are left out."""
+        """The largest that resolve all the foci and hold at `most` so many counts. Empty ones are left out."""
         opened = self.squares[:, 4] > most
         for focus in foci:
             _open(self, focus._replace(rim=float(focus.rim), slack=float(focus.slack)), opened)

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from gammalike.likelihood.cells import Averages, CellDesign, LocalDesign
-from gammalike.likelihood.folding import Counts, Folder, Modes
+from gammalike.likelihood.design import Counts, Design, Modes
 from gammalike.likelihood.footprints import Footprint
 from gammalike.likelihood.jacobian import Jacobian, Part, add_parts
 from gammalike.likelihood.lattice import Lattice
-from gammalike.likelihood.linear import Linear, maximise
+from gammalike.likelihood.linear import Linear, maximise_linear
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.quadtree import Focus
 from gammalike.likelihood.sums import rest_of
 from gammalike.models.sources import Emitter
-from gammalike.parallel import thread_map
+from gammalike.parallel import lazy, thread_map
 from gammalike.sky.values import Array
 
 # The fineness of the cells on which a large design's information is summed. Errors are then right to about 0.5%.
@@ -28,7 +27,7 @@ class State:
 
     def __init__(
         self,
-        folder: Folder,
+        design: Design,
         fixed: Counts,
         parts: Sequence[Part],
         values: list[float],
@@ -36,34 +35,36 @@ class State:
         shared: "Shared",
     ) -> None:
         """The expected counts are `fixed` and the `parts`. `slopes` makes their derivatives with the `values`."""
-        self.folder, self.values, self.counts = folder, values, folder.bins.counts
+        self.design, self.values, self.counts = design, values, design.bins.counts
         self._slopes, self._shared = slopes, shared
         sites = fixed.sites.copy()
         self.total = float(fixed.totals.sum()) + add_parts(parts, sites)
         """Weighted, over all bins."""
-        self.expected = folder.lattice.to_bins(sites)
+        self.expected = design.lattice.to_bins(sites)
         self.shifts = np.zeros(0)
         """Of the design's modes, at their best."""
-        if folder.modes:
-            self._follow(folder.modes)
+        if design.modes:
+            self._follow(design.modes)
         logarithms, self.inverse = log_term(self.counts, self.expected)
         self.log_likelihood = logarithms - self.total
 
     def _follow(self, modes: Modes) -> None:
         self.shifts, work = np.zeros(len(modes.totals)), np.empty((2, len(self.counts)))
         endless, ratios = np.full(len(self.shifts), math.inf), modes.counts / np.maximum(self.expected, 1e-100)
-        maximise(Linear(self.counts, ratios, modes.totals, modes.stiffness, -endless, endless), self.shifts, work, 1e-6)
+        maximise_linear(
+            Linear(self.counts, ratios, modes.totals, modes.stiffness, -endless, endless), self.shifts, work, 1e-6
+        )
         self.expected *= work[0]
-        self.total += self.shifts @ (modes.totals + modes.stiffness @ self.shifts / 2)
+        self.total += float(self.shifts @ (modes.totals + modes.stiffness @ self.shifts / 2))
 
-    @cached_property
+    @lazy
     def slopes(self) -> Jacobian:
-        return Jacobian(self._slopes(), len(self.values), self.folder.lattice)
+        return Jacobian(self._slopes(), len(self.values), self.design.lattice)
 
-    @cached_property
+    @lazy
     def scores(self) -> Array:
         """Counts over expected counts, on the sites."""
-        return self.folder.lattice.to_sites(self.counts * self.inverse)
+        return self.design.lattice.to_sites(self.counts * self.inverse)
 
     @property
     def photons(self) -> Array:
@@ -74,20 +75,20 @@ class State:
         """The gradient with these derivatives and the other state's expected counts."""
         return np.asarray(self.slopes.dot(other.scores) - self.photons)
 
-    @cached_property
+    @lazy
     def gradient(self) -> Array:
         return self.gradient_with(self)
 
     def remembered(self, what: Hashable, make: Callable[[], Array]) -> Array:
         """A function of this state that is dear enough to keep with the data."""
         key = self._shared.key
-        return make() if key is None else self.folder.remembered((what, key, *self.values), make)
+        return make() if key is None else self.design.remembered((what, key, *self.values), make)
 
-    @cached_property
+    @lazy
     def information(self) -> Array:
         """The Gauss-Newton matrix, Σ n ∂λ ∂λ / λ²: never negative, and close to the Hessian of −ln L."""
-        factors, modes, size = np.sqrt(self.counts) * self.inverse, self.folder.modes, len(self.values)
-        if self.folder.is_large:
+        factors, modes, size = np.sqrt(self.counts) * self.inverse, self.design.modes, len(self.values)
+        if self.design.is_large:
             return self.remembered("information", lambda: self._merged_information(factors))
         if not modes:
             return self.slopes.gram(factors)
@@ -96,18 +97,18 @@ class State:
         cross = whole[size:, :size]
         return np.asarray(whole[:size, :size] - cross.T @ np.linalg.solve(whole[size:, size:] + modes.stiffness, cross))
 
-    @cached_property
+    @lazy
     def averages(self) -> Averages:
-        return Averages(self.folder, self.expected, self.inverse, self.scores)
+        return Averages(self.design, self.expected, self.inverse, self.scores)
 
-    def holding_all_but(self, emitters: Sequence[Emitter]) -> Folder:
+    def holding_all_but(self, emitters: Sequence[Emitter]) -> Design:
         """The same rows, with everything else as their fixed rest."""
-        return self.folder.with_rest(rest_of(self.folder, self.expected, emitters, self.total))
+        return self.design.with_rest(rest_of(self.design, self.expected, emitters, self.total))
 
-    def near(self, foci: Sequence[Focus]) -> tuple[Folder, Array]:
+    def near(self, foci: Sequence[Focus]) -> tuple[Design, Array]:
         """A design that serves round these foci, and the expected counts in its rows."""
-        if not self.folder.is_large:
-            return self.folder, self.expected
+        if not self.design.is_large:
+            return self.design, self.expected
         local = LocalDesign(self.averages, foci)
         return local, local.expected
 
@@ -116,7 +117,7 @@ class State:
         parts, size = self.slopes.parts, len(self.values)
         footprints = {id(part.footprint): part.footprint for part in parts}
         compact = {key: one for key, one in footprints.items() if one.is_compact}
-        cells = self._shared.cells_for(self.folder, list(compact.values()))
+        cells = self._shared.cells_for(self.design, list(compact.values()))
         expected = self.averages.expected_in(cells.cells, cells.bins)
         merged = dict(zip(compact, thread_map(lambda one: cells.following(one.recipe), compact.values()), strict=True))
         merged |= {
@@ -128,7 +129,7 @@ class State:
         if diffuse := [n for n, part in enumerate(parts) if id(part.footprint) not in compact]:
             own, places = np.unique([parts[n].parameter for n in diffuse], return_inverse=True)
             for sign, listed, rows, scale in (
-                (1, parts, self.folder.bins, factors),
+                (1, parts, self.design.bins, factors),
                 (-1, on_cells, cells.bins, weights),
             ):
                 chosen = [listed[n]._replace(parameter=place) for n, place in zip(diffuse, places, strict=True)]
@@ -146,19 +147,19 @@ class Shared:
         self.key = key
         self._cells: tuple[set, CellDesign] | None = None
 
-    def cells_for(self, folder: Folder, footprints: Sequence[Footprint]) -> CellDesign:
+    def cells_for(self, design: Design, footprints: Sequence[Footprint]) -> CellDesign:
         """Places are rounded, so that the cells outlast the last steps of a fit."""
         foci = {}
         for _, shape, size, vector, *_ in (footprint.recipe for footprint in footprints):
-            profiles = folder.instrument.profiles(shape, size)
+            profiles = design.instrument.profiles(shape, size)
             step = 2.0 ** round(math.log2(profiles.core.min()) / 2 - 1)
             place, rim = np.round(vector / step) * step, round(profiles.rim / step) * step
             core = (
-                np.maximum(2.0 ** np.round(np.log2(profiles.core)), folder.instrument.psf.core)
+                np.maximum(2.0 ** np.round(np.log2(profiles.core)), design.instrument.psf.core)
                 if size
                 else profiles.core
             )
             foci[place.tobytes(), rim, core.tobytes()] = Focus(place, core, rim, 0.0, _FINENESS)
         if self._cells is None or self._cells[0] != foci.keys():
-            self._cells = set(foci), CellDesign(folder, list(foci.values()))
+            self._cells = set(foci), CellDesign(design, list(foci.values()))
         return self._cells[1]

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gammalike.likelihood.folding import Counts, Folder
+from gammalike.likelihood.design import Counts, Design
 from gammalike.likelihood.jacobian import Part, add_parts
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.terms import fixed_term
@@ -17,34 +17,34 @@ from gammalike.sky.values import Array
 _MANY = 12
 
 
-def parts_of(folder: Folder, emitters: Sequence[Emitter]) -> list[Part]:
+def parts_of(design: Design, emitters: Sequence[Emitter]) -> list[Part]:
     def part(emitter: Emitter) -> Part:
-        return fixed_term(folder, emitter).counts([parameter.value for parameter in emitter.parameters.values()])
+        return fixed_term(design, emitter).counts([parameter.value for parameter in emitter.parameters.values()])
 
-    return list((thread_map if folder.is_large and len(emitters) >= _MANY else map)(part, emitters))
+    return list((thread_map if design.is_large and len(emitters) >= _MANY else map)(part, emitters))
 
 
-def counts_of(folder: Folder, emitters: Sequence[Emitter]) -> Counts:
+def counts_of(design: Design, emitters: Sequence[Emitter]) -> Counts:
     """Of these emitters together. The caller must not change the arrays."""
 
     def summed() -> Counts:
-        counts = Counts(np.zeros(folder.lattice.size), np.zeros(folder.instrument.plane_count))
+        counts = Counts(np.zeros(design.lattice.size), np.zeros(design.instrument.plane_count))
         for first in range(0, len(emitters), 2 * _MANY):
-            for _, footprint, _, coefficients in parts_of(folder, emitters[first : first + 2 * _MANY]):
+            for _, footprint, _, coefficients in parts_of(design, emitters[first : first + 2 * _MANY]):
                 footprint.add(0, coefficients, counts.sites)
                 counts.totals[:] += (footprint.totals[0] * coefficients).sum(axis=1)
         return counts
 
     if len(emitters) < _MANY:
         return summed()
-    return folder.remembered(("sum", *(emitter.fingerprint for emitter in emitters)), summed)
+    return design.remembered(("sum", *(emitter.fingerprint for emitter in emitters)), summed)
 
 
-def rest_of(folder: Folder, expected: Array, emitters: Sequence[Emitter], total: float) -> Counts:
+def rest_of(design: Design, expected: Array, emitters: Sequence[Emitter], total: float) -> Counts:
     """A model's counts less those of some of its emitters. Only the sum of the totals has a meaning."""
-    sites, totals = np.zeros(folder.lattice.size), np.zeros(folder.instrument.plane_count)
+    sites, totals = np.zeros(design.lattice.size), np.zeros(design.instrument.plane_count)
     sites[: len(expected)] = expected
-    negative = [part._replace(coefficients=-part.coefficients) for part in parts_of(folder, emitters)]
+    negative = [part._replace(coefficients=-part.coefficients) for part in parts_of(design, emitters)]
     totals[0] = total + add_parts(negative, sites)
     if len(sites) == len(expected):
         # What is left of a rounding error must not make a photon possible.
@@ -52,23 +52,23 @@ def rest_of(folder: Folder, expected: Array, emitters: Sequence[Emitter], total:
     return Counts(sites, totals)
 
 
-def listed_counts(folder: Folder, emitters: Sequence[Emitter]) -> Array:
+def listed_counts(design: Design, emitters: Sequence[Emitter]) -> Array:
     """In the rows."""
-    return folder.in_rows(counts_of(folder, emitters))
+    return design.in_rows(counts_of(design, emitters))
 
 
-def plane_totals(folder: Folder, emitters: Sequence[Emitter]) -> Array:
+def plane_totals(design: Design, emitters: Sequence[Emitter]) -> Array:
     """Their weighted photons in each plane."""
-    totals = ((part.footprint.totals[0] * part.coefficients).sum(axis=1) for part in parts_of(folder, emitters))
-    return sum(totals, np.zeros(folder.instrument.plane_count))
+    totals = ((part.footprint.totals[0] * part.coefficients).sum(axis=1) for part in parts_of(design, emitters))
+    return sum(totals, np.zeros(design.instrument.plane_count))
 
 
-def plane_logarithms(folder: Folder, expected: Array) -> Array:
+def plane_logarithms(design: Design, expected: Array) -> Array:
     """Σ n·ln λ in each plane."""
-    counts, spans = folder.bins.counts, (slice(*ends) for ends in pairwise(folder.bins.starts))
+    counts, spans = design.bins.counts, (slice(*ends) for ends in pairwise(design.bins.starts))
     return np.array([log_term(counts[span], np.maximum(expected[span], 1e-30))[0] for span in spans])
 
 
-def photons_of(folder: Folder, emitter: Emitter) -> float:
+def photons_of(design: Design, emitter: Emitter) -> float:
     """Weighted, over all bins."""
-    return parts_of(folder, [emitter])[0].total
+    return parts_of(design, [emitter])[0].total

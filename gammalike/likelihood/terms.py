@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gammalike.likelihood.component import scales_of
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.footprints import Footprint
 from gammalike.likelihood.jacobian import Part
 from gammalike.models.shapes import Extended
@@ -22,7 +22,7 @@ Rows = Sequence[tuple[int, int]]
 class Term(ABC):
     """Its values are in the order of the emitter's parameters, so the first is the normalisation."""
 
-    folder: Folder
+    design: Design
     emitter: Emitter
     spectral: int
     """How many of the values belong to the spectrum."""
@@ -41,9 +41,9 @@ class Term(ABC):
     def counts(self, values: Sequence[float]) -> Part:
         return Part(0, self._footprint(values), 0, values[0] * self.coefficients(values)[0])
 
-    def on(self, folder: Folder) -> "Term":
+    def on(self, design: Design) -> "Term":
         """The same function in another design."""
-        return fixed_term(folder, self.emitter)
+        return fixed_term(design, self.emitter)
 
     def slopes(self, values: Sequence[float], rows: Rows) -> list[Part]:
         """The derivatives of the counts, as parts of a `Jacobian`."""
@@ -53,13 +53,13 @@ class Term(ABC):
 
 
 class BackgroundTerm(Term):
-    def __init__(self, folder: Folder, background: Background) -> None:
-        self.folder, self.background, self.spectral = folder, background, 2
+    def __init__(self, design: Design, background: Background) -> None:
+        self.design, self.background, self.spectral = design, background, 2
         self.emitter = background
-        self.footprint = folder.background(background.name)
+        self.footprint = design.background(background.name)
 
     def coefficients(self, values: Sequence[float]) -> Array:
-        form, slopes = self.background.form(self.folder.instrument.rule.centres, values[1:])
+        form, slopes = self.background.form(self.design.instrument.rule.centres, values[1:])
         return np.array([form, form * slopes[0]])[:, :, None]
 
     def _footprint(self, values: Sequence[float]) -> Footprint:
@@ -72,16 +72,16 @@ class BackgroundTerm(Term):
 class SourceTerm(Term):
     """After the spectrum's values come a longitude and a latitude in `chart`, and then any size."""
 
-    def __init__(self, folder: Folder, source: Source, chart: Array | None, moves: bool) -> None:
-        self.folder, self.source, self.chart, self.moves = folder, source, chart, moves
+    def __init__(self, design: Design, source: Source, chart: Array | None, moves: bool) -> None:
+        self.design, self.source, self.chart, self.moves = design, source, chart, moves
         self.emitter = source
         self.spectral = len(source.spectrum.parameters)
         self._placed: tuple[Sequence[float], Footprint] | None = None
         self._spectrum: tuple[Sequence[float], Array] | None = None
         self._coefficients: tuple[Sequence[float], Array] | None = None
 
-    def on(self, folder: Folder) -> Term:
-        return SourceTerm(folder, self.source, self.chart, False)
+    def on(self, design: Design) -> Term:
+        return SourceTerm(design, self.source, self.chart, False)
 
     def axes(self, values: Sequence[float]) -> Array:
         axes = local_axes(values[self.spectral], values[self.spectral + 1])
@@ -95,22 +95,22 @@ class SourceTerm(Term):
         if self._placed is None or self._placed[0] != place:
             self._placed = (
                 place,
-                self.folder.source(self.source.shape, self._size(values), self.axes(values)[0], self.moves),
+                self.design.source(self.source.shape, self._size(values), self.axes(values)[0], self.moves),
             )
         return self._placed[1]
 
     def _forms(self, values: Sequence[float]) -> Array:
         shape = values[1 : self.spectral]
         if self._spectrum is None or self._spectrum[0] != shape:
-            form, slopes = self.source.spectrum.form(self.folder.instrument.rule.energies, shape)
-            form = form * scales_of(self.source.name, self.folder.data.components, self.folder.instrument.rule.spans)
+            form, slopes = self.source.spectrum.form(self.design.instrument.rule.energies, shape)
+            form = form * scales_of(self.source.name, self.design.data.components, self.design.instrument.rule.spans)
             self._spectrum = shape, np.array([form, *(form * slope for slope in slopes)])
         return self._spectrum[1]
 
     def coefficients(self, values: Sequence[float]) -> Array:
         if self._coefficients is None or self._coefficients[0] != values[1:]:
             counts = self._forms(values) * self._footprint(values).exposure[0]
-            self._coefficients = values[1:], self.folder.instrument.rule.coefficients(counts)
+            self._coefficients = values[1:], self.design.instrument.rule.coefficients(counts)
         return self._coefficients[1]
 
     def slopes(self, values: Sequence[float], rows: Rows) -> list[Part]:
@@ -118,12 +118,12 @@ class SourceTerm(Term):
         spatial = [(place - self.spectral + 1, row) for place, row in rows if place >= self.spectral]
         if not spatial:
             return parts
-        folder, footprint, axes = self.folder, self._footprint(values), self.axes(values)
+        design, footprint, axes = self.design, self._footprint(values), self.axes(values)
         turn = axes[1:] @ axes_at(axes[0])[1:].T
-        coefficients = folder.instrument.rule.coefficients(values[0] * self._forms(values)[0] * footprint.exposure)
+        coefficients = design.instrument.rule.coefficients(values[0] * self._forms(values)[0] * footprint.exposure)
         for order, row in spatial:
             if order == 3 and isinstance(self.source.shape, Extended):
-                slope = folder.size_slope(self.source.shape, values[-1], axes[0])
+                slope = design.size_slope(self.source.shape, values[-1], axes[0])
                 parts.append(Part(row, slope, 0, coefficients[0]))
                 continue
             per_degree = math.radians(math.cos(math.radians(values[self.spectral + 1])) if order == 1 else 1)
@@ -136,8 +136,8 @@ class SourceTerm(Term):
         return parts
 
     def yield_and_slopes(self, values: Sequence[float]) -> Array:
-        return np.asarray(self._forms(values) @ self.folder.instrument.photons_per_density)
+        return np.asarray(self._forms(values) @ self.design.instrument.photons_per_density)
 
 
-def fixed_term(folder: Folder, emitter: Emitter) -> Term:
-    return SourceTerm(folder, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(folder, emitter)
+def fixed_term(design: Design, emitter: Emitter) -> Term:
+    return SourceTerm(design, emitter, None, False) if isinstance(emitter, Source) else BackgroundTerm(design, emitter)

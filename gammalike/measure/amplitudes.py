@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gammalike.likelihood.linear import TOLERANCE, Linear, maximise
+from gammalike.likelihood.linear import TOLERANCE, Linear, maximise_linear
 from gammalike.likelihood.maps.amplitude import best_photons
 from gammalike.likelihood.quadratic import bounded_step
 from gammalike.measure.flux_curve import FluxCurve
@@ -58,11 +58,11 @@ class _Amplitudes:
         self._origin = counts @ np.log(base) - total - self._point @ self._costs
         self._solved: dict[float, Array] = {}
 
-    def _climb(self, start: Array, free: Array) -> tuple[float, Array, Array]:
+    def _maximise(self, start: Array, free: Array) -> tuple[float, Array, Array]:
         size, shifts = len(start), start.copy()
         lower, upper = np.where(free, -self._point, start), np.where(free, math.inf, start)
         model = Linear(self._counts, self._matrix, self._costs, np.zeros((size, size)), lower, upper)
-        value, gradient, hessian = maximise(model, shifts, self._work, TOLERANCE)
+        value, gradient, hessian = maximise_linear(model, shifts, self._work, TOLERANCE)
         # The value includes the gain of this last step, which matters to the errors.
         return (
             value + self._origin,
@@ -76,9 +76,9 @@ class _Amplitudes:
     def worth_refitting(self, always: Array) -> Array:
         free = np.r_[True, always | (self._point[1:] ** 2 * (self._matrix[1:] ** 2 @ self._counts) > _MEASURABLE)]
         while not free.all():
-            value, shifts, _ = self._climb(self._start(self._first), free)
+            value, shifts, _ = self._maximise(self._start(self._first), free)
             held = np.flatnonzero(~free)
-            gains = [2 * (self._climb(shifts, free | (np.arange(len(free)) == row))[0] - value) for row in held]
+            gains = [2 * (self._maximise(shifts, free | (np.arange(len(free)) == row))[0] - value) for row in held]
             if max(gains) < _DEMANDED:
                 break
             free[held[np.argmax(gains)]] = True
@@ -91,12 +91,12 @@ class _Amplitudes:
             )
         start, others = self._start(amplitude), np.arange(len(self._point)) > 0
         nearest = self._solved[min(self._solved, key=lambda known: abs(known - amplitude))]
-        value, self._solved[amplitude], _ = self._climb(np.where(others, nearest, start), others)
+        value, self._solved[amplitude], _ = self._maximise(np.where(others, nearest, start), others)
         if value == -math.inf:
-            value, self._solved[amplitude], _ = self._climb(start, others)
+            value, self._solved[amplitude], _ = self._maximise(start, others)
         return value
 
     def curve(self) -> FluxCurve:
-        _, shifts, hessian = self._climb(self._start(self._first), np.ones(len(self._point), bool))
+        _, shifts, hessian = self._maximise(self._start(self._first), np.ones(len(self._point), bool))
         self._solved[best := max(float(self._point[0] + shifts[0]), 0.0)] = shifts
         return FluxCurve(self._height, best, hessian[0, 0], self._counts.sum())

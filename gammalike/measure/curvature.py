@@ -10,7 +10,7 @@ from gammalike.fitting.mapper import probe_spectrum
 from gammalike.fitting.problem import Problem
 from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.likelihood.sums import plane_totals
 from gammalike.measure.target import fitted
@@ -34,19 +34,19 @@ def curvature(
     require_data_and_model(data, model)
     if len(np.unique(data.instrument.rule.centres.round(3))) < 3:
         raise InputError("A test of curvature needs at least three energy bins.")
-    folder, source = Folder(data), model.source(name)
+    design, source = Design(data), model.source(name)
     start = probe_spectrum(
         data, float(np.clip(source.spectrum.typical_index, 1, 4)), source.spectrum.integral(*data.energy_range)
     )
     straight = model.without(name).with_sources(replace(source, spectrum=start)).freed(f"{name}.index")
-    target = fitted(folder, straight, name)
+    target = fitted(design, straight, name)
     if not target.ts:
         return Significance(0.0, 0.0, 0.0, "simulation", "The source has no flux, and so no spectrum to test.", "local")
-    photons, spectrum = plane_totals(folder, [target.source]), target.source.spectrum
+    photons, spectrum = plane_totals(design, [target.source]), target.source.spectrum
     # About the photons' mean energy the three parameters are nearly independent.
-    pivot = math.exp(np.average(np.log(folder.instrument.rule.centres), weights=photons))
+    pivot = math.exp(np.average(np.log(design.instrument.rule.centres), weights=photons))
     values = {"density": float(spectrum(pivot)), "index": spectrum.typical_index, "reference": pivot}
     local = target.local_model()
     null, curved = (local.replaced(replace(target.source, spectrum=kind(**values))) for kind in (PowerLaw, LogParabola))
-    problem, most = Problem(data, Refitter(folder, local)), count(simulations, "simulations", MAX_SIMULATIONS)
+    problem, most = Problem(data, Refitter(design, local)), count(simulations, "simulations", MAX_SIMULATIONS)
     return likelihood_ratio_test(problem, null, curved, "auto", 0.1, most, generator(seed))

@@ -15,7 +15,7 @@ from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import summary
 from gammalike.likelihood.component import ENERGY_TOLERANCE
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.planes import with_norm
+from gammalike.likelihood.overlap import with_norm
 from gammalike.likelihood.sums import listed_counts, photons_of, plane_logarithms, plane_totals
 from gammalike.measure.amplitudes import amplitude_curve
 from gammalike.measure.flux_curve import FluxCurve
@@ -106,7 +106,7 @@ def sed(
     if refit not in _REFITS:
         raise unknown("refit mode", refit, _REFITS)
     confidence, target = check_confidence(confidence), target_of(data, model, name, index)
-    best = fit_with(target.folder, target.model)
+    best = fit_with(target.design, target.model)
     bands = _Bands(target, refit == "norms")
     chosen = band_edges(data, edges, per_decade)
     made = [bands.measure(*ends) for ends in track(pairwise(chosen), "Flux points", len(chosen) - 1)]
@@ -118,7 +118,7 @@ def sed(
 def brief_spectrum(refitter: Refitter, name: str) -> list[dict[str, Any]]:
     """Rows of E² dN/dE for a source of a fitted model, with the rest of it held."""
     bands, rows = _Bands(Target(refitter, refitter.model.source(name), math.nan), refit=False), []
-    for ends in pairwise(band_edges(refitter.folder.data, None, 2.0)):
+    for ends in pairwise(band_edges(refitter.design.data, None, 2.0)):
         row, curve, per_photon = bands.measure(*ends)
         row |= flux_row(
             curve,
@@ -165,17 +165,17 @@ class _Bands:
     def __init__(self, target: Target, refit: bool) -> None:
         neighbours = target.neighbours() if refit else []
         target, emitters, self._norms, self._always = target.for_parts(neighbours, backgrounds=refit)
-        self._whole, self._source = target.folder, target.source
+        self._whole, self._source = target.design, target.source
         names, near = {one.name for one in emitters}, [one.name for one in neighbours]
-        folder, model, _ = target.refitter.around([self._source], FINE, neighbours=near, responding=False)
-        assert folder.rest
+        design, model, _ = target.refitter.around([self._source], FINE, neighbours=near, responding=False)
+        assert design.rest
         held = [one for one in model if one.name not in {*names, self._source.name}]
-        self._folder, self._fixed = folder, folder.in_rows(folder.rest) + listed_counts(folder, held)
+        self._design, self._fixed = design, design.in_rows(design.rest) + listed_counts(design, held)
         # Each plane has the whole model's ln L there.
-        logarithms = plane_logarithms(folder, folder.in_rows(folder.rest) + listed_counts(folder, model.emitters))
-        self._totals = logarithms - target.refitter.plane_heights - plane_totals(folder, [*emitters, self._source])
+        logarithms = plane_logarithms(design, design.in_rows(design.rest) + listed_counts(design, model.emitters))
+        self._totals = logarithms - target.refitter.plane_heights - plane_totals(design, [*emitters, self._source])
         units = [[with_norm(one, 1.0)] for one in emitters]
-        self._loose = [(listed_counts(folder, unit), plane_totals(folder, unit)) for unit in units]
+        self._loose = [(listed_counts(design, unit), plane_totals(design, unit)) for unit in units]
         # A source with no flux still needs a spectrum to quote its limits against.
         one_photon = 1 / photons_of(self._whole, with_norm(self._source, 1.0))
         self._norm = max(norm_of(self._source).value, one_photon)
@@ -183,7 +183,7 @@ class _Bands:
     def measure(self, low: float, high: float) -> tuple[dict[str, float], FluxCurve | None, float]:
         """The reference spectrum's columns, the curve, and the flux of one photon."""
         (spectrum, index), middle = self._reference(low, high), math.sqrt(low * high)
-        centres, bins = self._folder.instrument.rule.centres, self._folder.bins
+        centres, bins = self._design.instrument.rule.centres, self._design.bins
         planes = (centres > low) & (centres < high)
         listed, own = planes[bins.plane], [replace(self._source, spectrum=spectrum)]
         energies, weights = flux_nodes(low, high)
@@ -200,13 +200,13 @@ class _Bands:
         loose = [counts[listed] / total for (counts, _), total in zip(self._loose, photons, strict=True) if total > 0]
         curve = amplitude_curve(
             bins.counts[listed],
-            listed_counts(self._folder, own)[listed] / row["ref_npred"],
+            listed_counts(self._design, own)[listed] / row["ref_npred"],
             self._fixed[listed],
             self._totals[planes].sum(),
             np.reshape(loose, (len(loose), listed.sum())),
             (self._norms * photons)[photons > 0],
             self._always[photons > 0],
-            plane_totals(self._folder, own)[planes].sum() / row["ref_npred"],
+            plane_totals(self._design, own)[planes].sum() / row["ref_npred"],
         )
         return row, curve, row["ref_flux"] / row["ref_npred"]
 

@@ -103,7 +103,7 @@ def goodness_of_fit(data: Dataset, model: Model, *, index: float = 2.0, seed: in
     likelihood.require_possible(likelihood.start)
     edges, centres = band_edges(data, None, 1e6), data.instrument.rule.centres
     to_bands = np.array([(centres > low) & (centres < high) for low, high in pairwise(edges)], float)
-    parts = to_bands @ np.transpose([plane_totals(problem.folder, [emitter]) for emitter in best])
+    parts = to_bands @ np.transpose([plane_totals(problem.design, [emitter]) for emitter in best])
     counts, means = to_bands @ np.bincount(data.bins.plane, data.bins.counts, len(centres)), parts.sum(axis=1)
     columns = {"e_min": edges[:-1], "e_max": edges[1:], "counts": counts, "model": means}
     table = styled(columns | {"sigma": signed_sigma(counts[None], means[None]), "parts": parts})

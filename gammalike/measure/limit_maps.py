@@ -9,7 +9,7 @@ from gammalike.errors import InputError
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, fit_null, targets_in
 from gammalike.fitting.statistic import Statistic
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import FLUX_LEVEL, NO_INTEGRALS, Integrals
 from gammalike.likelihood.prediction import predict, require_data_and_model
 from gammalike.measure.target import check_confidence
@@ -70,7 +70,7 @@ def sensitivity_map(
     require_data_and_model(data, model)
     integrals = Integrals(_ANY_FLUX, expected_ts=(ts := positive(ts, "", "ts")))
     # With no counts at all it is a forecast, from the model as it is.
-    likelihood, values = fit_null(Folder(data), model, check_refit(refit) if data.bins.counts.any() else "none")
+    likelihood, values = fit_null(Design(data), model, check_refit(refit) if data.bins.counts.any() else "none")
     null = likelihood.model_at(values)
     expected = data.with_counts(predict(data, null))
     if not expected.bins.counts.any():
@@ -81,6 +81,6 @@ def sensitivity_map(
 def _map(data: Dataset, model: Model, integrals: Integrals, index: Any, refit: str, region: Any, title: str) -> FluxMap:
     if len(indices := check_indices(index)) > 1 or check_refit(refit) == "all":
         raise InputError('A map of limits or of sensitivity takes one index, and refit="norms" or "none".')
-    mapper = Mapper(Folder(data), targets_in(data, region), statistic=Statistic(integrals=integrals))
+    mapper = Mapper(Design(data), targets_in(data, region), statistic=Statistic(integrals=integrals))
     fluxes = mapper.finish(mapper.sketch(model, indices, refit)).results[0][:, FLUX_LEVEL]
     return FluxMap(mapper.targets.image(fluxes, FLUX_UNIT), f'{title}: index {indices[0]:g}; refit "{refit}"')

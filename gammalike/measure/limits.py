@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gammalike.fitting.local import FINE
-from gammalike.fitting.newton import climb
+from gammalike.fitting.newton import maximise
 from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.planes import with_norm
+from gammalike.likelihood.overlap import with_norm
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.sums import photons_of
 from gammalike.measure.flux_curve import FluxCurve
@@ -89,10 +89,10 @@ def upper_limit(data: Dataset, model: Model, name: str, *, confidence: float = 0
 
 def flux_curve(target: Target) -> tuple[FluxCurve, float]:
     """With every free parameter refitted; and the flux of one photon."""
-    folder, _, _ = local = target.refitter.local([target.source], FINE)
-    spectrum = ScaledByFlux(target.source.spectrum, *folder.data.energy_range)
+    design, _, _ = local = target.refitter.local([target.source], FINE)
+    spectrum = ScaledByFlux(target.source.spectrum, *design.data.energy_range)
     model = local.model.replaced(source := replace(target.source, spectrum=spectrum))
-    per_photon = 1 / photons_of(target.folder, with_norm(source, 1.0))
+    per_photon = 1 / photons_of(target.design, with_norm(source, 1.0))
     best = spectrum.parameters["flux"].value / per_photon
     solved = {best: model}
 
@@ -100,11 +100,11 @@ def flux_curve(target: Target) -> tuple[FluxCurve, float]:
         if not photons and best:
             return target.refitter.log_likelihood - target.ts / 2
         start = solved[min(solved, key=lambda known: abs(known - photons))]
-        likelihood = SkyLikelihood(folder, start.fixed_at({source.norm_name: photons * per_photon}))
-        summit = climb(likelihood)
-        solved[photons] = likelihood.model_at(summit.values) if summit.log_likelihood > -math.inf else start
-        return summit.log_likelihood
+        likelihood = SkyLikelihood(design, start.fixed_at({source.norm_name: photons * per_photon}))
+        optimum = maximise(likelihood)
+        solved[photons] = likelihood.model_at(optimum.values) if optimum.log_likelihood > -math.inf else start
+        return optimum.log_likelihood
 
-    alone = SkyLikelihood(folder, model, [source.norm_name])
+    alone = SkyLikelihood(design, model, [source.norm_name])
     curvature = alone.at(alone.start).information[0, 0] * per_photon**2
-    return FluxCurve(height, best, curvature, folder.bins.counts.sum()), per_photon
+    return FluxCurve(height, best, curvature, design.bins.counts.sum()), per_photon

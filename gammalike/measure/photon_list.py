@@ -101,10 +101,10 @@ def photon_probabilities(data: Dataset, model: Model, *names: str) -> PhotonProb
         raise InputError(f"{len(places):,} photons and {len(wanted)} emitters are too many. Name the sources you need.")
     likelihood = problem.objective(best := problem.peak(model).model)
     likelihood.require_possible(likelihood.start)
-    whole = listed_counts(problem.folder, best.emitters)[places]
+    whole = listed_counts(problem.design, best.emitters)[places]
     chances = np.empty((len(places), len(wanted)), np.float32)
     for column, name in enumerate(wanted):
-        chances[:, column] = listed_counts(problem.folder, [best[name]])[places] / whole
+        chances[:, column] = listed_counts(problem.design, [best[name]])[places] / whole
     emitters = {"name": wanted, "photons": columns["counts"] @ chances, "above_90": columns["counts"] @ (chances > 0.9)}
     return PhotonProbabilities(styled(columns | {"probability": chances}), styled(emitters))
 

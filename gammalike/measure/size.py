@@ -15,7 +15,7 @@ from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.position import position_peaks
 from gammalike.fitting.problem import Peak
 from gammalike.fitting.profile import Profiler
-from gammalike.fitting.refit import Refitter
+from gammalike.fitting.refit import Refit, Refitter
 from gammalike.fitting.sizes import (
     SHAPES,
     SMALLEST,
@@ -29,7 +29,7 @@ from gammalike.fitting.sizes import (
 )
 from gammalike.fitting.table import describe
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import image_width
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.measure.curvature import SIMULATIONS
@@ -150,15 +150,15 @@ def extension(
     require_data_and_model(data, model)
     if not isinstance(shape, str) or (shape := shape.lower()) not in SHAPES:
         raise unknown("shape", shape, SHAPES)
-    folder, given, kind, confidence = Folder(data), model.source(name), SHAPES[shape], check_confidence(confidence)
+    design, given, kind, confidence = Design(data), model.source(name), SHAPES[shape], check_confidence(confidence)
     if given.shape.ra.link or any(one.link in (f"{name}.ra", f"{name}.dec") for one in model.parameters.values()):
         raise InputError(f"The position of {name!r} is linked to another source's, so its size cannot be tested.")
     point = replace(given, shape=Point(*(replace(one, free=True) for one in (given.shape.ra, given.shape.dec))))
-    largest = largest_size(folder, point, kind) if max_radius is None else positive(max_radius, "deg", "max_radius")
+    largest = largest_size(design, point, kind) if max_radius is None else positive(max_radius, "deg", "max_radius")
     if not SMALLEST < largest <= 30:
         raise InputError(f"max_radius must be from {SMALLEST}° to 30°, not {max_radius}.")
     settings = count(simulations, "simulations", MAX_SIMULATIONS), generator(seed)
-    study = _Study(fitted(folder, model.replaced(point), name), given.shape.vector, kind, largest, *settings)
+    study = _Study(fitted(design, model.replaced(point), name), given.shape.vector, kind, largest, *settings)
     return Extension(name, shape, study.ts_extension, confidence, study.best.model, study)
 
 
@@ -166,45 +166,45 @@ class _Study:
     def __init__(
         self, point: Target, given: Array, kind: type[Extended], largest: float, simulations: int, random: Any
     ) -> None:
-        folder, name = self.folder, self.name = point.folder, point.source.name
+        design, name = self.design, self.name = point.design, point.source.name
         self._kind, self._largest, self._simulations, self._random = kind, largest, simulations, random
         self.point = refitter = point.refitter
         scan = scan_sizes(refitter, name, kind, largest)
         starts = between_scanned(*scan, promising(*scan))
-        self.best = fit_size(refitter, point.model, name, kind, starts, largest)
+        self.best: Peak | Refit = fit_size(refitter, point.model, name, kind, starts, largest)
         source = self.best.model.source(name)
-        if size_of(source) > image_width(folder, point.source):
+        if size_of(source) > image_width(design, point.source):
             # Within a wide source a point has many peaks, and the test is against the highest.
             centred = point.model.with_values({f"{name}.{key}": source.parameters[key].value for key in ("ra", "dec")})
             reach = 1.3 * size_of(source) / PER_R68[kind]
-            rival = position_peaks(refitter, search_grid(folder.data), centred, name, reach)[0]
-            self.point = Refitter(folder, rival.model) if rival.log_likelihood > refitter.log_likelihood else refitter
+            rival = position_peaks(refitter, search_grid(design.data), centred, name, reach)[0]
+            self.point = Refitter(design, rival.model) if rival.log_likelihood > refitter.log_likelihood else refitter
         if self.best.log_likelihood < self.point.log_likelihood + 1e-3:
             narrow = self.point.model.replaced(spread(self.point.model.source(name), kind, SMALLEST, largest))
             self.best = Peak(self.point.log_likelihood, narrow)
         found = self.best.model.source(name)
-        reach = 2 * image_width(folder, self.point.model.source(name)) + 1.5 * size_of(found)
+        reach = 2 * image_width(design, self.point.model.source(name)) + 1.5 * size_of(found)
         self._moved = separation(found.shape.vector, given) > reach
         self.ts_extension = 2 * (self.best.log_likelihood - self.point.log_likelihood)
 
     @cached_property
     def _local(self) -> Model:
         source = self.best.model.source(self.name)
-        return Target(Refitter(self.folder, self.best.model), source, math.nan).local_model()
+        return Target(Refitter(self.design, self.best.model), source, math.nan).local_model()
 
     @cached_property
     def _profiler(self) -> Profiler:
         key, size = f"{self.name}.{list(self._kind.rules)[-1]}", self._local.source(self.name).shape
         # The error only sets the first step of the search for each crossing.
-        step = 0.2 * image_width(self.folder, self._local.source(self.name))
+        step = 0.2 * image_width(self.design, self._local.source(self.name))
         start = self._local.with_parameters({key: replace(list(size.parameters.values())[-1], error=step)})
-        return Profiler(self.folder.data, start, self.best.log_likelihood, key)
+        return Profiler(self.design.data, start, self.best.log_likelihood, key)
 
     @serial_blas
     def row(self, confidence: float) -> dict[str, Any]:
         model, size, crossing = self.best.model, size_of(self.best.model.source(self.name)), self._profiler.crossing
-        result, refitter = fit_with(self.folder, self._local), Refitter(self.folder, model)
-        described = describe(self.folder, result.model, self.name, result.model.free_parameters, result.covariance)
+        result, refitter = fit_with(self.design, self._local), Refitter(self.design, model)
+        described = describe(self.design, result.model, self.name, result.model.free_parameters, result.covariance)
         row = {
             key: described.get(key, math.nan) for key in ("name", "ra", "dec", "flux", "flux_error", "index", "npred")
         }
@@ -227,7 +227,7 @@ class _Study:
         """Their gain in TS over one, and how many more parameters they have."""
         single, extended = self.point.model.source(self.name), self.best.model.source(self.name)
         norm = next(iter(single.parameters))
-        reach = math.radians(max(0.8 * size_of(extended) / PER_R68[self._kind], 0.5 * image_width(self.folder, single)))
+        reach = math.radians(max(0.8 * size_of(extended) / PER_R68[self._kind], 0.5 * image_width(self.design, single)))
         own = {key: replace(one, link=None) for key, one in single.spectrum.parameters.items()}
         half = single.with_parameters(own | {norm: Parameter(single.parameters[norm].value / 2, min=0.0)})
         centre, east, north = axes_at(extended.shape.vector)
@@ -253,4 +253,4 @@ class _Study:
         if not ts:
             return Significance(0.0, 0.0, 0.0, "chernoff", "No size fits better than a point.", "local")
         null, extended = self._local.replaced(self.point.model.source(self.name)), self._local
-        return compare(self.folder.data, null, extended, simulations=self._simulations, seed=self._random)
+        return compare(self.design.data, null, extended, simulations=self._simulations, seed=self._random)

@@ -8,13 +8,13 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.mapper import check_indices, probe_spectrum
-from gammalike.fitting.newton import FINEST, climb
+from gammalike.fitting.newton import FINEST, maximise
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import photon_flux
 from gammalike.fitting.testable import is_linked, require_testable
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
-from gammalike.likelihood.planes import overlapping
+from gammalike.likelihood.design import Design
+from gammalike.likelihood.overlap import overlapping
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.likelihood.sums import plane_totals
@@ -44,8 +44,8 @@ class Target(NamedTuple):
     ts: float
 
     @property
-    def folder(self) -> Folder:
-        return self.refitter.folder
+    def design(self) -> Design:
+        return self.refitter.design
 
     @property
     def model(self) -> Model:
@@ -60,7 +60,7 @@ class Target(NamedTuple):
         """The sources with a free normalisation that can trade photons with this one. Any point may be `varying`."""
         others = (one for one in self.rest if isinstance(one, Source))
         loose = [one for one in others if is_loose(self.model, one) or (varying and isinstance(one.shape, Point))]
-        return [*overlapping(self.folder, self.source, loose)[:_MOST_NEIGHBOURS]]
+        return [*overlapping(self.design, self.source, loose)[:_MOST_NEIGHBOURS]]
 
     def for_parts(self, neighbours: Sequence[Emitter], *, backgrounds: bool) -> "Parts":
         """As bands or time bins start from it, to refit these `neighbours` and perhaps the free `backgrounds`.
@@ -69,16 +69,16 @@ class Target(NamedTuple):
         and are always refitted.
         """
         model, free = self.model, [one.name for one in self.model.backgrounds if is_loose(self.model, one)]
-        scarce = bool(free) and plane_totals(self.folder, model.backgrounds).sum() <= _WELL_KNOWN
+        scarce = bool(free) and plane_totals(self.design, model.backgrounds).sum() <= _WELL_KNOWN
         if scarce:
             null = self.refitter.refit(model.without(self.source.name)).model
-            share = _WELL_KNOWN / max(plane_totals(self.folder, null.backgrounds).sum(), _WELL_KNOWN)
+            share = _WELL_KNOWN / max(plane_totals(self.design, null.backgrounds).sum(), _WELL_KNOWN)
             keys = (f"{name}.norm" for name in free)
             model = model.with_parameters({key: Parameter(share * null.parameters[key].value) for key in keys})
         loose = [*(model[name] for name in free if scarce or backgrounds), *neighbours]
         norms = np.array([norm_of(one).value for one in loose])
         return Parts(
-            self._replace(refitter=Refitter(self.folder, model)) if scarce else self,
+            self._replace(refitter=Refitter(self.design, model)) if scarce else self,
             loose,
             norms,
             np.array([scarce and one.name in free for one in loose], bool),
@@ -87,7 +87,7 @@ class Target(NamedTuple):
     def local_model(self) -> Model:
         """With the sources that cannot affect this one fixed at their fit."""
         others = [one for one in self.model.sources if one.name != self.source.name and _owns_free(one)]
-        near = {one.name for one in overlapping(self.folder, self.source, others)}
+        near = {one.name for one in overlapping(self.design, self.source, others)}
         far = [one.name for one in others if one.name not in near and not is_linked(self.model, one)]
         return self.model.frozen(*far) if far else self.model
 
@@ -110,15 +110,15 @@ def is_loose(model: Model, emitter: Emitter) -> bool:
     return model.parameters[f"{emitter.name}.{next(iter(emitter.parameters))}"].free
 
 
-def fitted(folder: Folder, model: Model, name: str) -> Target:
+def fitted(design: Design, model: Model, name: str) -> Target:
     """With the source's normalisation free from zero upwards."""
     source = model.source(name)
-    require_testable(folder, model, source)
+    require_testable(design, model, source)
     norm = replace(model.parameters[source.norm_name], free=True, min=0.0, max=None)
-    likelihood = SkyLikelihood(folder, model.with_parameters({source.norm_name: norm}))
-    values = climb(likelihood, tolerance=FINEST).values
+    likelihood = SkyLikelihood(design, model.with_parameters({source.norm_name: norm}))
+    values = maximise(likelihood, tolerance=FINEST).values
     likelihood.require_possible(values)
-    refitter = Refitter(folder, best := likelihood.model_at(values))
+    refitter = Refitter(design, best := likelihood.model_at(values))
     return Target(refitter, best.source(name), refitter.ts_against(refitter.refit(best.without(name))))
 
 
@@ -127,12 +127,12 @@ def target_of(data: Dataset, model: Model, name: str, index: Any) -> Target:
     those follows the noise. If that shape came from a fit too, or an `index` is given, it becomes a power law.
     """
     require_data_and_model(data, model)
-    folder, given = Folder(data), model.source(name)
+    design, given = Design(data), model.source(name)
     if index is not None:
         if len(indices := check_indices(index)) > 1:
             raise InputError(f"index must be one number, not {index}.")
         model = model.without(name).with_sources(given := _power_law(data, given, indices[0]))
-    target = fitted(folder, model, name)
+    target = fitted(design, model, name)
     owners = {one.link for one in model.parameters.values()}
     # What it shares with another source is measured by that one.
     own = {
@@ -144,7 +144,7 @@ def target_of(data: Dataset, model: Model, name: str, index: Any) -> Target:
     spectral = list(given.spectrum.parameters)[1:]
     if own.keys() >= set(spectral) and any(own[key].fitted for key in spectral):
         held = _power_law(data, held, 2.0)
-    return fitted(folder, target.model.replaced(held), name)
+    return fitted(design, target.model.replaced(held), name)
 
 
 def _power_law(data: Dataset, source: Source, index: float) -> Source:

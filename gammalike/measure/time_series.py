@@ -7,7 +7,7 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.lat.observation import Observation, Recipe
-from gammalike.likelihood.planes import unlinked, with_norm
+from gammalike.likelihood.overlap import unlinked, with_norm
 from gammalike.likelihood.prediction import predict
 from gammalike.likelihood.sums import listed_counts, plane_totals
 from gammalike.measure.photon_list import listed_photons, recipes_of
@@ -40,7 +40,7 @@ class TimeSeries:
     """
 
     def __init__(self, target: Target, loose: Sequence[Emitter]) -> None:
-        data, names = target.folder.data, {one.name for one in loose}
+        data, names = target.design.data, {one.name for one in loose}
         self._target, self._observation = target, Observation(recipes := recipes_of(data, "A light curve"))
         if not all(recipe.spacecraft_files for recipe in recipes):
             raise InputError("A light curve needs data.scfile, for the exposure of each time bin.")
@@ -53,12 +53,12 @@ class TimeSeries:
         self.span = self._observation.span()
 
     def bins(self, starts: Array, stops: Array) -> Iterator[TimeBin]:
-        folder, recipes = self._target.folder, self._observation.recipes
+        design, recipes = self._target.design, self._observation.recipes
         watches, following = self._observation.in_time_bins(starts, stops)
-        photons = listed_photons(folder.data, self._observation, [watch.times for watch in watches])
-        values = np.array([listed_counts(folder, group) for group in self._groups])
-        totals = np.array([plane_totals(folder, group) for group in self._groups])
-        cubes = [predict(folder.data, unlinked(group)) for group in (self._groups[0], self._target.rest)]
+        photons = listed_photons(design.data, self._observation, [watch.times for watch in watches])
+        values = np.array([listed_counts(design, group) for group in self._groups])
+        totals = np.array([plane_totals(design, group) for group in self._groups])
+        cubes = [predict(design.data, unlinked(group)) for group in (self._groups[0], self._target.rest)]
         top = max(_log_ratios(own.data, rest.data).max() for own, rest in zip(*cubes, strict=True))
         parts = [
             _Component(self._target, number, recipe, watches[number].livetime, self._groups, totals)
@@ -87,7 +87,7 @@ class _Component:
     def __init__(
         self, target: Target, number: int, recipe: Recipe, livetime: Any, groups: list[list[Emitter]], totals: Array
     ) -> None:
-        data = target.folder.data
+        data = target.design.data
         self._view, self._bins, rule = (view := data.instrument.views[number]), data.bins, data.instrument.rule
         # Within a plane the share of the exposure hardly depends on the spectrum.
         spectrum = (rule.widths * rule.energies**-2.5)[view.energies, None]

@@ -14,7 +14,7 @@ from gammalike.sky.values import FLUX_UNIT, Array, in_unit, increasing, positive
 
 _ENERGY = Rule("MeV", free=False, usual=(10, 1e8), possible=(1e-6, math.inf))
 _SLOPE = INDEX._replace(usual=(-2, 10))
-_SHARPNESS = Rule(free=False, usual=(0.01, 3), possible=(-10, 10), stride=0.3)
+_SHARPNESS = Rule(free=False, usual=(0.01, 3), possible=(-10, 10), trust_radius=0.3)
 _FLUX = AMPLITUDE._replace(unit=FLUX_UNIT)
 
 
@@ -98,7 +98,7 @@ class SmoothBrokenPowerLaw(Formula):
         "index": _SLOPE,
         "index2": _SLOPE,
         "knee": _ENERGY,
-        "smoothness": Rule(free=False, usual=(0.01, 10), possible=(-100, 100), stride=0.3),
+        "smoothness": Rule(free=False, usual=(0.01, 10), possible=(-100, 100), trust_radius=0.3),
     }
 
     def __init__(
@@ -125,8 +125,8 @@ class DelayedCutoffPowerLaw(Formula):
         "index": _SLOPE,
         "knee": _ENERGY._replace(usual=(None, None)),
         "cutoff": _ENERGY._replace(free=True),
-        "steepening": Rule(free=False, usual=(-5, 5), stride=1),
-        "curvature": Rule(free=False, usual=(-1, 3), stride=0.3),
+        "steepening": Rule(free=False, usual=(-5, 5), trust_radius=1),
+        "curvature": Rule(free=False, usual=(-1, 3), trust_radius=0.3),
     }
 
     def __init__(
@@ -210,7 +210,7 @@ class CutoffPowerLaw2(_Exponential):
 class CutoffPowerLaw3(_Exponential):
     """density · y^(−index + factor · sharpness) · exp(factor · (1 − y^sharpness)), with y = E / reference."""
 
-    rules: ClassVar = _Exponential.rules | {"factor": Rule(usual=(0, 100), stride=0.5)}
+    rules: ClassVar = _Exponential.rules | {"factor": Rule(usual=(0, 100), trust_radius=0.5)}
 
     def log_form(self, energy: Array, *values: Any) -> Array:
         index, factor, sharpness = values
@@ -221,7 +221,7 @@ class CutoffPowerLaw3(_Exponential):
 class CutoffPowerLaw4(_Exponential):
     """`CutoffPowerLaw3` with its factor over sharpness², so that `factor` is the curvature at the reference."""
 
-    rules: ClassVar = _Exponential.rules | {"factor": Rule(usual=(0, 10), stride=0.3)}
+    rules: ClassVar = _Exponential.rules | {"factor": Rule(usual=(0, 10), trust_radius=0.3)}
 
     def log_form(self, energy: Array, *values: Any) -> Array:
         index, factor, sharpness = values

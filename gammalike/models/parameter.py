@@ -71,7 +71,7 @@ class Rule(NamedTuple):
     """The default limits. One that excludes the given value is dropped."""
     possible: tuple[float, float] = (-math.inf, math.inf)
     """Where the formula makes sense."""
-    stride: float = math.inf
+    trust_radius: float = math.inf
     """The change over which the model stays roughly linear."""
 
     def apply(self, given: Any, name: str) -> Parameter:

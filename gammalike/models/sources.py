@@ -144,7 +144,7 @@ class Background(Parametrised):
     `diffuse` records what the cube was predicted from, if that is known.
     """
 
-    rules: ClassVar = {"norm": AMPLITUDE, "tilt": Rule(free=False, usual=(-2, 2), possible=(-20, 20), stride=0.5)}
+    rules: ClassVar = {"norm": AMPLITUDE, "tilt": Rule(free=False, usual=(-2, 2), possible=(-20, 20), trust_radius=0.5)}
     name: str
     reference: float
     diffuse: Diffuse | None

@@ -13,7 +13,7 @@ from gammalike.models.parameter import AMPLITUDE, Parametrised, Rule, norm_of
 from gammalike.sky.values import FLUX_UNIT, Array, in_unit, positive
 
 DENSITY = AMPLITUDE._replace(unit=f"{FLUX_UNIT} MeV-1")
-INDEX = Rule(usual=(0, 10), possible=(-20, 20), stride=1)
+INDEX = Rule(usual=(0, 10), possible=(-20, 20), trust_radius=1)
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(128)
 
 
@@ -115,7 +115,7 @@ class LogParabola(Spectrum):
     rules: ClassVar = {
         "density": DENSITY,
         "index": INDEX._replace(usual=(-5, 10)),
-        "curvature": Rule(usual=(-1, 3), possible=(-3, 20), stride=0.3),
+        "curvature": Rule(usual=(-1, 3), possible=(-3, 20), trust_radius=0.3),
     }
     reference: float
 
@@ -136,7 +136,7 @@ class CutoffPowerLaw(Spectrum):
         "density": DENSITY,
         "index": INDEX._replace(usual=(-2, 10)),
         "cutoff": Rule("MeV", usual=(10, 1e8), possible=(1e-6, math.inf)),
-        "sharpness": Rule(free=False, usual=(0.1, 3), possible=(0.01, 10), stride=0.3),
+        "sharpness": Rule(free=False, usual=(0.1, 3), possible=(0.01, 10), trust_radius=0.3),
     }
     reference: float
 
@@ -183,8 +183,8 @@ class Absorbed(Spectrum):
     ) -> None:
         inner = intrinsic if isinstance(intrinsic, Spectrum) else Spectrum.kinds[intrinsic](**arguments)
         own_rules = {
-            "tau_norm": Rule(free=False, usual=(0, 10), possible=(0, math.inf), stride=0.5),
-            "redshift": Rule(free=False, possible=(0, round(float(_optical_depths(ebl).y[-1]), 2)), stride=0.2),
+            "tau_norm": Rule(free=False, usual=(0, 10), possible=(0, math.inf), trust_radius=0.5),
+            "redshift": Rule(free=False, possible=(0, round(float(_optical_depths(ebl).y[-1]), 2)), trust_radius=0.2),
         }
         vars(self).update(rules={**inner.rules, **own_rules}, _intrinsic=inner)
         parameters = inner.parameters | {"tau_norm": tau_norm, "redshift": redshift}

@@ -13,7 +13,7 @@ from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import LABELS
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.prediction import predict
 from gammalike.measure.flux_points import brief_spectrum
 from gammalike.measure.goodness import residual_map
@@ -48,7 +48,7 @@ class Field:
 
     @cached_property
     def spectra(self) -> dict[str, Table]:
-        refitter = Refitter(Folder(self.data), self.found.model)
+        refitter = Refitter(Design(self.data), self.found.model)
         return {name: styled(brief_spectrum(refitter, name)) for name in self.found.table["name"]}
 
     @property

@@ -15,7 +15,7 @@ from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.fitting.statistic_map import StatisticMap
 from gammalike.fitting.table import SourceTable, source_table, summary
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.prediction import generator, recorded, require_data_and_model
 from gammalike.models.model import Model
 from gammalike.models.sources import SearchRegion
@@ -170,7 +170,7 @@ def find_sources(
     chosen = Statistic.of(data, statistic or (calibration and calibration.statistic) or "ts", flux, zeta, refit)
     if not significance and chosen.name != "ts":
         raise InputError(f"A search by {LABELS[chosen.name]} needs the significances, so do not switch those off.")
-    random, mapper = generator(seed), Mapper(Folder(data), targets_in(data, region), statistic=chosen)
+    random, mapper = generator(seed), Mapper(Design(data), targets_in(data, region), statistic=chosen)
     searched, settings = (
         SearchRegion.of(region, indices, refit),
         Settings.of(data, mapper.targets, indices, refit, chosen),
@@ -180,7 +180,7 @@ def find_sources(
 
     def calibrated(null: Model, goal: Callable[[Tail], float], precision: float) -> Calibration:
         return calibration or calibrate_map(
-            mapper.folder, null, mapper.targets, settings, chosen, random, goal, precision
+            mapper.design, null, mapper.targets, settings, chosen, random, goal, precision
         )
 
     if false_alarm is None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gammalike.fitting.newton import climb
+from gammalike.fitting.newton import maximise
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.sizes import EXTENDED_TS, fit_size, largest_size, promising, scan_sizes, size_of, spread
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
@@ -31,16 +31,16 @@ def as_disk(refitter: Refitter, name: str, tiles: list[str], *, early: bool) -> 
 
     `early` in a search, a halo may be points that are still to be found, so the disk must replace at least two.
     """
-    folder, model = refitter.folder, refitter.model
+    design, model = refitter.design, refitter.model
     source = model.source(name)
-    largest = largest_size(folder, source, Disk)
+    largest = largest_size(design, source, Disk)
     sizes, gains = scan_sizes(refitter, name, Disk, largest)
     distances = {
         tile: separation(model.source(tile).shape.vector, source.shape.vector) for tile in tiles if tile != name
     }
     starts = promising(sizes, gains) if gains.max() > _WORTH_FITTING else sizes[:0]
     # Points that tile a small disk leave no halo, so their own spread is tried too.
-    if len(cluster := [one for one in distances.values() if one < _CLUSTER * image_width(folder, source)]) > 1:
+    if len(cluster := [one for one in distances.values() if one < _CLUSTER * image_width(design, source)]) > 1:
         starts = np.union1d(starts, sizes[np.abs(np.log(sizes / (0.7 * max(cluster) + 1e-9))).argmin()])
     if not len(starts):
         return None
@@ -63,7 +63,7 @@ def as_disk(refitter: Refitter, name: str, tiles: list[str], *, early: bool) -> 
         free = [one for one in free if one in disk.free_parameters]
         likelihood = SkyLikelihood(refitter.state.holding_all_but(near), disk, free)
         goal = needed(rest) - (_MARGIN + 0.3 * gains.max() + _PER_TILE * replaced) / 2
-        return climb(likelihood, tolerance=0.5, goal=goal).log_likelihood > goal
+        return maximise(likelihood, tolerance=0.5, goal=goal).log_likelihood > goal
 
     rests = [] if early else [model]
     if len(inside) >= (2 if early else 1):
@@ -86,7 +86,7 @@ def as_disk(refitter: Refitter, name: str, tiles: list[str], *, early: bool) -> 
     # replace, it is still a better account than they are.
     if len(model) - len(best.model) < _SURELY_TILED:
         return None
-    widest = largest_size(folder, source, Disk, _WIDEST)
+    widest = largest_size(design, source, Disk, _WIDEST)
     inside = [tile for tile, distance in distances.items() if distance < widest and tile in best.model]
     rests = [best.model, best.model.without(*inside)] if inside else [best.model]
     grown = (fit_size(refitter, rest, name, Disk, np.array([largest]), widest, _TOLERANCE) for rest in rests)

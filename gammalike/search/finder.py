@@ -7,13 +7,14 @@ from collections.abc import Collection
 import numpy as np
 
 from gammalike.fitting.mapper import Layers, Mapper, peaks
-from gammalike.fitting.newton import climb
+from gammalike.fitting.newton import maximise
 from gammalike.fitting.position import position_peaks
 from gammalike.fitting.problem import Peak
 from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
+from gammalike.likelihood.state import State
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Point
@@ -43,21 +44,23 @@ class Finder:
 
     def __init__(self, mapper: Mapper, model: Model, searched: SearchRegion, threshold: float, *, on_map: bool) -> None:
         """With `on_map`, `threshold` is of the search map's statistic. Otherwise it is of the fitted TS."""
-        self.mapper, self.folder, self.searched = mapper, mapper.folder, searched
+        self.mapper, self.design, self.searched = mapper, mapper.design, searched
         self.indices, self.refit, self.min_ts = searched.indices, searched.refit, threshold
         self.threshold, self._on_map = threshold, on_map
         # After the first map, only TS is needed unless the threshold is on the map.
-        self._later = mapper if on_map or mapper.statistic.name == "ts" else Mapper(mapper.folder, mapper.targets)
+        self._later = mapper if on_map or mapper.statistic.name == "ts" else Mapper(mapper.design, mapper.targets)
         self.model, self.found = model, list[str]()
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
         self._log_likelihood = -math.inf
         self._places: dict[str, tuple[Source, tuple]] = {}
         """Each source's direction and width."""
+        self._state: State
+        """Of the present model."""
         self._sized: set[str] = set()
         self._safe: set[str] = set()
         """Sources that were well above the threshold, and have had no new neighbour since."""
-        self._climb()
+        self._maximise()
 
     def run(self) -> tuple[Layers, bool]:
         """Search until a round changes nothing. Returns the first map, and whether that happened in time."""
@@ -95,13 +98,13 @@ class Finder:
                 self._sized.add(name)
             elif len(cluster) < 3:
                 continue
-            refitter = refitter or Refitter(self.folder, self._with_disks_held(self.model))
+            refitter = refitter or Refitter(self.design, self._with_disks_held(self.model))
             if (model := as_disk(refitter, name, points, early=early)) is not None:
                 refitter, model = None, model.freed(*self._disk_keys(model))
                 self.model, self.found = model, [one for one in self.found if one in model]
                 widened.append(model.source(name))
                 self._safe.clear()
-                self._climb()
+                self._maximise()
             elif early:
                 failed |= cluster
         if widened:
@@ -132,7 +135,7 @@ class Finder:
             )
         if not 0 < reached.mean() < 0.5:
             return self._later
-        return Mapper(self.folder, targets.subset(np.flatnonzero(reached)), statistic=self._later.statistic)
+        return Mapper(self.design, targets.subset(np.flatnonzero(reached)), statistic=self._later.statistic)
 
     def advance(self, layers: Layers, targets: Targets) -> None:
         """One round, from a map of the present model."""
@@ -157,13 +160,13 @@ class Finder:
             self._tried[[pixel, *targets.grid.neighbours[pixel]]] = best[seed, TS]
             added |= self._try_adding(source)
         if added:
-            self._climb()
+            self._maximise()
             self.prune()
         log.debug("%d peaks tried, %d sources so far", len(seeds), len(self.found))
 
     def _new_source(self, vector: Array, flux: float, index: float) -> Source:
         self._numbered += 1
-        emin, emax = self.folder.data.energy_range
+        emin, emax = self.design.data.energy_range
         spectrum = PowerLaw(flux=flux, index=index, emin=emin, emax=emax)
         shape = Point(*(Parameter(float(angle)) for angle in to_lonlat(vector)))
         return Source(f"{self._prefix}{self._numbered}", shape, spectrum, searched=self.searched)
@@ -171,7 +174,7 @@ class Finder:
     def _is_explained(self, source: Source, ts: float) -> bool:
         """Whether sources added since the map was made account for most of its peak."""
         likelihood = SkyLikelihood(self._state.holding_all_but([]), Model([source]), [f"{source.name}.flux"])
-        gain = climb(likelihood, tolerance=0.1).log_likelihood - self._state.log_likelihood
+        gain = maximise(likelihood, tolerance=0.1).log_likelihood - self._state.log_likelihood
         return 2 * gain < min(0.3 * ts, _SEED * self.min_ts)
 
     def _try_adding(self, source: Source) -> bool:
@@ -185,21 +188,21 @@ class Finder:
         free = [name for name in model.free_parameters if name not in held]
         likelihood = SkyLikelihood(self._state.holding_all_but(near), model, free)
         goal = self._log_likelihood + _KEEP_FOR_JOINT_FIT * self.min_ts / 2
-        summit = climb(likelihood, tolerance=0.1, goal=goal)
-        if summit.log_likelihood < goal:
+        optimum = maximise(likelihood, tolerance=0.1, goal=goal)
+        if optimum.log_likelihood < goal:
             return False
-        self.model = self.model.with_sources(source).replaced(*likelihood.model_at(summit.values))
-        self._state, self._log_likelihood = summit.at, summit.log_likelihood
+        self.model = self.model.with_sources(source).replaced(*likelihood.model_at(optimum.values))
+        self._state, self._log_likelihood = optimum.at, optimum.log_likelihood
         self.found.append(source.name)
         self._safe -= owners
         return True
 
-    def _climb(self) -> None:
-        likelihood = SkyLikelihood(self.folder, self.model)
-        summit = climb(likelihood, tolerance=0.03)
-        likelihood.require_possible(summit.values)
-        self._state = summit.at
-        self.model, self._log_likelihood = likelihood.model_at(summit.values), summit.log_likelihood
+    def _maximise(self) -> None:
+        likelihood = SkyLikelihood(self.design, self.model)
+        optimum = maximise(likelihood, tolerance=0.03)
+        likelihood.require_possible(optimum.values)
+        self._state = optimum.at
+        self.model, self._log_likelihood = likelihood.model_at(optimum.values), optimum.log_likelihood
 
     def pinned(self) -> Model:
         """The model with the found positions and sizes fixed."""
@@ -213,7 +216,7 @@ class Finder:
         source would each prop up the other's TS.
         """
         while self.found:
-            refitter = Refitter(self.folder, self.pinned())
+            refitter = Refitter(self.design, self.pinned())
             strengths = {}
             for name in (name for name in self.found if name not in self._safe):
                 blended = set(self._within(self.model, self.model.source(name), _BLENDED)).intersection(self.found) - {
@@ -235,7 +238,7 @@ class Finder:
                 dropped.append(name)
         if dropped:
             self.model, self.found = self.model.without(*dropped), [name for name in self.found if name not in dropped]
-            self._climb()
+            self._maximise()
         return bool(dropped)
 
     def settle(self, only: Collection[str] | None = None) -> dict[str, list[Peak]]:
@@ -243,23 +246,27 @@ class Finder:
 
         Returns each one's competing peaks.
         """
-        summits, moved = {}, False
-        refitter = Refitter(self.folder, self.model)
+        optima, moved = {}, False
+        refitter = Refitter(self.design, self.model)
         names = [name for name in self.found if only is None or name in only]
         for name in track(names, "Localising", len(names)):
+            if self.model.source(name).shape.size:
+                # A disk has been fitted from several starts, and its likelihood is smooth in position.
+                optima[name] = [Peak(refitter.log_likelihood, self.model)]
+                continue
             radius = 3 * self._width(self.model.source(name))
-            summits[name] = position_peaks(refitter, self.mapper.targets.grid, self.model, name, radius)
-            if summits[name][0].log_likelihood > refitter.log_likelihood + 0.05:
-                self.model, moved = summits[name][0].model, True
-                self._climb()
-                refitter = Refitter(self.folder, self.model)
+            optima[name] = position_peaks(refitter, self.mapper.targets.grid, self.model, name, radius)
+            if optima[name][0].log_likelihood > refitter.log_likelihood + 0.05:
+                self.model, moved = optima[name][0].model, True
+                self._maximise()
+                refitter = Refitter(self.design, self.model)
         if moved:
             self._safe.clear()
             self.prune()
-        return summits
+        return optima
 
     def _width(self, source: Source) -> float:
-        return image_width(self.folder, source)
+        return image_width(self.design, source)
 
     def _within(self, model: Model, source: Source, widths: float) -> list[str]:
         """The sources, itself included, whose images lie within so many widths of its own."""

@@ -10,7 +10,7 @@ from gammalike.fitting.position import regions_and_flags
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.table import ellipse_columns
 from gammalike.models.shapes import Disk
-from gammalike.progress import track
+from gammalike.parallel import tracked_map
 from gammalike.search.finder import Finder
 from gammalike.significance.peaks import search_ts
 from gammalike.sky.directions import separation
@@ -42,41 +42,46 @@ def measure_found(
 
     If only some are to be `reported`, the data are a tile, which is mapped only round its sources.
     """
-    folder, targets, summits = finder.folder, finder.mapper.targets, finder.settle(reported)
+    design, targets, optima = finder.design, finder.mapper.targets, finder.settle(reported)
     while True:
-        result = fit_with(folder, finder.model)
+        result = fit_with(design, finder.model)
         finder.model = result.model
         tests = _tests(finder, with_peaks)
         if not _drop_failed(finder, tests, on_map):
             break
 
-    rows, bayes = {}, BayesColumns(Refitter(folder, finder.pinned())) if with_peaks and with_bayes else None
-    moving = Refitter(folder, result.model)
-    wanted = [name for name in tests if name in summits]
-    for name in track(wanted, "Measuring", len(wanted)):
+    bayes = BayesColumns(Refitter(design, finder.pinned())) if with_peaks and with_bayes else None
+    moving = Refitter(design, result.model)
+    wanted = [name for name in tests if name in optima]
+
+    def measure(name: str) -> dict[str, Any]:
         (ts, peak, null_height), shape = tests[name], result.model.source(name).shape
-        inner, outer, flags = regions_and_flags(moving, result, name, ts, summits[name])
+        inner, outer, flags = regions_and_flags(moving, result, name, ts, optima[name])
         if reported is None and separation(targets.vectors, shape.vector).min() > targets.grid.pixel_size:
             flags.append("outside_search_region")
-        flags += ["extended"] * isinstance(shape, Disk)
-        row = row_of(folder, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peak}
-        rows[name] = row | bayes.of(name, null_height) if bayes else row
-    return result, rows
+        if isinstance(shape, Disk):
+            flags.append("extended")
+        row = row_of(design, result, name, ts, *flags) | ellipse_columns(inner, outer) | {"ts_search": peak}
+        return row | bayes.of(name, null_height) if bayes else row
+
+    return result, dict(zip(wanted, tracked_map(measure, wanted, "Measuring"), strict=True))
 
 
 def _tests(finder: Finder, with_peaks: bool) -> dict[str, Test]:
-    refitter, mapper, tests = Refitter(finder.folder, finder.pinned()), finder.mapper, {}
-    for name in track(finder.found, "Source TS", len(finder.found)):
+    refitter, mapper = Refitter(finder.design, finder.pinned()), finder.mapper
+
+    def test(name: str) -> Test:
         null, source = refitter.refit(refitter.model.without(name)), refitter.model.source(name)
         peak = (
             search_ts(
-                null.likelihood.folder, mapper.targets, source, null.part, finder.searched, statistic=mapper.statistic
+                null.likelihood.design, mapper.targets, source, null.part, finder.searched, statistic=mapper.statistic
             )
             if with_peaks
             else math.nan
         )
-        tests[name] = Test(refitter.ts_against(null), peak, null.log_likelihood)
-    return tests
+        return Test(refitter.ts_against(null), peak, null.log_likelihood)
+
+    return dict(zip(finder.found, tracked_map(test, finder.found, "Source TS"), strict=True))
 
 
 def _drop_failed(finder: Finder, tests: dict[str, Test], on_map: bool) -> bool:

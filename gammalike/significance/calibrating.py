@@ -21,7 +21,7 @@ from gammalike.fitting.mapper import (
 )
 from gammalike.fitting.problem import Problem, check_hypothesis
 from gammalike.fitting.statistic import ZETA, Statistic
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import image_width
 from gammalike.likelihood.prediction import generator, require_data_and_model
@@ -34,10 +34,10 @@ from gammalike.significance.calibration import Calibration
 from gammalike.significance.nulls.cells import NullField
 from gammalike.significance.nulls.sampling import ImportanceSampler, plain_sampler
 from gammalike.significance.nulls.space import Space
-from gammalike.significance.nulls.tile import Tile
+from gammalike.significance.nulls.tile import NullTile
 from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma
-from gammalike.significance.tail import PlainSampler, Sampler, Tail, error_down_to, sample_until
+from gammalike.significance.tail import NullSampler, PlainSampler, Tail, error_down_to, sample_until
 from gammalike.sky.values import Array, count, positive, probability
 
 MAX_SIMULATIONS = 100_000_000
@@ -102,7 +102,7 @@ def calibrate(
         shape = probe_shape(disk, gaussian)
         search = replace(Settings.of(data, targets, check_indices(index), refit, chosen), shape=shape_text(shape))
         return calibrate_map(
-            Folder(data),
+            Design(data),
             model,
             targets,
             search,
@@ -123,7 +123,7 @@ def calibrate(
 
 def statistic_sampler(
     simulate: Callable[[Any], Any], statistic: Callable[[Any], float], random: np.random.Generator
-) -> Sampler:
+) -> NullSampler:
     def draw(simulations: int) -> Iterator[Array]:
         values = (
             _one_number(statistic(simulate(random))) for _ in track(range(simulations), "Null simulations", simulations)
@@ -140,9 +140,9 @@ def _one_number(value: Any) -> float:
     return float(value)
 
 
-def null_field(folder: Folder, model: Model, refit: str, space: Space) -> NullField:
+def null_field(design: Design, model: Model, refit: str, space: Space) -> NullField:
     tests = [Source("test", shape, spectrum) for shape, spectra in space.variants for spectrum in spectra]
-    return NullField(*fit_null(folder, model, refit), max(image_width(folder, test) for test in tests))
+    return NullField(*fit_null(design, model, refit), max(image_width(design, test) for test in tests))
 
 
 def _require_faint_fluxes(field: NullField, space: Space) -> None:
@@ -150,7 +150,7 @@ def _require_faint_fluxes(field: NullField, space: Space) -> None:
     if (prior := space.statistic.flux) is None:
         return
     tiles = space.tiles()
-    tile = Tile(field, space, tiles[len(tiles) // 2], alone=False)
+    tile = NullTile(field, space, tiles[len(tiles) // 2], alone=False)
     faint, strong = (float(np.median(tile.fluxes(strength))) for strength in (3.5, 6.0))
     fluxes = np.array([faint, strong])
     if not (
@@ -163,7 +163,7 @@ def _require_faint_fluxes(field: NullField, space: Space) -> None:
 
 
 def calibrate_map(
-    folder: Folder,
+    design: Design,
     model: Model,
     targets: Targets,
     settings: Settings,
@@ -177,8 +177,8 @@ def calibrate_map(
     shape: Shape = POINT,
     scheduler: Any = None,
 ) -> Calibration:
-    space = Space.of_map(targets, shape, [probe_spectrum(folder.data, index) for index in settings.indices], statistic)
-    field = null_field(folder, model, settings.refit, space)
+    space = Space.of_map(targets, shape, [probe_spectrum(design.data, index) for index in settings.indices], statistic)
+    field = null_field(design, model, settings.refit, space)
     settings = settings.with_photons(field.means.sum())
     _require_faint_fluxes(field, space)
     with executor_for(scheduler, IN_LINE if method == "plain" else THREADS) as executor:

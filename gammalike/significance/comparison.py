@@ -116,7 +116,7 @@ def likelihood_ratio_test(
 def _without_silent_sources(problem: Problem, null: Model, alternative: Model) -> Model:
     """A source that the null fixes at next to no photons, and the alternative frees, is one that it adds."""
     freed = [s for s in null.sources if s.norm_name in set(alternative.free_parameters) - set(null.free_parameters)]
-    return null.without(*(source.name for source in freed if photons_of(problem.folder, source) < _SILENT))
+    return null.without(*(source.name for source in freed if photons_of(problem.design, source) < _SILENT))
 
 
 def _test(problem: Problem, null: Hypothesis, alternative: Hypothesis) -> tuple[float, Peak, Peak, Nesting | None]:
@@ -151,7 +151,7 @@ def _starts_near(problem: Problem, nesting: Nesting) -> list[Hypothesis]:
     objective, scanned = _unidentified(problem, nesting)
     start, lower, upper = objective.start, objective.lower, objective.upper
     objective.measure_scales(start)
-    step = np.isin(objective.names, nesting.tested) * np.minimum(objective.strides(start), 1 + np.abs(start))
+    step = np.isin(objective.names, nesting.tested) * np.minimum(objective.trust_radii(start), 1 + np.abs(start))
     step[scanned] = 0
     scanned = scanned[np.isfinite(upper - lower)[scanned]]
     points = [np.clip(start + sign * step, lower, upper) for sign in (1, -1)]
@@ -161,6 +161,6 @@ def _starts_near(problem: Problem, nesting: Nesting) -> list[Hypothesis]:
         grid = np.array([point for point in points if (point != start).any()] or points).repeat(len(places), axis=0)
         grid[:, scanned] = lower[scanned] + np.resize(places, (len(grid), len(scanned))) * (upper - lower)[scanned]
         heights = np.array([objective.log_likelihood(point) for point in grid])
-        summits = np.flatnonzero((heights >= np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
-        points = list(grid[summits[np.argsort(-heights[summits])[:3]]])
+        optima = np.flatnonzero((heights >= np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
+        points = list(grid[optima[np.argsort(-heights[optima])[:3]]])
     return [objective.model_at(point) for point in points]

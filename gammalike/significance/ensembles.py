@@ -179,7 +179,7 @@ def detection_probability(
             problem = Problem(simulate(random))
             null = problem.peak(truth.without(name)).model
             detected[row] += (
-                search_ts(problem.folder, targets, source, null, SearchRegion(indices=indices, refit=refit))
+                search_ts(problem.design, targets, source, null, SearchRegion(indices=indices, refit=refit))
                 >= threshold
             )
     # The error stays above zero when all or none are detected.

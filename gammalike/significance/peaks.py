@@ -11,7 +11,7 @@ from gammalike.fitting.integrals.trials import placed
 from gammalike.fitting.local import FINE, Expansion
 from gammalike.fitting.mapper import POINT, Mapper, fit_null, probe_spectrum
 from gammalike.fitting.statistic import TS_STATISTIC, Statistic
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
@@ -25,7 +25,7 @@ from gammalike.sky.values import Array
 
 
 def search_ts(
-    folder: Folder,
+    design: Design,
     targets: Targets,
     source: Source,
     null: Model,
@@ -42,33 +42,33 @@ def search_ts(
     # The map may peak at another index than the source's, and so elsewhere by a part of that image's width.
     nearest = min(indices, key=lambda index: abs(index - source.spectrum.typical_index))
     width = max(
-        image_width(folder, one) for one in (source, Source(source.name, shape, probe_spectrum(folder.data, nearest)))
+        image_width(design, one) for one in (source, Source(source.name, shape, probe_spectrum(design.data, nearest)))
     )
     distances = separation(targets.vectors, source.shape.vector)
     near = np.flatnonzero(distances <= distances.min() + max(width, 1.5 * targets.grid.pixel_size))
-    if SkyLikelihood(folder, null, []).log_likelihood(np.empty(0)) == -math.inf:
+    if SkyLikelihood(design, null, []).log_likelihood(np.empty(0)) == -math.inf:
         return math.inf
-    if folder.is_large and statistic.name == "ts" and search.refit != "all" and not isinstance(folder.data, Region):
-        return _on_cells(folder, targets.vectors[near], replace(source, shape=shape), null, search)
-    mapper = Mapper(folder, targets.subset(near), shape, statistic)
+    if design.is_large and statistic.name == "ts" and search.refit != "all" and not isinstance(design.data, Region):
+        return _on_cells(design, targets.vectors[near], replace(source, shape=shape), null, search)
+    mapper = Mapper(design, targets.subset(near), shape, statistic)
     layers = mapper.sketch(null, indices, search.refit)
     above = 0.8 * layers.best()[0][:, TS].max() - 1 if statistic.name == "ts" else -math.inf
     return float(statistic.values(mapper.finish(layers, above).results).max())
 
 
-def _on_cells(folder: Folder, vectors: Array, source: Source, null: Model, search: SearchRegion) -> float:
+def _on_cells(design: Design, vectors: Array, source: Source, null: Model, search: SearchRegion) -> float:
     """The highest TS at a few positions, from the local problem round them."""
-    likelihood, values = fit_null(folder, null, search.refit)
+    likelihood, values = fit_null(design, null, search.refit)
     held = [name for name in null.free_parameters if name not in likelihood.names]
     null, centre = likelihood.model_at(values), vectors.mean(axis=0) / np.linalg.norm(vectors.mean(axis=0))
-    test = placed(replace(source, spectrum=probe_spectrum(folder.data, 2.0, 0.0)), centre)
+    test = placed(replace(source, spectrum=probe_spectrum(design.data, 2.0, 0.0)), centre)
     model = (null.frozen(*held) if held else null).with_sources(*Model([test]).frozen())
-    expansion = Expansion(folder, model, [test.name])
+    expansion = Expansion(design, model, [test.name])
     local = expansion.around([model.source(test.name)], 1.5 * FINE, reach=float(separation(vectors, centre).max()))
     priors = SourcePriors(model.source(test.name), UniformPrior(0), None, {"index": UniformPrior()})
-    flux = source.spectrum.integral(*folder.data.energy_range)
+    flux = source.spectrum.integral(*design.data.energy_range)
     marginal = Marginal(
-        local.folder, local.model.with_values({test.norm_name: flux}), local.model.free_parameters, [priors]
+        local.design, local.model.with_values({test.norm_name: flux}), local.model.free_parameters, [priors]
     )
     shapes = Shapes(vectors.repeat(len(search.indices), axis=0), np.tile(search.indices, len(vectors))[:, None])
     return max(2 * (marginal.at([shapes], None)[0][:, HEIGHT].max() - expansion.log_likelihood), 0.0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class _Scores(NamedTuple):
     combined: Callable[[Array], Array]
     """The values in each sample, for rows of coefficients of the parameters."""
     weights: Array
-    strides: Array
+    trust_radii: Array
 
 
 def choose(problem: Problem, null: Peak, best: Peak, nesting: Nesting | None) -> Choice:
@@ -79,13 +79,10 @@ def choose(problem: Problem, null: Peak, best: Peak, nesting: Nesting | None) ->
         if (bounded & ~is_tested).any():
             return Choice("simulation", f"{_listed(names, bounded & ~is_tested)} lies on its own limit under the null.")
         return regular._replace(flags=("unchecked",))
-    scores = (
-        _sky_scores(problem, point, tested)
-        if isinstance(objective, SkyLikelihood)
-        else _simulated_scores(problem, objective)
-    )
-    reason = _irregularity(scores, is_tested, bounded, ~dormant | is_tested, ts, isinstance(objective, SkyLikelihood))
-    if reason is None and isinstance(objective, CustomLikelihood):
+    simulated = isinstance(objective, CustomLikelihood)
+    scores = _simulated_scores(problem, objective) if simulated else _sky_scores(problem, point, tested)
+    reason = _irregularity(scores, is_tested, bounded, ~dormant | is_tested, ts, not simulated)
+    if reason is None and simulated:
         reason = mean_misfit(problem, null, nesting, 0.5 if at_bound.any() else len(tested))
         reason = reason or tail_misfit(problem, null, best, nesting, two_sided=not at_bound.any())
     return regular if reason is None else Choice("simulation", reason)
@@ -130,7 +127,7 @@ def _irregularity(scores: _Scores, tested: Array, bounded: Array, awake: Array, 
         if skewness > _SKEWED or kurtosis > _HEAVY_TAILED:
             return f"There are too few data for an asymptotic form: the score has a skewness of {skewness:.2f}."
     errors = np.sqrt((directions**2 / left).sum(axis=1)) / scale[tested]
-    if (bent := (errors > _BENT * scores.strides[tested]) & ~bounded[tested]).any():
+    if (bent := (errors > _BENT * scores.trust_radii[tested]) & ~bounded[tested]).any():
         names = list(np.array(scores.names)[tested])
         return f"There are too few counts to measure {_listed(names, bent)} within its linear range."
     return None
@@ -153,18 +150,18 @@ def tail_error(slopes: Array, means: Array, sigma: float) -> float:
 
 def _sky_scores(problem: Problem, point: Model, tested: list[str]) -> _Scores:
     """Its moments under the null, on cells that resolve the tested sources and, more roughly, the other free ones."""
-    folder = problem.folder
+    design = problem.design
     for source in point.sources:
         key, size = list(source.shape.parameters.items())[-1]
         if isinstance(source.shape, Extended) and size.free and size.value <= size.limits[0]:
             # The slope in size vanishes at a point. Just above, it has the direction of the slope in size².
             point = point.with_values(
-                {f"{source.name}.{key}": min(max(0.05 * image_width(folder, source), size.value), size.limits[1])}
+                {f"{source.name}.{key}": min(max(0.05 * image_width(design, source), size.value), size.limits[1])}
             )
-    likelihood = SkyLikelihood(folder, point)
+    likelihood = SkyLikelihood(design, point)
     owners = {owner_of(name) for name in tested}
     sources = [one.emitter for one in likelihood.varying if isinstance(one.emitter, Source)]
-    foci = [focus_on(folder, one.shape, FINE if one.name in owners else 1.5) for one in sources]
+    foci = [focus_on(design, one.shape, FINE if one.name in owners else 1.5) for one in sources]
     cells = NullField(likelihood, likelihood.start, math.inf).cells(foci)
     slopes, weighted = cells.slopes, cells.slopes * np.sqrt(cells.means)
     return _Scores(
@@ -172,11 +169,11 @@ def _sky_scores(problem: Problem, point: Model, tested: list[str]) -> _Scores:
         weighted @ weighted.T,
         lambda rows: rows @ slopes,
         cells.means,
-        likelihood.strides(likelihood.start),
+        likelihood.trust_radii(likelihood.start),
     )
 
 
-def _simulated_scores(problem: Problem, objective: CustomLikelihood) -> _Scores:
+def _simulated_scores(problem: Problem, objective: Any) -> _Scores:
     """The pilot has its own seed, so that the choice of method does not depend on the user's."""
     simulate, random, scores = problem.simulator(objective.model), np.random.default_rng(0), []
     objective.measure_scales(objective.start)
@@ -184,5 +181,5 @@ def _simulated_scores(problem: Problem, objective: CustomLikelihood) -> _Scores:
         scores.append(objective.on(simulate(random)).gradient(objective.start))
     values = np.nan_to_num(np.array(scores).T)
     values -= values.mean(axis=1, keepdims=True)
-    weights, strides = np.full(len(scores), 1 / len(scores)), np.full(len(values), math.inf)
-    return _Scores(objective.names, (values * weights) @ values.T, lambda rows: rows @ values, weights, strides)
+    weights, trust_radii = np.full(len(scores), 1 / len(scores)), np.full(len(values), math.inf)
+    return _Scores(objective.names, (values * weights) @ values.T, lambda rows: rows @ values, weights, trust_radii)

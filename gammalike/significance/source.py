@@ -70,14 +70,14 @@ def source_significance(
     require_calibration(calibration)
     problem, source = Problem(data), model.source(name)
     norm = model.parameters[source.norm_name]
-    require_testable(problem.folder, model, source)
+    require_testable(problem.design, model, source)
     if calibration is not None and not source.position_from_data:
         raise InputError(f"The position of {name!r} was not searched for, so a map's calibration does not apply to it.")
     model = model.with_parameters({source.norm_name: replace(norm, free=True, min=0.0, max=None)})
     best = problem.peak(model)
     fitted = problem.objective(best.model)
     fitted.require_possible(fitted.start)
-    refitter = Refitter(problem.folder, best.model)
+    refitter = Refitter(problem.design, best.model)
     nulls = [best.model.without(name), *([model.without(name)] if refitter.is_simple else [])]
     null = Problem(data, refitter).peak(*nulls)
     ts = 2 * (best.log_likelihood - null.log_likelihood)
@@ -132,10 +132,10 @@ def _global(
         search = replace(search, indices=calibration.settings.indices, refit=calibration.settings.refit)
     targets = _searched_targets(problem.data, source, search)
     settings = Settings.of(problem.data, targets, search.indices, search.refit, TS_STATISTIC)
-    ts = search_ts(problem.folder, targets, best.model.source(source.name), null.model, search, source.shape)
+    ts = search_ts(problem.design, targets, best.model.source(source.name), null.model, search, source.shape)
     if calibration is None:
         calibration = calibrate_map(
-            problem.folder,
+            problem.design,
             null.model,
             targets,
             settings,
@@ -172,7 +172,7 @@ def _local(
     random: np.random.Generator,
 ) -> Significance:
     space = Space.at(source.shape.vector, _variants(problem.data, source))
-    sampler = ImportanceSampler(null_field(problem.folder, null.model, "all", space), space, random)
+    sampler = ImportanceSampler(null_field(problem.design, null.model, "all", space), space, random)
     # A TS that few photons can reach exactly must count as reached, whatever the rounding in either computation.
     level = ts * (1 - 1e-3)
     log_p, error, flags = sample_until(sampler, error_at(level), precision, DEFAULT_MOST["importance"]).chance(level)

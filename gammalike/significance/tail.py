@@ -110,7 +110,7 @@ class Tally:
         return Tail(levels, p, np.sqrt(p * (1 - p) / (self.simulations + 1)), None)
 
 
-class Sampler(Protocol):
+class NullSampler(Protocol):
     @property
     def simulations(self) -> int: ...
 
@@ -134,7 +134,7 @@ class PlainSampler(Tally):
             self.add(values)
 
 
-def sample_until(sampler: Sampler, error_of: Callable[[Tail], float], precision: float | None, most: int) -> Tail:
+def sample_until(sampler: NullSampler, error_of: Callable[[Tail], float], precision: float | None, most: int) -> Tail:
     """Simulate until the relative error is within `precision`, or there are `most` simulations."""
     sampler.run(most if precision is None else min(sampler.first_round, most))
     while precision and sampler.simulations < most and (error := error_of(sampler.tail())) > precision:

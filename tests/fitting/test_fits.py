@@ -273,6 +273,6 @@ def test_a_crowded_table_has_the_ts_of_whole_refits(merged, monkeypatch):
     data, model = fields.crowded(seed=3 if merged else 1)
     best = gl.fit(data, model)
     wholes = [2 * (best.log_likelihood - gl.fit(data, model.without(f"s{n}")).log_likelihood) for n in (11, 20, 21)]
-    monkeypatch.setattr("gammalike.likelihood.folding.FEW_BINS", 0 if merged else 1e9)
+    monkeypatch.setattr("gammalike.likelihood.design.FEW_BINS", 0 if merged else 1e9)
     monkeypatch.setattr("gammalike.fitting.best_fit.BayesColumns.of", lambda self, name, height: {})
     assert list(best.table["ts"][[11, 20, 21]]) == pytest.approx(wholes, abs=0.05, rel=0.005)

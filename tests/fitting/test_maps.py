@@ -6,7 +6,7 @@ from iminuit import Minuit
 from scipy.optimize import brentq
 
 import gammalike as gl
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps import accuracy, scanner
 from gammalike.likelihood.poisson import SkyLikelihood
 from tests import fields
@@ -130,7 +130,7 @@ def test_refitting_everything_matches_iminuit(name):
     region = np.zeros(field.grid.size, bool)
     region[pixels := sample_pixels(gl.ts_map(data, fitted), 6, known)] = True
     tsmap = gl.ts_map(data, fitted, refit="all", region=region.reshape(field.grid.shape))
-    folder, positions = Folder(data), field.grid.coordinates.ravel()
+    folder, positions = Design(data), field.grid.coordinates.ravel()
 
     def best(model):
         likelihood = SkyLikelihood(folder, model)

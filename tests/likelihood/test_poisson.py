@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
 import gammalike as gl
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step
 from tests import fields
@@ -53,7 +53,7 @@ def every_kind_of_parameter():
 
 def test_gradient_and_hessian_match_differences():
     data, model = every_kind_of_parameter()
-    likelihood = SkyLikelihood(Folder(data), gl.fit(data, model).model)
+    likelihood = SkyLikelihood(Design(data), gl.fit(data, model).model)
     hessian = likelihood.hessian(likelihood.start)
     errors = np.diag(hessian) ** -0.5
     steps, away = np.diag(errors), likelihood.start + 0.7 * errors

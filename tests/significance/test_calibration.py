@@ -7,11 +7,11 @@ from scipy import stats
 import gammalike as gl
 from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import POINT, probe_spectrum, targets_in
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.significance.calibrating import null_field
 from gammalike.significance.nulls import coupling, peak, sampling
 from gammalike.significance.nulls.space import Space
-from gammalike.significance.nulls.tile import Tile
+from gammalike.significance.nulls.tile import NullTile
 from tests import fields
 
 BACKGROUND = gl.Model([gl.Background()])
@@ -51,13 +51,14 @@ def test_each_plain_simulation_has_the_peak_of_its_own_ts_map(name, monkeypatch)
     monkeypatch.setattr(sampling, "_draw", lambda *arguments: drawn.append(draw(*arguments)) or drawn[-1])
     spectra = [probe_spectrum(data, index) for index in np.atleast_1d(settings.get("index", 2.0))]
     space = Space.of_map(targets_in(data, None), POINT, spectra)
-    field = null_field(Folder(data), model, settings["refit"], space)
+    field = null_field(Design(data), model, settings["refit"], space)
     highest = sampling._plain_maxima((field, space), np.random.SeedSequence(1).spawn(25))
 
-    order, peaks = np.flatnonzero(view.used)[np.argsort(view.grid.z_order[view.used])], []
+    peaks = []
     for bins, counts in drawn:
         cube = np.zeros(view.weights.shape)
-        cube[:, order] = np.bincount(bins, counts, len(field.means)).reshape(len(cube), -1)
+        planes, places = np.nonzero(view.weights[:, view.z_sorted])
+        cube[planes, view.z_sorted[places]] = np.bincount(bins, counts, len(field.means))
         cube = (cube / np.where(view.weights > 0, view.weights, 1)).reshape(-1, *view.grid.shape)
         peaks.append(np.nanmax(gl.ts_map(data.with_counts([cube]), field.model, **settings).ts.data))
     # Merging far bins adds a little noise to each peak, but no bias.
@@ -217,7 +218,7 @@ def test_a_users_statistic_is_simulated_with_effective_counts():
 
 def test_the_finders_false_alarm_rate_is_what_was_asked_for(monkeypatch):
     """A short run of benchmarks/false_alarms.py, without the evidence and the PLR, which take most of its time."""
-    monkeypatch.setattr(BayesColumns, "fill", lambda self, row, null: row)
+    monkeypatch.setattr(BayesColumns, "of", lambda self, name, height: {})
     field, trials = fields.sparse(shape=(20, 20)), 250
     curve = gl.calibrate(field.observe()[0], BACKGROUND, index=[1.5, 3], precision=0.05, sigma=2, seed=1)
     searches = [
@@ -259,7 +260,7 @@ def test_bad_settings_are_refused(field_and_curve, options, message):
 
 def tile_and_counts(data, model, simulations):
     space = Space.of_map(targets_in(data, None), POINT, [probe_spectrum(data, index) for index in (1.7, 3)])
-    tile = Tile(null_field(Folder(data), model, "norms", space), space, space.tiles()[1], margin=False)
+    tile = NullTile(null_field(Design(data), model, "norms", space), space, space.tiles()[1], alone=False)
     return tile, np.random.default_rng(1).poisson(tile.means, (simulations, len(tile.means))).astype(np.float32)
 
 

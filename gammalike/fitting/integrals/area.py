@@ -86,7 +86,7 @@ class AreaIntegral:
     def _by_quadrature(self, best: Best, precision: Precision) -> Best:
         """The rest is made linear again if the highest point turns out to lie elsewhere."""
         trials = self.trials
-        width = image_width(trials.folder, best.model.source(trials.name))
+        width = image_width(trials.design, best.model.source(trials.name))
         cells = np.ceil(2 * np.array(self.area.half_widths if self.area else ()) / width / _CELL).clip(1).astype(int)
         if cells.prod() > _MOST_CELLS:
             raise InputError(f"The position's prior ({self.area}) is too large beside the PSF. Use a FieldPrior.")

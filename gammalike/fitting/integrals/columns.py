@@ -25,34 +25,34 @@ _NEAR = 4.0
 class BayesColumns:
     def __init__(self, refitter: Refitter) -> None:
         """Its model is the fitted one with all its sources. Away from each, one map of it serves for them all."""
-        self.refitter, self.folder, self.model = refitter, refitter.folder, refitter.model
-        data: Any = getattr(self.folder.data, "sky", self.folder.data)
+        self.refitter, self.design, self.model = refitter, refitter.design, refitter.model
+        data: Any = getattr(self.design.data, "sky", self.design.data)
         self._flux = flux_prior(data, None)
         self._rule = flux_rule(data, self._flux)
         self._plateaus: dict[tuple, Plateau] = {}
 
     def of(self, name: str, null_height: float) -> dict[str, float]:
         """The columns, where they apply. `null_height` is ln L after a refit without that source."""
-        folder, source = self.folder, self.model.source(name)
+        design, source = self.design, self.model.source(name)
         given: dict[str, Any] = {}
         share = 0.0
-        if isinstance(folder.data, Region):
+        if isinstance(design.data, Region):
             if isinstance(source.shape, Extended):
                 return {}
             # The prior spans the whole sky, and what is asked is whether a source lies in this part of it.
-            disk = DiskPrior((source.shape.ra.value, source.shape.dec.value), _NEAR * image_width(folder, source))
+            disk = DiskPrior((source.shape.ra.value, source.shape.dec.value), _NEAR * image_width(design, source))
             given, share = {"position": disk, "flux": self._flux}, math.log(disk.solid_angle / 4 / math.pi)
-        if not fits_kernels(self.model, source) or not is_seen(folder, source):
+        if not fits_kernels(self.model, source) or not is_seen(design, source):
             return {}
         if null_height == -math.inf:
             return {"log_bayes_factor": math.inf, "plr": 1.0}
-        priors, plateau = SourcePriors.of(folder, source, given), None
+        priors, plateau = SourcePriors.of(design, source, given), None
         levelled = self._rule._replace(level=-math.log(ZETA))
         if isinstance(priors.position, FieldPrior):
             index = priors.shape.get("index") or source.spectrum.typical_index
             key = priors.position, index, type(source.shape), source.shape.size
             if key not in self._plateaus:
-                self._plateaus[key] = Plateau(folder, self.model, priors, levelled)
+                self._plateaus[key] = Plateau(design, self.model.frozen(), priors, levelled)
             plateau = self._plateaus[key]
         certain = self.refitter.log_likelihood - null_height > 2 * _CERTAIN
         integral = SourceIntegral(

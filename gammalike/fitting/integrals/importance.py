@@ -44,7 +44,8 @@ def integrate_adaptively(
     steps = np.concatenate([one.size_axis for one in sources]) * np.sqrt(np.diag(peaks[0].covariance)) * 1.2
     count = max(round(_FIRST * size * (0.1 / tolerance) ** 0.5), least)
     drawing = [(peaks[0], count), *((peak, count // 2) for peak in peaks[1:]), (prior, count // 2)]
-    drawn, points, values = [], np.empty((0, size)), np.empty((0, 4))
+    drawn: list[tuple[Proposal, int]] = []
+    points, values = np.empty((0, size)), np.empty((0, 4))
     while True:
         used = sum(number for _, number in drawn)
         fresh = np.vstack(

@@ -8,9 +8,9 @@ import numpy as np
 
 from gammalike.fitting.integrals.source_priors import SourcePriors
 from gammalike.likelihood.component import scales_of
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.flux.integral import FluxRule
 from gammalike.likelihood.flux.marginal import log_marginal, marginal_integral
-from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.linear import Linear, sum_of_products
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.models.model import Model
@@ -40,11 +40,11 @@ class Marginal:
     The other free parameters of the model are made linear where it has them, and have flat priors.
     """
 
-    def __init__(self, folder: Folder, model: Model, linear: Sequence[str], sources: Sequence[SourcePriors]) -> None:
+    def __init__(self, design: Design, model: Model, linear: Sequence[str], sources: Sequence[SourcePriors]) -> None:
         """`model` is fitted, and holds the `sources`. Of the rest, only the `linear` parameters vary."""
-        self.folder, self.sources = folder, sources
-        names, modes = [one.source.name for one in sources], folder.modes
-        rest = SkyLikelihood(folder.with_rest(folder.rest), model.without(*names), linear)
+        self.design, self.sources = design, sources
+        names, modes = [one.source.name for one in sources], design.modes
+        rest = SkyLikelihood(design.with_rest(design.rest), model.without(*names), linear)
         state = rest.at(rest.start)
         self._inverse = 1 / np.maximum(state.expected, _LEAST_MEAN)
         slopes, totals = state.slopes.matrix(), state.slopes.totals
@@ -56,21 +56,21 @@ class Marginal:
         stiffness = np.zeros((size, size))
         if modes:
             stiffness[size - len(modes.totals) :, size - len(modes.totals) :] = modes.stiffness
-        matrix = np.vstack([np.zeros((own, folder.bins.size)), slopes * self._inverse])
+        matrix = np.vstack([np.zeros((own, design.bins.size)), slopes * self._inverse])
         limits = np.r_[np.zeros(own), room[0]], np.r_[np.full(own, math.inf), room[1]]
-        self._linear = Linear(folder.bins.counts, matrix, np.r_[np.zeros(own), totals], stiffness, *limits)
-        fitted = [model.source(name).spectrum(folder.instrument.rule.energies) for name in names]
-        self._start = np.r_[[one @ folder.instrument.photons_per_density for one in fitted], 0 * totals]
+        self._linear = Linear(design.bins.counts, matrix, np.r_[np.zeros(own), totals], stiffness, *limits)
+        fitted = [model.source(name).spectrum(design.instrument.rule.energies) for name in names]
+        self._start = np.r_[[one @ design.instrument.photons_per_density for one in fitted], 0 * totals]
         self.base = float(state.counts @ -np.log(self._inverse) - state.total)
         """ln L without the sources."""
         # The flat prior of a source is on its flux, whatever its normalisation is.
         spectra = [one.spectrum for one in model.sources if one.norm_name in linear]
-        self._measure = sum(math.log(one.integral_gradient(*folder.data.energy_range)[0]) for one in spectra)
+        self._measure = sum(math.log(one.integral_gradient(*design.data.energy_range)[0]) for one in spectra)
 
     def _spectra(self, priors: SourcePriors, shapes: Shapes) -> tuple[Array, Array]:
         """For each point: the (planes, profiles) coefficients for about one photon, and the flux of that."""
-        instrument, spectrum = self.folder.instrument, priors.source.spectrum
-        rule, (nodes, weights) = instrument.rule, flux_nodes(*self.folder.data.energy_range)
+        instrument, spectrum = self.design.instrument, priors.source.spectrum
+        rule, (nodes, weights) = instrument.rule, flux_nodes(*self.design.data.energy_range)
         distinct, which = np.unique(shapes.values, axis=0, return_inverse=True)
         own, energies = (
             {key: one.value for key, one in list(spectrum.parameters.items())[1:]},
@@ -80,7 +80,7 @@ class Marginal:
         everywhere = np.array([spectrum.form(energies, [one[key] for key in own])[0] for one in settings])
         forms, fluxes = np.hsplit(everywhere, [len(rule.energies)])
         photons = np.maximum(forms @ instrument.photons_per_density, 1e-300)
-        forms *= scales_of(priors.source.name, self.folder.data.components, rule.spans) * rule.widths / photons[:, None]
+        forms *= scales_of(priors.source.name, self.design.data.components, rule.spans) * rule.widths / photons[:, None]
         vectors, places = np.unique(shapes.vectors, axis=0, return_inverse=True)
         counts = forms[which.ravel()] * instrument.exposure_at(vectors)[places.ravel()]
         return rule.coefficients(counts), np.maximum(fluxes @ weights / photons, 1e-200)[which.ravel()]
@@ -106,7 +106,7 @@ class Marginal:
 
         def work(points: Array) -> tuple[Array, Array, Array]:
             images = [
-                self.folder.passing(
+                self.design.passing(
                     priors.source.shape,
                     float(one.values[points[0], -1]) if priors.is_sized else priors.source.shape.size,
                     one.vectors[points[0]],
@@ -116,13 +116,13 @@ class Marginal:
             values, totals = np.array([one.values[0] for one in images]), np.array([one.totals[0] for one in images])
             nodes = np.empty((len(points), MOST_NODES * with_nodes, 4))
             sources = _Sources(
-                values, totals, self.folder.bins.starts, self._inverse, coefficients[points], units[points]
+                values, totals, self.design.bins.starts, self._inverse, coefficients[points], units[points]
             )
             results, used = _integrate(self._linear, sources, self._start, rule or _NO_RULE, offset, nodes)
             return results, nodes[np.arange(nodes.shape[1]) < used[:, None]], points.repeat(used)
 
         pieces = [piece for group in groups for piece in np.array_split(group, math.ceil(len(group) / 256))]
-        done = (thread_map if self.folder.bins.size > _THREADED else map)(work, pieces)
+        done = (thread_map if self.design.bins.size > _THREADED else map)(work, pieces)
         found, nodes, owners = map(np.concatenate, zip(*done, strict=True))
         results = np.empty_like(found)
         results[order] = found
@@ -131,7 +131,7 @@ class Marginal:
 
     def log_volume(self) -> float:
         """The logarithm of the marginal likelihood, if there are no sources."""
-        point, work = self._start.copy(), np.empty((2, self.folder.bins.size))
+        point, work = self._start.copy(), np.empty((2, self.design.bins.size))
         return log_marginal(self._linear, point, work)[1] + self._measure + self.base
 
 

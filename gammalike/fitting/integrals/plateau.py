@@ -7,8 +7,8 @@ import numpy as np
 from gammalike.fitting.integrals.source_priors import SourcePriors
 from gammalike.fitting.mapper import Mapper, search_grid, targets_in
 from gammalike.fitting.statistic import Statistic
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.flux.integral import FluxRule
-from gammalike.likelihood.folding import Folder
 from gammalike.likelihood.maps.sweep import Integrals
 from gammalike.models.model import Model
 from gammalike.models.position_priors import FieldPrior
@@ -19,18 +19,18 @@ _INDEX_SHARES = np.array([1, 3, 5]) / 6
 
 
 class Plateau:
-    def __init__(self, folder: Folder, null: Model, priors: SourcePriors, rule: FluxRule) -> None:
+    def __init__(self, design: Design, null: Model, priors: SourcePriors, rule: FluxRule) -> None:
         assert isinstance(priors.position, FieldPrior)
-        grid, search, prior = search_grid(folder.data), priors.position.search, priors.shape.get("index")
-        self.targets = targets_in(folder.data, search and search.region(grid.shape), grid)
+        grid, search, prior = search_grid(design.data), priors.position.search, priors.shape.get("index")
+        self.targets = targets_in(design.data, search and search.region(grid.shape), grid)
         self.indices = prior.quantile(_INDEX_SHARES).tolist() if prior else [priors.source.spectrum.typical_index]
-        self._folder, self._null, self._shape, self._rule = folder, null, priors.source.shape, rule
+        self._design, self._null, self._shape, self._rule = design, null, priors.source.shape, rule
 
     @cached_property
     def layers(self) -> list[Array]:
         """The `sweep` results for each index."""
-        mapper = Mapper(self._folder, self.targets, self._shape, Statistic(integrals=Integrals(self._rule)))
-        return mapper.sketch(self._null, self.indices, "norms", rough=True).results
+        mapper = Mapper(self._design, self.targets, self._shape, Statistic(integrals=Integrals(self._rule)))
+        return mapper.sketch(self._null, self.indices, "norms").results
 
     @property
     def areas(self) -> Array:

@@ -45,7 +45,7 @@ class SourceIntegral:
         plateau: Plateau | None,
     ) -> None:
         """A `FieldPrior` needs a `plateau`, whose null may hold the source. See `Trials` for the rest."""
-        self.priors, self.rule, self.width = priors, rule, image_width(refitter.folder, priors.source)
+        self.priors, self.rule, self.width = priors, rule, image_width(refitter.design, priors.source)
         self._refitter, self._null_height, self._precision, self._plateau = refitter, null_height, precision, plateau
         self.parts: list[tuple[AreaIntegral, float]] = []
         """Each with the logarithm of its share of the prior."""

@@ -11,7 +11,7 @@ from gammalike.fitting.mapper import limited_region, search_grid
 from gammalike.fitting.statistic import flux_prior
 from gammalike.fitting.testable import fits_kernels
 from gammalike.likelihood.dataset import Dataset
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import image_width
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
@@ -38,7 +38,7 @@ class SourcePriors(NamedTuple):
     """For the other parameters of the spectrum and the shape."""
 
     @classmethod
-    def of(cls, folder: Folder, source: Source, given: Mapping[str, Any], *, estimating: bool = False) -> Self:
+    def of(cls, design: Design, source: Source, given: Mapping[str, Any], *, estimating: bool = False) -> Self:
         """`given` maps "flux", "position" and the source's other keys to priors, or to numbers that fix them.
 
         `estimating` takes the source as real, so the defaults are a flat flux and a position near the present one.
@@ -53,7 +53,7 @@ class SourcePriors(NamedTuple):
         values, shape = {key: parameter.value for key, parameter in source.parameters.items()}, {}
         for key in keys:
             parameter, name, unit = source.parameters[key], f"{source.name}.{key}", source.rules[key].unit
-            prior = given[key] if key in given else shape_prior(folder.data, key, parameter)
+            prior = given[key] if key in given else shape_prior(design.data, key, parameter)
             if is_number(prior):
                 values[key] = source.rules[key].apply(prior, name).value
             elif prior is not None:
@@ -63,18 +63,18 @@ class SourcePriors(NamedTuple):
                 if not math.isfinite(shape[key].high - shape[key].low):
                     raise InputError(f"{name} has no effect at zero flux, so its prior or its limits need both ends.")
                 values[key] = float(np.clip(values[key], *shape[key].quantile([1e-9, 1 - 1e-9])))
-        position = given["position"] if "position" in given else _default_position(folder, source, estimating)
+        position = given["position"] if "position" in given else _default_position(design, source, estimating)
         if not isinstance(position, AreaPrior | FieldPrior | None):
             raise InputError(
                 f"The prior on a position must be a DiskPrior, a BoxPrior, a FieldPrior or None, not {position!r:.60}."
             )
         fixed = source.with_parameters({key: Parameter(value, False) for key, value in values.items()})
         return cls(
-            fixed, flux_prior(folder.data, given.get("flux", UniformPrior(0) if estimating else None)), position, shape
+            fixed, flux_prior(design.data, given.get("flux", UniformPrior(0) if estimating else None)), position, shape
         )
 
     @classmethod
-    def flat(cls, folder: Folder, model: Model, name: str) -> Self | None:
+    def flat(cls, design: Design, model: Model, name: str) -> Self | None:
         """As another source than the tested one has them; None if it cannot be integrated on its own."""
         source = model.source(name)
         free = [key for key, parameter in list(source.parameters.items())[1:] if parameter.free]
@@ -86,10 +86,10 @@ class SourcePriors(NamedTuple):
         for key in given.keys() & free:
             limits = source.parameters[key].limits
             given[key] = UniformPrior(
-                *(limits if math.isfinite(limits[1] - limits[0]) else np.clip(useful_range(folder.data, key), *limits))
+                *(limits if math.isfinite(limits[1] - limits[0]) else np.clip(useful_range(design.data, key), *limits))
             )
-        given["position"] = nearby_disk(folder, source) if "ra" in free else None
-        return cls.of(folder, source, given, estimating=True)
+        given["position"] = nearby_disk(design, source) if "ra" in free else None
+        return cls.of(design, source, given, estimating=True)
 
     @property
     def is_sized(self) -> bool:
@@ -110,7 +110,7 @@ class SourcePriors(NamedTuple):
         return np.reshape(square + others, (-1, 5)).T
 
     def coordinates(self, source: Source) -> Array:
-        place = self.position.coordinates(source.shape.vector) if isinstance(self.position, AreaPrior) else []
+        place: Any = self.position.coordinates(source.shape.vector) if isinstance(self.position, AreaPrior) else []
         values = [
             np.clip(source.parameters[key].value, *one.quantile([1e-9, 1 - 1e-9])) for key, one in self.shape.items()
         ]
@@ -170,17 +170,17 @@ def shape_prior(data: Dataset, key: str, parameter: Parameter) -> Prior | None:
     return LogUniformPrior(low, high) if low < high else LogUniformPrior()
 
 
-def nearby_disk(folder: Folder, source: Source) -> DiskPrior:
+def nearby_disk(design: Design, source: Source) -> DiskPrior:
     """Round a source on the map it stops at the map's edge.
 
     Beyond, a flat prior on the flux would outweigh the data.
     """
 
     def on_map(vectors: Array) -> Array:
-        pixels = ((view, view.grid.locate(vectors.reshape(-1, 3))) for view in folder.instrument.views)
+        pixels = ((view, view.grid.locate(vectors.reshape(-1, 3))) for view in design.instrument.views)
         return np.any([(own >= 0) & view.used[own] for view, own in pixels], axis=0).reshape(vectors.shape[:-1])
 
-    radius = min(max(0.5, round(3 * image_width(folder, source), 1)), 45)
+    radius = min(max(0.5, round(3 * image_width(design, source), 1)), 45)
     return DiskPrior(
         (source.shape.ra.value, source.shape.dec.value), radius, within=on_map if on_map(source.shape.vector) else None
     )
@@ -205,14 +205,14 @@ def _within_limits(grid: Grid, source: Source, width: float) -> LimitsPrior | Fi
     return prior if min(prior.half_widths) < _LARGEST_DISK * width else FieldPrior(SearchRegion.of(region, (), ""))
 
 
-def _default_position(folder: Folder, source: Source, estimating: bool) -> AreaPrior | FieldPrior | None:
+def _default_position(design: Design, source: Source, estimating: bool) -> AreaPrior | FieldPrior | None:
     if not source.position_from_data:
         return None
-    width, search = image_width(folder, source), source.searched
+    width, search = image_width(design, source), source.searched
     if estimating:
-        return nearby_disk(folder, source)
+        return nearby_disk(design, source)
     if search is None:
-        return _within_limits(search_grid(folder.data), source, width)
+        return _within_limits(search_grid(design.data), source, width)
     if search.radius is not None and search.radius < min(_LARGEST_DISK * width, 45):
         return DiskPrior((search.ra, search.dec), search.radius)
     return FieldPrior(search)

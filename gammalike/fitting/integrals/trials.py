@@ -11,7 +11,7 @@ from gammalike.fitting.integrals.importance import Proposal, integrate_adaptivel
 from gammalike.fitting.integrals.marginal import HEIGHT, Marginal, Shapes
 from gammalike.fitting.integrals.source_priors import SourcePriors
 from gammalike.fitting.local import Local
-from gammalike.fitting.newton import Summit, climb
+from gammalike.fitting.newton import Optimum, maximise
 from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.flux.integral import FluxRule
 from gammalike.likelihood.poisson import SkyLikelihood
@@ -25,7 +25,7 @@ from gammalike.sky.values import Array
 # A neighbour is blended if its image shares this much with the source's, and this share of its flux is in doubt.
 _ALIKE, _IN_DOUBT = 0.04, 0.15
 _MOST_BLENDED_DIMENSIONS = 4
-# In strides: the error up to which a parameter counts as linear.
+# In trust radii: the error up to which a parameter counts as linear.
 _LINEAR = 0.7
 # In ln L: how far from its own model a local problem needs no correction.
 _EXACT_WITHIN = 4.0
@@ -35,39 +35,39 @@ class Best(NamedTuple):
     """A fit of the local problem."""
 
     likelihood: SkyLikelihood
-    summit: Summit
+    optimum: Optimum
     model: Model
 
     @classmethod
     def of(cls, likelihood: SkyLikelihood) -> "Best":
-        summit = climb(likelihood, tolerance=1e-3)
-        return cls(likelihood, summit, likelihood.model_at(summit.values))
+        optimum = maximise(likelihood, tolerance=1e-3)
+        return cls(likelihood, optimum, likelihood.model_at(optimum.values))
 
     @property
     def height(self) -> float:
         """ln L, kept finite where the model forbids the data."""
-        state = self.summit.at
+        state = self.optimum.at
         if state.log_likelihood > -math.inf:
-            return self.summit.log_likelihood
+            return self.optimum.log_likelihood
         return float(state.counts @ np.log(np.maximum(state.expected, 1e-30)) - state.total)
 
     def measured(self) -> set[str]:
         """The parameters whose error, with the others held, is within their linear range."""
-        errors = np.maximum(np.diag(self.summit.at.information), 1e-300) ** -0.5
-        linear = errors < np.minimum(_LINEAR * self.likelihood.strides(self.summit.values), 1e140)
+        errors = np.maximum(np.diag(self.optimum.at.information), 1e-300) ** -0.5
+        linear = errors < np.minimum(_LINEAR * self.likelihood.trust_radii(self.optimum.values), 1e140)
         return set(np.compress(linear, self.likelihood.names).tolist())
 
     def proposal(self, sources: Sequence[SourcePriors]) -> Proposal:
         """The Gaussian approximation of these sources' posterior, in the coordinates of their priors."""
-        likelihood, values = self.likelihood, self.summit.values
+        likelihood, values = self.likelihood, self.optimum.values
 
         def coordinates(step: Array) -> Array:
             moved = np.clip(values + step, likelihood.lower, likelihood.upper)
             model = likelihood.model_at(moved, only=[one.source.name for one in sources])
             return np.concatenate([one.coordinates(model.source(one.source.name)) for one in sources])
 
-        information, strides = self.summit.at.information, likelihood.strides(values)
-        information = information + np.diag((2 * strides.clip(1e-100)) ** -2)
+        information, trust_radii = self.optimum.at.information, likelihood.trust_radii(values)
+        information = information + np.diag((2 * trust_radii.clip(1e-100)) ** -2)
         scale = np.maximum(np.diag(information), 1e-300) ** -0.5
         covariance = np.linalg.inv(information * np.outer(scale, scale) + 1e-8 * np.eye(len(scale)))
         sampled = np.isin([owner_of(name) for name in likelihood.names], [one.source.name for one in sources])
@@ -87,10 +87,10 @@ class Trials:
         self, refitter: Refitter, local: Local, priors: SourcePriors, rule: FluxRule, null_height: float
     ) -> None:
         """The refitter's model may hold the source. `null_height` is its exact maximum without it."""
-        self.folder, self.priors, self.rule, self.name = local.folder, priors, rule, priors.source.name
+        self.design, self.priors, self.rule, self.name = local.design, priors, rule, priors.source.name
         self._refitter, self._local, self._exact_null = refitter, local, null_height
         self._rest = local.model.without(self.name) if self.name in local.model else local.model
-        self.null = Best.of(SkyLikelihood(self.folder, self._rest))
+        self.null = Best.of(SkyLikelihood(self.design, self._rest))
         self.best: Best
         self.blended: list[SourcePriors] = []
 
@@ -109,12 +109,12 @@ class Trials:
         key, norm = next(iter(source.parameters.items()))
         low, high = np.exp([self.rule.low, self.rule.high]) / self._flux_per_norm(source)
         changes[key] = Parameter(min(max(norm.value, low), high), min=low, max=high)
-        return self.climb(source.with_parameters(changes))
+        return self.maximise(source.with_parameters(changes))
 
-    def climb(self, source: Source) -> Best:
+    def maximise(self, source: Source) -> Best:
         """With the source's own free parameters and limits, from whichever state of the rest suits it better."""
         rests = [self._rest, self.null.model] if self._rest.free_parameters else [self._rest]
-        starts = (SkyLikelihood(self.folder, rest.with_sources(source)) for rest in rests)
+        starts = (SkyLikelihood(self.design, rest.with_sources(source)) for rest in rests)
         return Best.of(max(starts, key=lambda one: one.log_likelihood(one.start)))
 
     def top(self, source: Source, area: AreaPrior | None) -> float:
@@ -133,7 +133,7 @@ class Trials:
     def shortfall(self, best: Best) -> float:
         """What the local problem misses of this fit's ln(L / L₀)."""
         refitter, source, exact = self._refitter, best.model.source(self.name), best.height
-        if self._local.folder is refitter.folder or self._exact_null == -math.inf:
+        if self._local.design is refitter.design or self._exact_null == -math.inf:
             return 0.0
         if abs(best.height - refitter.log_likelihood) > _EXACT_WITHIN:
             rest = refitter.model.without(self.name) if self.name in refitter.model else refitter.model
@@ -142,7 +142,7 @@ class Trials:
         return exact - self._exact_null - self.gain(best)
 
     def _flux_per_norm(self, source: Source) -> float:
-        return float(source.spectrum.integral_gradient(*self.folder.data.energy_range)[0])
+        return float(source.spectrum.integral_gradient(*self.design.data.energy_range)[0])
 
     def source_at(self, shapes: Shapes, flux: float) -> Source:
         """At the first of these points."""
@@ -157,7 +157,7 @@ class Trials:
 
         Their shapes come loose where they have little flux.
         """
-        names, information, found = best.likelihood.names, best.summit.at.information, []
+        names, information, found = best.likelihood.names, best.optimum.at.information, []
         own = names.index(best.model.source(self.name).norm_name)
         for neighbour in best.model.sources:
             if neighbour.name == self.name or neighbour.norm_name not in names:
@@ -165,10 +165,10 @@ class Trials:
             row = names.index(neighbour.norm_name)
             if not (product := information[own, own] * information[row, row]) > 0:
                 continue
-            shared, flux = min(information[own, row] ** 2 / product, 1 - 1e-9), best.summit.values[row]
+            shared, flux = min(information[own, row] ** 2 / product, 1 - 1e-9), best.optimum.values[row]
             taken = abs(flux - self.null.model.parameters[neighbour.norm_name].value) / 2
             if shared > _ALIKE and max((information[row, row] * (1 - shared)) ** -0.5, taken) > _IN_DOUBT * flux:
-                priors = SourcePriors.flat(self.folder, self._local.model, neighbour.name)
+                priors = SourcePriors.flat(self.design, self._local.model, neighbour.name)
                 found += [(shared, priors)] if priors and priors.dimensions else []
         ranked = [priors for _, priors in sorted(found, key=lambda pair: -pair[0])]
         dimensions = np.cumsum([priors.dimensions for priors in ranked])
@@ -187,8 +187,8 @@ class Trials:
             if name.endswith((".ra", ".dec")) and not {f"{owner_of(name)}.{key}" for key in ("ra", "dec")} <= measured
         ]
         linear = [name for name in linear if name not in lone]
-        self._with_source = Marginal(self.folder, best.model, linear, [self.priors, *blended])
-        without = Marginal(self.folder, self.null.model, linear, blended)
+        self._with_source = Marginal(self.design, best.model, linear, [self.priors, *blended])
+        without = Marginal(self.design, self.null.model, linear, blended)
         self.null_error, self._origin = 0.0, 0.0
         if not blended:
             self._origin = without.log_volume()

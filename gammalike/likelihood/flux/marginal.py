@@ -6,7 +6,7 @@ import numpy as np
 
 from gammalike.likelihood.flux.curve import RIGID, Curve, Response, log_share_inside, reach
 from gammalike.likelihood.flux.integral import FluxRule, integrate
-from gammalike.likelihood.linear import TOLERANCE, Linear, maximise, objective, start_amplitude, sum_of_products
+from gammalike.likelihood.linear import TOLERANCE, Linear, maximise_linear, objective, start_amplitude, sum_of_products
 from gammalike.likelihood.maps.amplitude import NO_FAR_BINS
 from gammalike.likelihood.quadratic import solve
 from gammalike.parallel import kernel
@@ -33,7 +33,7 @@ def log_marginal(model: Linear, point: Array, work: Array) -> tuple[float, float
 
     A parameter whose limits are equal is held.
     """
-    value, gradient, hessian = maximise(model, point, work, TOLERANCE)
+    value, gradient, hessian = maximise_linear(model, point, work, TOLERANCE)
     lower, upper = np.empty(len(point)), np.empty(len(point))
     for j in range(len(point)):
         lower[j], upper[j] = model.lower[j] - point[j], model.upper[j] - point[j]
@@ -62,7 +62,7 @@ def marginal_integral(
         )
         return whole, below, objective(model, point, base), count
 
-    value, gradient, hessian = maximise(model, point, work, TOLERANCE)
+    value, gradient, hessian = maximise_linear(model, point, work, TOLERANCE)
     others, curvature, room, direction = point[1:], hessian[1:, 1:].copy(), np.empty((2, size - 1)), np.empty(size - 1)
     for j in range(size - 1):
         room[0, j], room[1, j] = model.lower[j + 1] - others[j], model.upper[j + 1] - others[j]

@@ -81,7 +81,7 @@ class Null(NamedTuple):
         bends = np.zeros((2, len(scale)))
         if not likelihood.is_norm.all():
             bends[0] = (np.abs(likelihood.hessian(values) - hessian)[np.ix_(used, used)] @ scale) * scale
-            bends[1] = scale / likelihood.strides(values)[used]
+            bends[1] = scale / likelihood.trust_radii(values)[used]
         hessian = hessian[np.ix_(used, used)] * np.outer(scale, scale)
         covariance = np.zeros_like(hessian)
         covariance[np.ix_(loose, loose)] = np.linalg.inv(hessian[np.ix_(loose, loose)] + 1e-9 * np.eye(loose.sum()))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gammalike.fitting.mapper import Mapper, fit_null, probe_spectrum
 from gammalike.fitting.refit import Refitter
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import image_width
 from gammalike.likelihood.sparse.all_sky import AllSky
@@ -65,10 +65,10 @@ class Survey:
     def backgrounds(self) -> Model:
         return Model(Background(name) for name in self.sky.diffuse)
 
-    def finder(self, folder: Folder, pixels: Array, model: Model, threshold: float) -> Finder:
+    def finder(self, design: Design, pixels: Array, model: Model, threshold: float) -> Finder:
         grid = grid_of(self.order, pixels)
         targets = Targets(grid, np.arange(grid.size), grid.centres, [], [])
-        return Finder(Mapper(folder, targets), model, self.searched, threshold, on_map=True)
+        return Finder(Mapper(design, targets), model, self.searched, threshold, on_map=True)
 
 
 def calibrate_batch(survey: Survey, seed: int) -> Piece:
@@ -78,11 +78,11 @@ def calibrate_batch(survey: Survey, seed: int) -> Piece:
 def search_tile(survey: Survey, task: tuple[Tile, float]) -> Piece:
     """The core's TS map, and the candidates above a floor that lie in the core or touch it."""
     tile, floor = task
-    folder = Folder(region := Region(survey.sky, tile.cells))
+    design = Design(region := Region(survey.sky, tile.cells))
     image = np.zeros(len(tile.cells) << 2 * (survey.order - CELL_ORDER), np.float32)
     pixels, model = children(tile.cells, CELL_ORDER, survey.order), survey.backgrounds()
     if region.bins.size:
-        likelihood, values = fit_null(folder, model, "norms")
+        likelihood, values = fit_null(design, model, "norms")
         likelihood.require_possible(values)
         model = likelihood.model_at(values)
         for stencil in survey.stencils:
@@ -90,10 +90,10 @@ def search_tile(survey: Survey, task: tuple[Tile, float]) -> Piece:
             np.maximum.at(image, np.searchsorted(pixels, found), ts.astype(np.float32))
     finished, candidates = True, []
     if (image >= floor).any():
-        finder = survey.finder(folder, pixels[image > _COULD_RISE * floor], model, floor)
+        finder = survey.finder(design, pixels[image > _COULD_RISE * floor], model, floor)
         finished = finder.run()[1]
         heights = {name: test.ts_search for name, test in vet(finder, on_map=True).items()}
-        candidates = [_candidate(folder, tile, finder.model.source(name), ts) for name, ts in heights.items()]
+        candidates = [_candidate(design, tile, finder.model.source(name), ts) for name, ts in heights.items()]
         model = finder.model
     return {
         "ts": image.reshape(len(tile.cells), -1)[np.isin(tile.cells, tile.core)],
@@ -103,8 +103,8 @@ def search_tile(survey: Survey, task: tuple[Tile, float]) -> Piece:
     }
 
 
-def _candidate(folder: Folder, tile: Tile, source: Source, ts_search: float) -> dict[str, Any] | None:
-    width = image_width(folder, source)
+def _candidate(design: Design, tile: Tile, source: Source, ts_search: float) -> dict[str, Any] | None:
+    width = image_width(design, source)
     rim = _RIM * [1, math.radians(width), math.radians(width)] @ axes_at(source.shape.vector)
     owned = bool(tile.owns(source.shape.vector[None])[0])
     if not owned and not tile.owns(rim).any():
@@ -126,16 +126,16 @@ class Measuring(NamedTuple):
 
 def measure_tile(survey: Survey, task: Measuring) -> Piece:
     """The rows and the models of the tile's own sources that hold up beside all their neighbours."""
-    folder, names = Folder(Region(survey.sky, task.tile.cells)), [source.name for source in task.free]
+    design, names = Design(Region(survey.sky, task.tile.cells)), [source.name for source in task.free]
     model = Model([*(Background(name, norm=norm) for name, norm in task.norms.items()), *task.free])
     model = model.with_sources(*Model(task.fixed).frozen())
-    near = [pixels_round(survey.order, one.shape.vector, 4 * image_width(folder, one)) for one in task.free]
-    finder = survey.finder(folder, np.unique(np.concatenate(near)), model, task.threshold)
+    near = [pixels_round(survey.order, one.shape.vector, 4 * image_width(design, one)) for one in task.free]
+    finder = survey.finder(design, np.unique(np.concatenate(near)), model, task.threshold)
     finder.found = names
     finder.prune()
     result, rows = measure_found(finder, on_map=True, with_bayes=survey.in_full, reported=task.own)
     final = finder.pinned()
-    refitter = Refitter(folder, final)
+    refitter = Refitter(design, final)
     return {
         "rows": [
             {key: value if isinstance(value, str) else float(value) for key, value in row.items()}

@@ -9,7 +9,7 @@ import numpy as np
 
 from gammalike.errors import InputError, unknown
 from gammalike.fitting.integrals.source_priors import SCALES, nearby_disk, shape_prior
-from gammalike.fitting.minuit import descend, maximise
+from gammalike.fitting.minuit import descend, find_maximum
 from gammalike.fitting.problem import Hypothesis, Problem
 from gammalike.fitting.statistic import flux_prior
 from gammalike.likelihood.custom import CustomLikelihood
@@ -99,7 +99,7 @@ class Density:
         self._held = {model[one.name]: one.spectrum.integral(*problem.data.energy_range) for one in held}
         self._parameters += [source.norm_name for source in self._held]
         if isinstance(model, Model):
-            self._objective: Any = SkyLikelihood(problem.folder, model, self._parameters, self._parameters, plain=True)
+            self._objective: Any = SkyLikelihood(problem.design, model, self._parameters, self._parameters, plain=True)
         else:
             self._objective = problem.objective(model)
 
@@ -107,7 +107,7 @@ class Density:
         model, (owner, _, key), row = self.model, name.rpartition("."), len(self.axes)
         source = model[owner] if isinstance(model, Model) else None
         if isinstance(source, Source) and key == "position":
-            area = nearby_disk(self.problem.folder, source) if given is None else given
+            area = nearby_disk(self.problem.design, source) if given is None else given
             if not isinstance(area, AreaPrior):
                 raise InputError(f"Here the prior on {name} must be a DiskPrior or a BoxPrior, not {area!r:.60}.")
             self.priors[name] = self._areas[row] = area
@@ -225,14 +225,14 @@ class Density:
         objective = CustomLikelihood(
             self, _AsLikelihood(starts[np.where(np.isfinite(heights), heights, -np.inf).argmax()], self.bounds)
         )
-        summit = maximise(objective)
-        known = np.isfinite(np.diag(summit.covariance))
+        optimum = find_maximum(objective)
+        known = np.isfinite(np.diag(optimum.covariance))
         widest = np.where(proper, (highest - lowest) / 2, np.inf)
         # Against a limit the density falls linearly, over a distance that its slope gives.
-        fallback = np.minimum(objective.scales, 1 / np.maximum(np.abs(objective.gradient(summit.values)), 1e-300))
-        covariance = np.where(np.outer(known, known), summit.covariance, np.diag(fallback**2))
+        fallback = np.minimum(objective.scales, 1 / np.maximum(np.abs(objective.gradient(optimum.values)), 1e-300))
+        covariance = np.where(np.outer(known, known), optimum.covariance, np.diag(fallback**2))
         shrink = np.minimum(widest / np.sqrt(np.diag(covariance)), 1)
-        return Mode(summit.values, summit.log_likelihood, covariance * np.outer(shrink, shrink))
+        return Mode(optimum.values, optimum.log_likelihood, covariance * np.outer(shrink, shrink))
 
     def extent(self, row: int) -> list[Array]:
         """For each direction along a coordinate: ever farther places, up to its bound or to where nothing is left."""

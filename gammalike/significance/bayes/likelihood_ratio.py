@@ -28,7 +28,7 @@ from gammalike.significance.bayes.samplers import (
     log_evidence,
     log_part_below,
 )
-from gammalike.significance.bayes.subject import EVIDENCE, POSTERIOR, Subject, collect_priors, hypotheses
+from gammalike.significance.bayes.tested_source import EVIDENCE, POSTERIOR, TestedSource, collect_priors, hypotheses
 from gammalike.sky.values import Array, count, in_unit, number, positive, probability, read_only
 from gammalike.storage import Saved
 
@@ -180,23 +180,23 @@ def plr(
     if not isinstance(name, str):
         return _of_hypotheses(problem, model, name, given, zeta, nuisance, method, steps, random)
 
-    subject = Subject(problem, model, name, given, estimating=False)
-    null, recorded = subject.null.model, subject.priors.named | subject.other_priors
-    if nuisance != "free" and subject.other_priors:
+    tested = TestedSource(problem, model, name, given, estimating=False)
+    null, recorded = tested.null.model, tested.priors.named | tested.other_priors
+    if nuisance != "free" and tested.other_priors:
         raise InputError('Priors on other parameters than the source\'s have an effect only with nuisance="free".')
-    if subject.null.log_likelihood == -math.inf:
+    if tested.null.log_likelihood == -math.inf:
         ends = np.array([-math.inf, -math.inf]), np.array([0.0, 1.0])
         return PLR(*ends, -math.inf, zeta, -math.inf, -math.inf, 0.0, math.inf, "quadrature", nuisance, recorded)
     drawn = nuisance == "free" and bool(null.free_parameters)
-    if subject.method(method, "emcee") != "kernels" or drawn:
-        if isinstance(subject.priors.position, FieldPrior):
+    if tested.method(method, "emcee") != "kernels" or drawn:
+        if isinstance(tested.priors.position, FieldPrior):
             raise InputError('nuisance="free" cannot search a whole field. Give the position a radius or a prior.')
         arguments = zeta, nuisance, method, steps, random
-        found = _of_hypotheses(problem, null, subject.alternative(null), subject.all_priors, *arguments)
-        return replace(found, priors=recorded | dict(found.priors), flags=subject.flags())
+        found = _of_hypotheses(problem, null, tested.alternative(null), tested.all_priors, *arguments)
+        return replace(found, priors=recorded | dict(found.priors), flags=tested.flags())
 
     marginal = nuisance == "integrated"
-    integral = subject.integral(POSTERIOR, marginal=marginal, level=-math.log(zeta))
+    integral = tested.integral(POSTERIOR, marginal=marginal, level=-math.log(zeta))
     heights, log_weights, size = integral.log_ratios(random)
     top = max(part.trials.top(part.source, part.area) for part, _ in integral.parts)
 
@@ -204,10 +204,10 @@ def plr(
     def log_moment(order: float) -> float:
         if order < 1:
             return (
-                subject.integral(EVIDENCE, marginal=marginal, level=-math.log(zeta), power=1 - order).log_whole
+                tested.integral(EVIDENCE, marginal=marginal, level=-math.log(zeta), power=1 - order).log_whole
                 - integral.log_whole
             )
-        return -integral.log_whole if subject.priors.flux.proper else math.inf
+        return -integral.log_whole if tested.priors.flux.proper else math.inf
 
     summary = _summarise(-heights, log_weights, -max(top, heights.max()), zeta)
     summary.update(log_complement=integral.log_complement, log_glr=-top if marginal else summary["log_glr"])
@@ -217,7 +217,7 @@ def plr(
         method="quadrature",
         nuisance=nuisance,
         priors=recorded,
-        flags=subject.flags(integral),
+        flags=tested.flags(integral),
         _log_moment=log_moment,
     )
 

@@ -21,7 +21,7 @@ from gammalike.progress import track
 from gammalike.significance.bayes.density import Density, require_known, with_source_defaults
 from gammalike.significance.bayes.records import Priors, describe
 from gammalike.significance.bayes.samplers import choose_method, log_evidence
-from gammalike.significance.bayes.subject import EVIDENCE, Subject, collect_priors, hypotheses
+from gammalike.significance.bayes.tested_source import EVIDENCE, TestedSource, collect_priors, hypotheses
 from gammalike.sky.values import positive, probability
 from gammalike.storage import Saved
 
@@ -164,28 +164,28 @@ def _of_source(
     method: str,
     random: np.random.Generator,
 ) -> tuple[float, float, str, dict[str, Any], float | None, tuple[str, ...]]:
-    subject = Subject(problem, model, name, given, estimating=False)
+    tested = TestedSource(problem, model, name, given, estimating=False)
     if fraction is None:
-        require_proper(subject.priors.flux, "the flux")
-    chosen, priors = subject.method(method, "nested"), subject.priors.named
-    if subject.null.log_likelihood == -math.inf:
-        return math.inf, 0.0, "quadrature", priors, fraction, subject.flags()
+        require_proper(tested.priors.flux, "the flux")
+    chosen, priors = tested.method(method, "nested"), tested.priors.named
+    if tested.null.log_likelihood == -math.inf:
+        return math.inf, 0.0, "quadrature", priors, fraction, tested.flags()
     if chosen != "kernels":
-        null = subject.null.model
-        general = _of_hypotheses(problem, null, subject.alternative(null), subject.all_priors, fraction, method, random)
+        null = tested.null.model
+        general = _of_hypotheses(problem, null, tested.alternative(null), tested.all_priors, fraction, method, random)
         value, error, chosen, used = general[:4]
         return (
             value,
             error,
             chosen,
-            priors | {key: used[key] for key in subject.other_priors},
+            priors | {key: used[key] for key in tested.other_priors},
             fraction,
-            subject.flags(),
+            tested.flags(),
         )
-    whole = subject.integral(EVIDENCE)
-    value, error, flags = whole.log_whole, whole.error, subject.flags(whole)
+    whole = tested.integral(EVIDENCE)
+    value, error, flags = whole.log_whole, whole.error, tested.flags(whole)
     if fraction is not None:
-        part = subject.integral(EVIDENCE, power=fraction)
+        part = tested.integral(EVIDENCE, power=fraction)
         value, error = value - part.log_whole, math.hypot(error, part.error)
     if not error < _WORST_ERROR:
         raise InputError(f'The quadrature for {name!r} did not converge. Narrow the priors, or use method="nested".')

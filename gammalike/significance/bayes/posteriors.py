@@ -19,7 +19,7 @@ from gammalike.significance.bayes.density import Density, position_columns, requ
 from gammalike.significance.bayes.position_map import PositionMap
 from gammalike.significance.bayes.records import Priors, describe
 from gammalike.significance.bayes.samplers import MAX_STEPS, USUAL_STEPS, choose_method, draw, spread
-from gammalike.significance.bayes.subject import POSTERIOR, Subject, collect_priors, hypotheses
+from gammalike.significance.bayes.tested_source import POSTERIOR, TestedSource, collect_priors, hypotheses
 from gammalike.sky.directions import to_vector
 from gammalike.sky.values import Array, count, probability, read_only
 from gammalike.storage import Saved
@@ -144,13 +144,13 @@ def posterior(
     if name is None:
         require_known(given, model := check_hypothesis(data, model))
     else:
-        subject = Subject(problem, *hypotheses(data, model, str(name)), given, estimating=True)
-        if isinstance(subject.priors.position, FieldPrior):
+        tested = TestedSource(problem, *hypotheses(data, model, str(name)), given, estimating=True)
+        if isinstance(tested.priors.position, FieldPrior):
             raise InputError("A posterior needs a DiskPrior or a BoxPrior. For a whole field, make an evidence_map.")
-        null = subject.null.model
-        if subject.method(method, "emcee") == "kernels":
-            return _of_source(subject, subject.integral(POSTERIOR), random)
-        model, given, recorded = subject.alternative(null), subject.all_priors, subject.priors.named
+        null = tested.null.model
+        if tested.method(method, "emcee") == "kernels":
+            return _of_source(tested, tested.integral(POSTERIOR), random)
+        model, given, recorded = tested.alternative(null), tested.all_priors, tested.priors.named
     density = Density(problem, model, given)
     method = choose_method(method, len(density.axes), "emcee")
     draws = draw(density, method, steps, random)
@@ -161,8 +161,8 @@ def posterior(
     )
 
 
-def _of_source(subject: Subject, integral: SourceIntegral, random: np.random.Generator) -> Posterior:
-    priors, part = subject.priors, integral.parts[0][0]
+def _of_source(tested: TestedSource, integral: SourceIntegral, random: np.random.Generator) -> Posterior:
+    priors, part = tested.priors, integral.parts[0][0]
     cloud = part.cloud()
     points = spread(cloud.corners, cloud.widths, cloud.log_masses, random)
     vectors, values = priors.places(points[:, :-1])
@@ -171,7 +171,7 @@ def _of_source(subject: Subject, integral: SourceIntegral, random: np.random.Gen
     if part.area:
         columns, keys = [*columns, position_columns(part.area, vectors)], [*keys, "ra", "dec"]
     names = tuple(f"{priors.source.name}.{key}" for key in keys)
-    flags = tuple(flag for flag in subject.flags(integral) if flag != "prior_centred_on_fit")
+    flags = tuple(flag for flag in tested.flags(integral) if flag != "prior_centred_on_fit")
     return Posterior(
         names,
         read_only(np.column_stack(columns)),

@@ -10,7 +10,7 @@ from gammalike.errors import InputError
 from gammalike.likelihood.bins import Rows
 from gammalike.likelihood.cache import Cache
 from gammalike.likelihood.cells import CellDesign
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.footprints import COMPACT
 from gammalike.likelihood.jacobian import Jacobian, Part
 from gammalike.likelihood.pixel_integrals import AREA, LONGEST, MEAN_SHIFT, SIDE_1, SPREAD
@@ -54,10 +54,10 @@ def focus_round(positions: Array, core: Array, rim: float) -> Focus:
 class NullField:
     def __init__(self, likelihood: SkyLikelihood, values: Array, test_width: float) -> None:
         """`values` are the fitted ones."""
-        self.data, self.model = likelihood.folder.data, likelihood.model_at(values)
+        self.data, self.model = likelihood.design.data, likelihood.model_at(values)
         self.instrument = self.data.instrument
         # With a count in every bin, the rows are all the bins that are used, and their counts are the weights.
-        self._design = Folder(
+        self._design = Design(
             self.data.with_counts([np.ones(one.counts.data.shape, np.uint8) for one in self.data.components])
         )
         bins = self._design.data.bins
@@ -71,14 +71,14 @@ class NullField:
         self._means = bins.quadtree.sums(self.means)
         self._areas = bins.quadtree.sums(bins.counts * bins.pixels.geometry[AREA].take(bins.pixels.column))
 
-        strides = likelihood.strides(values)
-        self._room = np.clip([likelihood.lower - values, likelihood.upper - values], -strides, strides)
+        trust_radii = likelihood.trust_radii(values)
+        self._room = np.clip([likelihood.lower - values, likelihood.upper - values], -trust_radii, trust_radii)
         self._responders, self._diffuse = [], {}
         for one in likelihood.varying:
             parts, emitter = one.term.slopes(one.values(values.tolist()), one.rows), self.model[one.emitter.name]
             terms = [(part.parameter, part.footprint.recipe, part.order, part.coefficients) for part in parts]
             if isinstance(emitter, Source) and parts[0].footprint.is_compact:
-                reach = _COUPLED * (image_width(likelihood.folder, emitter) + test_width)
+                reach = _COUPLED * (image_width(likelihood.design, emitter) + test_width)
                 self._responders.append(_Responder(terms, emitter.shape.vector, math.radians(reach)))
                 continue
             self._responders.append(_Responder(terms, np.zeros(3), math.inf))

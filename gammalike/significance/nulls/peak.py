@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gammalike.likelihood.flux.marginal import log_marginal, marginal_integral
-from gammalike.likelihood.linear import TOLERANCE, Linear, maximise, objective, start_amplitude
+from gammalike.likelihood.linear import TOLERANCE, Linear, maximise_linear, objective, start_amplitude
 from gammalike.likelihood.maps.amplitude import exact_amplitude
 from gammalike.likelihood.maps.sweep import Integrals
 from gammalike.parallel import inner, kernel
@@ -20,7 +20,7 @@ PATIENCE = 12
 _TRIAL_RUNS, _TELLING_GAIN = 16, 0.02
 
 
-class Design(NamedTuple):
+class TileModel(NamedTuple):
     """A tile's linear model. Row `variant × positions + position` is one test source."""
 
     ratios: Array
@@ -40,19 +40,19 @@ class Design(NamedTuple):
 
 @kernel
 def raise_to_highest(
-    design: Design, counts: Array, guesses: Array, integrals: Integrals, margin: float, patience: int, highest: Array
+    tested: TileModel, counts: Array, guesses: Array, integrals: Integrals, margin: float, patience: int, highest: Array
 ) -> None:
     """Raise each simulation's `highest` to the statistic of the best peak that the tile owns.
 
     `guesses` (simulations, rows) approximates √TS. A peak is a local maximum of the guesses, so that
     neighbouring tiles agree on whose it is, and its statistic is the exact maximum round it.
     """
-    positions, size, integrating = len(design.links), len(design.slopes) + 1, len(integrals.rule.table) > 0
+    positions, size, integrating = len(tested.links), len(tested.slopes) + 1, len(integrals.rule.table) > 0
     best_guess, wanted = np.empty(positions), np.empty(guesses.shape[1])
     occupied, space = np.empty(counts.shape[1] + 1, np.uint32), np.empty((size + 3) * counts.shape[1])
     totals, limits, stiffness = np.zeros(size), np.zeros((2, size)), np.zeros((size, size))
     for j in range(1, size):
-        totals[j], limits[0, j], limits[1, j] = design.slope_totals[j - 1], design.room[0, j - 1], design.room[1, j - 1]
+        totals[j], limits[0, j], limits[1, j] = tested.slope_totals[j - 1], tested.room[0, j - 1], tested.room[1, j - 1]
     runs, longest_wait = 0, 0
     for simulation in range(len(counts)):
         # ln B is below TS/2. The first exact value shows by how much.
@@ -61,9 +61,9 @@ def raise_to_highest(
         best_guess[:], wanted[:] = -np.inf, -np.inf
         for row in range(len(guess)):
             best_guess[row % positions] = max(best_guess[row % positions], guess[row])
-        for position in range(design.owned):
-            if best_guess[position] > least and _is_peak(design.links[position], best_guess, position):
-                for near in design.links[position]:
+        for position in range(tested.owned):
+            if best_guess[position] > least and _is_peak(tested.links[position], best_guess, position):
+                for near in tested.links[position]:
                     for row in range(near if near >= 0 else len(guess), len(guess), positions):
                         wanted[row] = guess[row]
         if wanted.max() == -np.inf:
@@ -78,7 +78,7 @@ def raise_to_highest(
         for i in range(cells):
             model.counts[i], model.matrix[0, i] = counts[simulation, occupied[i]], 0.0
             for j in range(1, size):
-                model.matrix[j, i] = design.slopes[j - 1, occupied[i]]
+                model.matrix[j, i] = tested.slopes[j - 1, occupied[i]]
         null, limits[0, 0], limits[1, 0] = np.zeros(size), 0.0, 0.0
         top, marginal = log_marginal(model, null, work) if size > 1 else (0.0, 0.0)
         origin = marginal if integrating else top
@@ -90,11 +90,11 @@ def raise_to_highest(
                 break
             if integrating:
                 wanted[row % positions :: positions] = -np.inf
-                value, ts = _integrated(design, row % positions, occupied, model, null, origin, integrals, work)
+                value, ts = _integrated(tested, row % positions, occupied, model, null, origin, integrals, work)
                 handicap = min(handicap, ts / 2 - value)
             else:
                 wanted[row], handicap = -np.inf, 0.0
-                value = 2 * (_refitted(design, row, occupied, model, null, work) - origin)
+                value = 2 * (_refitted(tested, row, occupied, model, null, work) - origin)
             if value > highest[simulation] + _TELLING_GAIN:
                 longest_wait = max(longest_wait, failures)
             failures = 0 if value > highest[simulation] else failures + 1
@@ -111,27 +111,27 @@ def _is_peak(links: Array, guesses: Array, position: int) -> bool:
 
 
 @inner
-def _place(design: Design, row: int, occupied: Array, model: Linear) -> None:
-    """Make one of the design's test sources the model's first parameter."""
-    model.totals[0] = design.totals[row]
+def _place(tested: TileModel, row: int, occupied: Array, model: Linear) -> None:
+    """Make one of the tile's test sources the model's first parameter."""
+    model.totals[0] = tested.totals[row]
     for i in range(len(model.counts)):
-        model.matrix[0, i] = design.ratios[row, occupied[i]]
+        model.matrix[0, i] = tested.ratios[row, occupied[i]]
 
 
 @kernel
-def _refitted(design: Design, row: int, occupied: Array, model: Linear, null: Array, work: Array) -> float:
+def _refitted(tested: TileModel, row: int, occupied: Array, model: Linear, null: Array, work: Array) -> float:
     """The maximum with a test source, starting from its best amplitude on the fitted null."""
-    _place(design, row, occupied, model)
+    _place(tested, row, occupied, model)
     if len(null) == 1:
         return exact_amplitude(model.counts, model.matrix[0], model.totals[0])[1]
     point, model.upper[0] = null.copy(), np.inf
     value = start_amplitude(model, point, work)
-    return maximise(model, point, work, TOLERANCE)[0] if point[0] > 0 else value
+    return maximise_linear(model, point, work, TOLERANCE)[0] if point[0] > 0 else value
 
 
 @kernel
 def _integrated(
-    design: Design,
+    tested: TileModel,
     position: int,
     occupied: Array,
     model: Linear,
@@ -142,11 +142,11 @@ def _integrated(
 ) -> tuple[float, float]:
     """ln B or −ln(1 − PLR) at a position, over all test sources there; and roughly the highest of their TS."""
     (rule, _, _), no_nodes, wholes, belows, ts = integrals, np.empty((0, 4)), -np.inf, -np.inf, 0.0
-    for variant, unit in enumerate(design.units):
-        _place(design, variant * len(design.links) + position, occupied, model)
+    for variant, unit in enumerate(tested.units):
+        _place(tested, variant * len(tested.links) + position, occupied, model)
         model.lower[0], model.upper[0] = math.exp(rule.low) / unit, math.exp(rule.high) / unit
         point = null.copy()
         start = objective(model, point, work[0])
         whole, below, top, _ = marginal_integral(model, point, origin, rule, unit, work, no_nodes)
         wholes, belows, ts = np.logaddexp(wholes, whole), np.logaddexp(belows, below), max(ts, 2 * (top - start))
-    return wholes - math.log(len(design.units)) if rule.level == -np.inf else min(max(wholes - belows, 0.0), 1e30), ts
+    return wholes - math.log(len(tested.units)) if rule.level == -np.inf else min(max(wholes - belows, 0.0), 1e30), ts

@@ -12,7 +12,7 @@ from gammalike.parallel import kernel, thread_map
 from gammalike.progress import track
 from gammalike.significance.nulls.cells import NullField
 from gammalike.significance.nulls.space import Space
-from gammalike.significance.nulls.tile import Tile
+from gammalike.significance.nulls.tile import NullTile
 from gammalike.significance.tail import PlainSampler, Tail
 from gammalike.sky.values import Array
 
@@ -97,7 +97,7 @@ class ImportanceSampler:
 
 def _sample(shared: tuple[NullField, Space], unit: tuple[Array, int, Array, np.random.Generator]) -> _Sample:
     positions, simulations, levels, random = unit
-    tile = Tile(*shared, positions, alone=True)
+    tile = NullTile(*shared, positions, alone=True)
     own, nulls = tile.own_rows, int(simulations * _NULL_SHARE)
     counts = np.empty((simulations, len(tile.means)), np.float32)
     counts[:nulls] = random.poisson(tile.means, (nulls, len(tile.means)))
@@ -153,7 +153,7 @@ def _highest_over(
 ) -> Array:
     highest = np.full(len(starts) - 1, space.statistic.lowest)
     for own in tiles:
-        tile = Tile(field, space, own, alone=False)
+        tile = NullTile(field, space, own, alone=False)
         sources = tile.sources(slice(None), _PLAIN_STRENGTH)
         cell_of = np.repeat(np.arange(len(tile.starts), dtype=np.uint32), np.diff(tile.starts, append=len(field.means)))
         by_cell, offsets = np.ascontiguousarray(sources.logs.T), sources.offsets + sources.logs @ tile.means

@@ -32,7 +32,7 @@ class Sources(NamedTuple):
     """The square root of each one's expected TS."""
 
 
-class Tile:
+class NullTile:
     def __init__(self, field: NullField, space: Space, own: Array, *, alone: bool) -> None:
         """A tile that is simulated `alone` has a margin of two steps, so that peaks there can be disowned.
 
@@ -70,13 +70,13 @@ class Tile:
         ratios = ratios.reshape(totals.size, -1)
 
         slopes, room = coupled_parameters(ratios, cells.slopes, cells.room, self.means)
-        totals = totals.ravel()
+        photons = totals.ravel()
         if alone:
-            totals -= ratios @ self.means
+            photons -= ratios @ self.means
             ratios, slopes, self.means = with_faint_cells_reduced(ratios, slopes, self.means)
-            totals += ratios @ self.means
-        self.design = peak.Design(
-            ratios, totals, units, slopes, slopes @ self.means, room, _links(space, positions), len(own)
+            photons += ratios @ self.means
+        self.tested = peak.TileModel(
+            ratios, photons, units, slopes, slopes @ self.means, room, _links(space, positions), len(own)
         )
         loose = (room[0] < 0) & (room[1] > 0)
         self._loose_slopes, self._loose_room = slopes[loose].astype(np.float32), room[:, loose]
@@ -87,11 +87,11 @@ class Tile:
 
     @property
     def own_rows(self) -> Array:
-        return np.flatnonzero(np.arange(len(self.design.totals)) % len(self.design.links) < self.design.owned)
+        return np.flatnonzero(np.arange(len(self.tested.totals)) % len(self.tested.links) < self.tested.owned)
 
     def sources(self, rows: Array | slice, strengths: Array) -> Sources:
         """Each test source with the refitted parameters lowered to match, as a fit would find them."""
-        ratios = self.design.ratios[rows]
+        ratios = self.tested.ratios[rows]
         largest = np.full(len(ratios), math.inf)
         if len(self._loose_slopes):
             shifts = ratios @ self._regression
@@ -108,21 +108,21 @@ class Tile:
         return ratios.reshape(len(counts), -1, len(strengths)), reached.reshape(-1, len(strengths))
 
     def _all_sources(self, strengths: Array) -> Iterator[Sources]:
-        for first in range(0, len(self.design.totals), _ROWS_AT_ONCE):
+        for first in range(0, len(self.tested.totals), _ROWS_AT_ONCE):
             yield self.sources(slice(first, first + _ROWS_AT_ONCE), strengths)
 
     def fluxes(self, strength: float) -> Array:
         """For some of the test sources, the flux whose expected TS is about `strength` squared."""
         rows = self.own_rows[:: len(self.own_rows) // 24 + 1]
-        ratios = self.design.ratios[rows]
+        ratios = self.tested.ratios[rows]
         logs = _ladder(ratios, self.means, np.array([strength]), np.full(len(rows), math.inf))[0]
         amplitudes = np.expm1(logs.max(axis=1).astype(float)) / np.maximum(ratios.max(axis=1), 1e-30)
-        return np.asarray(amplitudes * self.design.units[rows // len(self.design.links)])
+        return np.asarray(amplitudes * self.tested.units[rows // len(self.tested.links)])
 
     def raise_to_highest(self, counts: Array, log_ratios: Array, reached: Array, highest: Array) -> None:
         """Raise each simulation's `highest` to the statistic of the best peak that this tile owns."""
         peak.raise_to_highest(
-            self.design, counts, _guesses(log_ratios, reached), self._integrals, peak.MARGIN, peak.PATIENCE, highest
+            self.tested, counts, _guesses(log_ratios, reached), self._integrals, peak.MARGIN, peak.PATIENCE, highest
         )
 
 

@@ -9,7 +9,7 @@ from astropy.io import fits
 from scipy import optimize, stats
 
 import gammalike as gl
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.sparse.levels import require_whole
 from gammalike.likelihood.sparse.pixels import PHOTON_ORDER, centres_of, children
@@ -58,12 +58,12 @@ def test_the_map_is_the_plain_sum_over_photons(sky):
     shared = tile_search.Survey(sky, (2.5,))
     (stencil,), cell = shared.stencils, sky.pixels[len(sky.pixels) // 2] >> 18
     region = Region(sky, np.arange(cell // 16 * 16, cell // 16 * 16 + 16))
-    likelihood = SkyLikelihood(Folder(region), shared.backgrounds(), [])
+    likelihood = SkyLikelihood(Design(region), shared.backgrounds(), [])
     inverse, bins = likelihood.at(np.empty(0)).inverse, region.bins
     listed, ts = positive_ts(region, stencil, inverse, np.array([cell]), shared.order)
     pixels, plain = children(np.array([cell]), 5, shared.order), []
     for vector in centres_of(shared.order, pixels):
-        x = ((bins.geometry[:3].T - vector) ** 2).sum(axis=1)
+        x = ((bins.pixels.geometry[:3].T - vector) ** 2).sum(axis=1)
         density = [
             np.interp(one, NODES, stencil.image.density[:, plane]) for one, plane in zip(x, bins.plane, strict=True)
         ]

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 import gammalike as gl
 from gammalike.significance.bayes import samplers
-from tests.fields import FIELDS, Field, crowded, offset, sparse
+from tests.fields import FIELDS, Field, crowded, dense, offset, sparse
 
 FLUX = (1e-11, 1e-6)
 
@@ -412,3 +412,19 @@ def test_a_photon_that_the_source_cannot_explain_is_no_evidence(function):
     component = field.component.with_options(psf=gl.GaussianPSF(0.01), background=background).with_counts(counts)
     with pytest.raises(gl.InputError, match=r"photon in bin \(0, 2, 2\)"):
         function(gl.Dataset(component), gl.Model([gl.Background(), field.source("new", 0, 0, 10)]), "new")
+
+
+def test_the_plr_of_a_soft_source_in_a_dense_field_allows_for_the_background_that_took_its_photons():
+    field = dense((24, 24))
+    data, model = field.observe(field.source("new", 0, 0, 5000, 3.5), seed=3)
+    model = model.frozen("new.index")
+    counts, unit = data.components[0].counts.data, field.unit_source(model["new"].position, 3.5)
+    fluxes, norms = np.geomspace(1e-9, 1e-6, 300), 1 + np.linspace(-0.08, 0.08, 81)
+    logs = np.array([plain_log_ratios(field, data, unit, np.array([flux]), norms)[0] for flux in np.r_[0, fluxes]])
+    ratios = logsumexp(logs[1:], axis=1) - logsumexp(logs[0])
+    expected = logsumexp(ratios[ratios < np.log(10)]) - logsumexp(ratios)
+    assert counts.sum() > 1e5 and expected < -3
+    found, held = (gl.plr(data, model, "new", flux=(1e-9, 1e-6), nuisance=one) for one in (None, "fixed"))
+    assert found.log_complement == pytest.approx(expected, abs=0.15) and held.log_complement > expected + 1
+    mapped = gl.plr_map(data, model.without("new"), flux=(1e-9, 1e-6), index=3.5).values.data[11:13, 11:13]
+    assert mapped.mean() == pytest.approx(-expected, rel=0.1)

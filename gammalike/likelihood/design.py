@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -38,7 +38,7 @@ class Modes(NamedTuple):
     stiffness: Array
 
 
-class Folder:
+class Design:
     """Makes footprints for one dataset, which remembers the recent ones, so that all its analyses share them."""
 
     rest: Counts | None = None
@@ -57,7 +57,7 @@ class Folder:
         changed.rest, changed.modes = rest, modes
         return changed
 
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+    def remembered(self, key: Any, make: Callable[[], T]) -> T:
         return self.bins.cache.get(key, make)
 
     def in_rows(self, counts: Counts) -> Array:

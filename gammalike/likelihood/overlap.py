@@ -5,7 +5,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from gammalike.likelihood.folding import Folder
+from gammalike.likelihood.design import Design
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.sources import Emitter, Source
@@ -28,16 +28,16 @@ def with_norm(emitter: E, value: float) -> E:
     return cast(E, emitter.with_parameters({next(iter(emitter.parameters)): Parameter(value)}))
 
 
-def overlapping(folder: Folder, source: Source, others: Sequence[Source]) -> list[Source]:
+def overlapping(design: Design, source: Source, others: Sequence[Source]) -> list[Source]:
     """Those of the `others` whose images overlap the source's at some energy that has photons, most first."""
-    instrument, bins = folder.instrument, folder.bins
+    instrument, bins = design.instrument, design.bins
 
     def squared_widths(one: Source) -> Array:
         profiles = instrument.profiles(one.shape)
         return np.asarray(profiles.core + profiles.rim**2 / 2 + instrument.pixel_areas / 4)
 
     # A plane with a handful of photons cannot tell any two images apart, but says little of either.
-    photons = folder.remembered("photons", lambda: np.bincount(bins.plane, bins.counts, instrument.plane_count))
+    photons = design.remembered("photons", lambda: np.bincount(bins.plane, bins.counts, instrument.plane_count))
     trust, own, scores = 1 / (1 + (30 / np.maximum(photons, 1)) ** 4), squared_widths(source), []
     for other in others:
         widths, apart = squared_widths(other), np.sum((other.shape.vector - source.shape.vector) ** 2)

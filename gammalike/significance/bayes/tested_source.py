@@ -30,20 +30,20 @@ EVIDENCE, POSTERIOR = Precision(0.03), Precision(0.01, 4e-3, 2.0)
 _HELD_BACK = 2.0
 
 
-class Subject:
+class TestedSource:
     def __init__(
         self, problem: Problem, model: Model, name: str, given: Mapping[str, Any], *, estimating: bool
     ) -> None:
         """`given` has priors by their full names."""
         require_data_and_model(problem.data, model)
         self.problem, self.model, self.source = problem, model, model.source(name)
-        require_testable(problem.folder, model, self.source)
+        require_testable(problem.design, model, self.source)
         own = {key: prior for key, prior in given.items() if owner_of(key) == name}
         self.other_priors = {key: prior for key, prior in given.items() if key not in own}
         require_known(self.other_priors, model.without(name))
         by_key = {key.rpartition(".")[2]: prior for key, prior in own.items()}
         self.on_kernels = fits_kernels(model, self.source)
-        self.priors = SourcePriors.of(problem.folder, self.source, by_key, estimating=estimating)
+        self.priors = SourcePriors.of(problem.design, self.source, by_key, estimating=estimating)
 
     @cached_property
     def null(self) -> Peak:
@@ -77,18 +77,18 @@ class Subject:
     def _refitter(self) -> Refitter:
         """At the fit with the source, where the model has it."""
         alternative = self.alternative(self.null.model).frozen(f"{self.source.name}.position")
-        return Refitter(self.problem.folder, self.problem.peak(alternative).model)
+        return Refitter(self.problem.design, self.problem.peak(alternative).model)
 
     def integral(
         self, precision: Precision, *, marginal: bool = True, power: float = 1.0, level: float = -math.inf
     ) -> SourceIntegral:
         """Unless `marginal`, the rest of the model is held at its null fit."""
-        folder, null = self.problem.folder, self.null.model
-        rule = flux_rule(folder.data, self.priors.flux)._replace(power=power, level=level)
+        design, null = self.problem.design, self.null.model
+        rule = flux_rule(design.data, self.priors.flux)._replace(power=power, level=level)
         if not marginal:
             null = null.frozen() if len(null) else null
-        refitter = self._refitter if marginal else Refitter(folder, null)
-        plateau = Plateau(folder, null, self.priors, rule) if isinstance(self.priors.position, FieldPrior) else None
+        refitter = self._refitter if marginal else Refitter(design, null)
+        plateau = Plateau(design, null, self.priors, rule) if isinstance(self.priors.position, FieldPrior) else None
         return SourceIntegral(refitter, self.null.log_likelihood, self.priors, rule, precision, plateau)
 
     def alternative(self, null: Model) -> Model:
@@ -137,7 +137,7 @@ class Subject:
         loose = {key: Parameter(norm.value, min=0.0)}
         for key in self.priors.shape:
             loose[key] = Parameter(source.parameters[key].value, True, *self.source.parameters[key].limits)
-        return trials.climb(held.with_parameters(loose)).height - trials.fit(source, self.priors.shape).height
+        return trials.maximise(held.with_parameters(loose)).height - trials.fit(source, self.priors.shape).height
 
 
 def collect_priors(model: Any, name: Any, priors: Mapping[str, Any] | None, **shortcuts: Any) -> dict[str, Any]:
