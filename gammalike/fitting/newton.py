@@ -1,17 +1,18 @@
 """Brings a sky model to its maximum from any start."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gammalike.fitting.secant import Secant, updated
-from gammalike.fitting.weak_sources import with_weak_sources_revived
+from gammalike.fitting.weak_sources import other_starts
 from gammalike.likelihood.quadratic import limited_step
 from gammalike.likelihood.state import State
 from gammalike.sky.values import Array
 
-_MAX_STEPS, _PATIENCE = 200, 4
+_MAX_STEPS, _PATIENCE, _MOST_RESTARTS = 200, 4, 5
 _FINAL = 1e-3
 FINEST = 2e-5
 """The tolerance of a fit, which is also that of every measurement, so that none has to go on from it."""
@@ -48,17 +49,21 @@ def maximise(
     It gives up early if ln L is clearly not going to reach `goal`. Any `information` serves for the first steps.
     """
     optimum = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal, information)
-    for _ in range(3 if tolerance <= _FINAL else 0):
-        revived = optimum.values.copy()
-        for part, rows, state in likelihood.sky_parts(optimum.at):
-            revived[rows] = with_weak_sources_revived(part, optimum.values[rows], state)
-        if (
-            np.array_equal(revived, optimum.values)
-            or (again := _ascend(likelihood, revived, tolerance, goal, None)).log_likelihood <= optimum.log_likelihood
-        ):
+    for _ in range(_MOST_RESTARTS if tolerance <= _FINAL else 0):
+        restarts = (_ascend(likelihood, values, tolerance, goal, None) for values in _other_starts(likelihood, optimum))
+        higher = next((one for one in restarts if one.log_likelihood > optimum.log_likelihood + _FINAL), None)
+        if higher is None:
             break
-        optimum = again
+        optimum = higher
     return optimum
+
+
+def _other_starts(likelihood: Newtonian, optimum: Optimum) -> Iterator[Array]:
+    for part, rows, state in likelihood.sky_parts(optimum.at):
+        for own in other_starts(part, optimum.values[rows], state):
+            values = optimum.values.copy()
+            values[rows] = own
+            yield values
 
 
 def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, information: Any) -> Optimum:

@@ -16,8 +16,9 @@ from gammalike.models.model import Model
 from gammalike.models.sources import Source
 from gammalike.sky.values import Array
 
-# A small design with so few free parameters is simply fitted again, and so is a model with so many changed sources.
-_FEW_PARAMETERS, _MANY_CHANGES = 14, 12
+# A small design with so few free parameters is its own local problem. With up to the second number it is still fitted
+# again whole, which finds the maxima that lie far apart. So is any model with so many changed sources.
+_FEW_PARAMETERS, _SOME_PARAMETERS, _MANY_CHANGES = 14, 60, 12
 # The share of a large change in ln L that may be left to an estimate.
 _RELATIVE = 3e-4
 # In tolerances: the gain that may be estimated for parameters that hardly move, which can be a third too high.
@@ -91,7 +92,8 @@ class Refitter(Expansion):
             one for one in model.sources if one.name not in old or not (one is old[one.name] or one == old[one.name])
         ]
         changed += [one for one in old.sources if one.name not in model]
-        if self.is_simple or len(changed) > _MANY_CHANGES:
+        is_small = not self.design.is_large and len(self.free) <= _SOME_PARAMETERS
+        if self.is_simple or is_small or len(changed) > _MANY_CHANGES:
             likelihood = SkyLikelihood(self.design, model)
             optimum = maximise(likelihood, tolerance=tolerance)
             return Refit(optimum.log_likelihood, likelihood, optimum, model)

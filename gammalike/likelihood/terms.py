@@ -81,7 +81,7 @@ class SourceTerm(Term):
         self._coefficients: tuple[Sequence[float], Array] | None = None
 
     def on(self, design: Design) -> Term:
-        return SourceTerm(design, self.source, self.chart, False)
+        return self if design is self.design else SourceTerm(design, self.source, self.chart, False)
 
     def axes(self, values: Sequence[float]) -> Array:
         axes = local_axes(values[self.spectral], values[self.spectral + 1])

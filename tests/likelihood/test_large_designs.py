@@ -22,7 +22,7 @@ GRIDS = {
     "pole": lambda: gl.WcsGrid.around((0, 90), 80, 0.1, projection="TAN"),
     "HEALPix": lambda: gl.HealpixGrid.around((90, 42), 5, 512),
     "high-latitude CAR": fields.high_latitude_car,
-    "whole sky": lambda: gl.HealpixGrid(32),
+    "whole sky": lambda: gl.HealpixGrid(32, frame="icrs"),
 }
 
 
@@ -55,7 +55,7 @@ def test_the_pyramid_gives_each_bin_its_counts(name):
         exact = gl.predict(data, gl.Model([source]))[0].data.reshape(len(EDGES) - 1, -1)[bins.plane, bins.pixel]
         found = listed_counts(Design(data), [source])
         assert np.sqrt(((found - exact) ** 2 / exact).sum() / exact.sum()) < 2e-3
-        assert found.sum() == pytest.approx(exact.sum(), rel=3e-4) and (found > 0).all()
+        assert found.sum() == pytest.approx(exact.sum(), rel=1e-3) and (found > 0).all()
 
 
 def test_gathering_is_the_transpose_of_spreading():

@@ -274,7 +274,7 @@ def test_combinations_stand_for_a_crowded_field_s_parameters(monkeypatch):
     few, counts = tile_and_counts(data, model, 100)
     monkeypatch.setattr(coupling, "MOST_SINGLY", 100)
     every = tile_and_counts(data, model, 0)[0]
-    assert len(few.design.slopes) < len(every.design.slopes)
+    assert len(few.tested.slopes) < len(every.tested.slopes)
     differences = peaks_of(few, counts) - peaks_of(every, counts)
     assert abs(differences.mean()) < 0.05 and differences.std() < 0.25
 

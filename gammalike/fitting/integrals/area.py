@@ -15,14 +15,15 @@ from gammalike.likelihood.flux.integral import LOG_FLUX, LOG_MASS, LOG_RATIO, WI
 from gammalike.likelihood.poisson import image_width
 from gammalike.models.position_priors import AreaPrior
 from gammalike.models.priors import Prior
+from gammalike.sky.directions import separation
 from gammalike.sky.values import Array
 
 MOST_DIMENSIONS = 4
 """Besides the flux."""
 # In widths of the source's image: the largest side of a first cell.
 _CELL = 2.8
-# The tolerance of a first pass, and the ln(L / L₀) of a peak that outweighs all else.
-_SURVEY, _STRONG = 0.03, 50.0
+# The ln(L / L₀) of a peak that outweighs its surroundings.
+_STRONG = 50.0
 # Points for a posterior, times the largest share that a cell of it may have.
 _POSTERIOR_POINTS = 10
 _MOST_CELLS = 40_000
@@ -62,12 +63,10 @@ class AreaIntegral:
         self.area = priors.position
         sampled = precision.at_peak and priors.dimensions and (not self.area or min(self.area.half_widths))
         best = trials.fit(priors.source, priors.shape, moves=bool(sampled and self.area))
-        if not sampled:
-            best = self._by_quadrature(best, Precision(max(precision.tolerance, _SURVEY)))
-            # One strong peak is described better by points round it than by ever smaller cells.
-            sampled = precision.largest < 1 and priors.dimensions > 1 and self._is_one_peak(best)
-            if not sampled and precision.tolerance < _SURVEY:
-                best = self._by_quadrature(best, precision)
+        if not sampled and self.area and min(self.area.half_widths) and (peak := self._lone_peak(best)):
+            sampled, best = True, peak
+        elif not sampled:
+            best = self._by_quadrature(best)
         self.blended = trials.blends_with(best)
         if sampled or (self.blended and self.rule.level == -math.inf):
             self._by_sampling(best)
@@ -77,20 +76,38 @@ class AreaIntegral:
         self._miss = trials.shortfall(best) if self.height > 2 else 0.0
         self.nodes.values[:, WHOLE] += self.rule.power * self._correction(self.nodes.values[:, HEIGHT])
 
-    def _is_one_peak(self, best: Best) -> bool:
-        weights = np.exp(self.nodes.log_masses() - self.log_whole)
-        spread = np.sqrt(np.diag(np.cov(self.nodes.points.T, aweights=weights, ddof=0)))
-        narrow = (spread < 0.1 * np.ptp(self.trials.priors.landmarks[[1, 3]], axis=0)).all()
-        return bool(self.trials.gain(best) > _STRONG and narrow)
-
-    def _by_quadrature(self, best: Best, precision: Precision) -> Best:
-        """The rest is made linear again if the highest point turns out to lie elsewhere."""
-        trials = self.trials
-        width = image_width(trials.design, best.model.source(trials.name))
+    def _first_cells(self, best: Best) -> list[Array]:
+        width = image_width(self.trials.design, best.model.source(self.trials.name))
         cells = np.ceil(2 * np.array(self.area.half_widths if self.area else ()) / width / _CELL).clip(1).astype(int)
         if cells.prod() > _MOST_CELLS:
             raise InputError(f"The position's prior ({self.area}) is too large beside the PSF. Use a FieldPrior.")
-        edges = [*(np.linspace(-1, 1, count + 1) for count in cells), *map(_first_edges, trials.priors.shape.values())]
+        return [
+            *(np.linspace(-1, 1, count + 1) for count in cells),
+            *map(_first_edges, self.trials.priors.shape.values()),
+        ]
+
+    def _lone_peak(self, best: Best) -> Best | None:
+        """The fit of a strong peak that has no rival, for which points round it do better than ever smaller cells."""
+        trials, area = self.trials, self.area
+        if area is None or self.allowed or trials.gain(best) < _STRONG / 10:
+            return None
+        peak = trials.fit(best.model.source(trials.name), trials.priors.shape, moves=True)
+        source = peak.model.source(trials.name)
+        if (
+            trials.gain(peak) < _STRONG
+            or separation(area.vectors(*area.coordinates(source.shape.vector)), source.shape.vector) > 1e-6
+        ):
+            return None
+        trials.expand_about(peak)
+        nodes = cubature.integrate(self._integrand, self._first_cells(best), [1.0], 0)
+        away = separation(trials.priors.places(nodes.points)[0], source.shape.vector) > 2 * image_width(
+            trials.design, source
+        )
+        return None if (nodes.values[away, HEIGHT] > trials.gain(peak) / 2).any() else peak
+
+    def _by_quadrature(self, best: Best) -> Best:
+        """The rest is made linear again if the highest point turns out to lie elsewhere."""
+        trials, precision, edges = self.trials, self._precision, self._first_cells(best)
         tolerances = [precision.tolerance, 0.1] if math.isfinite(self.rule.level) else [precision.tolerance]
         for _ in range(3):
             trials.expand_about(best)
