@@ -13,7 +13,7 @@ from gammalike.config.sky_model import SkyModel
 from gammalike.errors import InputError
 from gammalike.lat.catalogues import plain_name
 from gammalike.lat.defaults import GALACTIC_MODEL, isotropic_spectrum
-from gammalike.lat.places import is_file
+from gammalike.lat.places import Places, is_file
 from gammalike.lat.recipe import Recipe
 from gammalike.lat.selection import PARTITIONS
 from gammalike.models.model import Model
@@ -44,7 +44,7 @@ def backgrounds_of(sky: SkyModel, settings: Settings, recipe: Recipe | None) -> 
         for background in own:
             unclaimed = {name: one for name, one in (extra | whole).items() if name not in names.values()}
             published = whole if len(own) == 1 else {}
-            if same := _same_emission(background, key, unclaimed, published):
+            if same := _same_emission(background, key, unclaimed, published, settings.diffuse_places):
                 found[same.name] = _with_file_of(same, background)
             elif background.name in found:
                 raise InputError(f"The name {background.name!r} is used for two kinds of diffuse emission.")
@@ -117,12 +117,12 @@ def _default(
 
 
 def _same_emission(
-    listed: Background, key: str, others: dict[str, Background], published: dict[str, Background]
+    listed: Background, key: str, others: dict[str, Background], published: dict[str, Background], places: Places
 ) -> Background | None:
     """The one of an XML or saved model that has a key's name or file; or else its one published file of that kind."""
     kin = [one for one in others.values() if _is_alike(_diffuse(one), _diffuse(listed))]
     same = [one for one in kin if one.name == listed.name]
-    same = same or [one for one in kin if _file_name(one) == _file_name(listed) and _may_be_same_file(one, listed)]
+    same = same or [one for one in kin if _may_be_same_file(_file(one), _file(listed), places)]
     if not same and key in _PUBLISHED:
         same = [one for one in kin if one.name in published and _PUBLISHED[key].fullmatch(_file_name(one))]
     return same[0] if len(same) == 1 else None
@@ -148,10 +148,14 @@ def _file_name(background: Background) -> str:
     return _file(background).name
 
 
-def _may_be_same_file(first: Background, second: Background) -> bool:
+def _may_be_same_file(in_model: Path, listed: Path, places: Places) -> bool:
     """A model's path that leads nowhere here was written for another machine."""
-    paths = _file(first), _file(second)
-    return bool(paths[0].name) and (not all(map(is_file, paths)) or filecmp.cmp(*paths))
+    if not listed.name or in_model.name != listed.name:
+        return False
+    try:
+        return filecmp.cmp(places.find(str(in_model)), listed)
+    except (InputError, OSError):
+        return True
 
 
 def _with_file_of(background: Background, listed: Background) -> Background:

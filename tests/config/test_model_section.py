@@ -1,5 +1,6 @@
 """How a configuration's sources and diffuse emission are found, merged and shared between components."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -119,6 +120,15 @@ def test_a_name_never_changes_which_file_is_used(raw):
     assert files(diffuse_xml="halo.xml") == files(catalogs="halo.xml") == expected
     entry = {"name": "Galactic_halo", "SpatialModel": "MapCubeFunction", "Spatial_Filename": "gll_iem_halo.fits"}
     assert files(sources=[entry]) == expected
+
+
+def test_another_file_of_the_same_name_is_kept_if_its_path_leads_to_it(raw, monkeypatch):
+    Path("halo").mkdir()
+    write_cube_model("halo.xml", "halo", "halo/cube.fits")
+    Path("halo.xml").write_text(re.sub('file="[^"]*"', 'file="$(HALO)/cube.fits"', Path("halo.xml").read_text()))
+    assert list(files(diffuse_xml="halo.xml", isodiff=[])) == ["halo"]
+    monkeypatch.setenv("HALO", str(raw / "halo"))
+    assert list(files(diffuse_xml="halo.xml", isodiff=[])) == ["halo", "galdiff"]
 
 
 @pytest.mark.parametrize(("name", "file"), [("galdiff", "other.fits"), ("ridge", "gll_iem_v07.fits")])
