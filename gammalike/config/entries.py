@@ -14,6 +14,7 @@ from gammalike.lat.model_types import (
     SHAPES,
     Key,
     make_background,
+    make_mapped,
     make_shape,
     make_spectrum,
     read_spectrum_table,
@@ -76,7 +77,11 @@ def source_from_entry(entry: Entry, places: Places, centre: Array | None, known:
             del given["Scale"]
         table = entry.file or entry.Spectrum_Filename or entry.filefunction
         spectrum = _spectrum(kind, keys, spectral, table, places, rescale=True)
-        source = Source(entry.name, _shape(entry, given | entry.spatial_pars, places, centre, known), spectrum)
+        shape = _shape(entry, given | entry.spatial_pars, places, centre, known)
+        source = Source(entry.name, shape, spectrum)
+        if entry.Spatial_Filename and isinstance(shape, Template):
+            factor = _parameter("Prefactor", entry.spatial_pars.get("Prefactor", Setting()), Key("factor", 1.0))
+            source = make_mapped(entry.name, shape, spectrum, factor.value)
         return source if entry.free is None else with_freedom(source, entry.free)
     except InputError as error:
         raise InputError(f"source {entry.name!r}: {error}") from None

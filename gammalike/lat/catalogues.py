@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gammalike.errors import InputError, unknown
-from gammalike.lat.model_types import SHAPES, make_shape, make_spectrum, read_spectrum_table, scaled, spectrum_keys
+from gammalike.lat.model_types import SHAPES, make_mapped, make_shape, make_spectrum, read_spectrum_table, spectrum_keys
 from gammalike.lat.places import Places
 from gammalike.lat.products import read_template
 from gammalike.lat.resources import data_folder, registry, resource
@@ -135,9 +135,7 @@ class Catalogue:
         table = read_spectrum_table(self._places.locate(text("Spectrum_Filename"))) if tabulated else {}
         spectrum = make_spectrum(kind, physical, table)
         if form == "SpatialMap":
-            template = read_template(self._places.locate(text("Spatial_Filename")))
-            key, norm = next(iter(spectrum.parameters.items()))
-            return Source(self.names[row], template, spectrum.with_parameters({key: scaled(norm, template.total)}))
+            return make_mapped(self.names[row], read_template(self._places.locate(text("Spatial_Filename"))), spectrum)
         if form not in SHAPES:
             raise unknown("SpatialType", form, [*SHAPES, "SpatialMap"])
         place = {"RA": self._column("RAJ2000")[row], "DEC": self._column("DEJ2000")[row]}

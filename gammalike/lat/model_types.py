@@ -12,8 +12,8 @@ import numpy as np
 from gammalike.errors import InputError, unknown
 from gammalike.models import more_spectra as more
 from gammalike.models.parameter import Parameter
-from gammalike.models.shapes import Disk, Gaussian, Point, Shape
-from gammalike.models.sources import Background, Diffuse
+from gammalike.models.shapes import Disk, Gaussian, Point, Shape, Template
+from gammalike.models.sources import Background, Diffuse, Source
 from gammalike.models.spectra import Absorbed, CutoffPowerLaw, LogParabola, PowerLaw, Spectrum
 
 _LARGEST_TABLE = 50_000_000
@@ -161,6 +161,12 @@ def make_shape(kind: str, physical: Mapping[str, Parameter]) -> Shape:
         if high - low >= whole:
             arguments[key] = replace(arguments[key], min=None, max=None)
     return shape(**arguments)
+
+
+def make_mapped(name: str, template: Template, spectrum: Spectrum, factor: float = 1.0) -> Source:
+    """The Fermitools take a template's scale, and a `factor` on it, as part of the flux."""
+    key, norm = next(iter(spectrum.parameters.items()))
+    return Source(name, template, spectrum.with_parameters({key: scaled(norm, factor * template.total)}))
 
 
 def make_background(name: str, spectrum: Spectrum, factor: float, diffuse: Diffuse) -> Background:

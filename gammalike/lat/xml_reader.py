@@ -11,6 +11,7 @@ from gammalike.errors import InputError, unknown
 from gammalike.lat.model_types import (
     SHAPES,
     make_background,
+    make_mapped,
     make_shape,
     make_spectrum,
     read_spectrum_table,
@@ -102,14 +103,13 @@ class _Reader:
         if not factor.value > 0:
             raise InputError(f"its {SCALING[form]} must be above zero.")
         key, norm = next(iter(spectrum.parameters.items()))
-        norm = replace(norm, free=norm.free or factor.free)
+        spectrum = spectrum.with_parameters({key: replace(norm, free=norm.free or factor.free)})
         if form != "SpatialMap":
             cube = self._file_name(spatial) if form == "MapCubeFunction" else None
             diffuse = Diffuse(cube, dispersed=not _is_off(spectral, "apply_edisp"))
-            return make_background(self.name, spectrum.with_parameters({key: norm}), factor.value, diffuse)
-        # The Fermitools take a template's scale as part of the flux.
+            return make_background(self.name, spectrum, factor.value, diffuse)
         shape = Template(read_template(self._file(spatial)).image, file=self._file_name(spatial))
-        return Source(self.name, shape, spectrum.with_parameters({key: scaled(norm, factor.value * shape.total)}))
+        return make_mapped(self.name, shape, spectrum, factor.value)
 
     def _part(self, tag: str) -> Element:
         if len(parts := self.element.findall(tag)) != 1:

@@ -170,6 +170,17 @@ def test_a_table_from_fermipy_s_write_roi_is_read_as_written(raw):
         assert values[1] == pytest.approx(values[0], rel=1e-4, abs=0)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("more", [{}, {"spatial_pars": {"Prefactor": {"value": 2.0, "scale": 1.0}}}])
+def test_the_scale_of_an_entry_s_template_counts_as_in_the_xml_that_fermipy_makes_of_it(raw, more):
+    grid = gl.WcsGrid.around((83, 22), 20, 0.05)
+    gl.SkyMap(np.full(grid.shape, 3 / grid.solid_angles.sum()), grid).write("blob.fits")
+    entry = {"name": "map", "ra": 83.0, "dec": 22.0, "SpatialModel": "SpatialMap", "Spatial_Filename": "blob.fits"}
+    roi_model.ROIModel({"sources": [entry | more]}).write_xml("fermipy.xml")
+    own, expected = load(model=BARE | {"sources": [entry | more]})[1], gl.read_xml("fermipy.xml")
+    assert own["map"].spectrum(1e3) == pytest.approx(expected["map"].spectrum(1e3), rel=1e-9, abs=0)
+
+
 def test_a_catalogue_takes_its_templates_from_its_own_archive(raw, monkeypatch):
     monkeypatch.setenv("GAMMALIKE_DATA", "public")
     extended = {"Source_Name": ["LMC"], "Model_Form": ["Disk"], "Spatial_Filename": ["$LATEXTDIR/Templates/LMC.fits"]}
