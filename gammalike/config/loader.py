@@ -55,6 +55,7 @@ class Configuration:
         self.catalogues = [
             str(one.path.absolute()) if Path(one.name).suffix else one.name for one in self.sky.catalogues
         ]
+        self._configured = self.sky
         if xml:
             replaced: dict[str, Any] = {"catalogs": [str(xml)], "diffuse_xml": [], "sources": []}
             replaced |= dict.fromkeys(("saved", "src_radius", "src_roiwidth", "src_radius_roi"))
@@ -77,6 +78,9 @@ class Configuration:
         _require_distinct_counts([(self.every[number], component) for number, component in loaded])
         circle = max((reaching_circle(one.grid, one.energy_edges) for _, one in loaded), key=lambda one: one[2])
         sources = self.sky.sources(recipes, circle)
+        if self._configured is not self.sky and len(set(self._configured.keys)) > 1:
+            # An XML model cannot say which components a source is in.
+            sources = sources._replace(absent=self._configured.sources(recipes, circle).absent)
         data = Dataset(
             (self._scaled(number, component, sources) for number, component in loaded),
             catalogues=self.catalogues,

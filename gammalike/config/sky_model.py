@@ -98,6 +98,12 @@ class SkyModel:
     def xml_sources(self) -> list[Source]:
         return [source for one in self.collections.values() if isinstance(one, Model) for source in one.sources]
 
+    @property
+    def keys(self) -> list[str]:
+        """For each component; equal where they list the same sources."""
+        others = {"galdiff", "isodiff", "background"}
+        return [one.model.model_dump_json(exclude=others, warnings=False) for one in self.every]
+
     def find_target(self, name: str) -> Array:
         entries = [(entry, one.places) for one in self.every for entry in _entries(one.model)]
         for entry, places in entries:
@@ -128,10 +134,7 @@ class SkyModel:
         centre = to_vector(*(cones[0] if cones else circle)[:2])
         region = _Region(centre, recipes[0].grid.frame if recipes else "icrs", circle[2])
         # Most components have the same sources, which are then worked out, and warned of, once.
-        keys = [
-            one.model.model_dump_json(exclude={"galdiff", "isodiff", "background"}, warnings=False)
-            for one in self.every
-        ]
+        keys = self.keys
         distinct = {key: self._own(self.every[keys.index(key)], region) for key in dict.fromkeys(keys)}
         together: dict[str, _Listed] = {}
         for name, one in (pair for own in distinct.values() for pair in own.items()):

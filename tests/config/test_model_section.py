@@ -12,7 +12,7 @@ import gammalike as gl
 from gammalike.lat.catalogues import Catalogue
 from gammalike.models.sources import Diffuse
 from tests import raw_files
-from tests.configs import BARE, load
+from tests.configs import BARE, load, write_config
 from tests.other_tools import roi_model
 
 TYPES = [{"selection": {"evtype": 1}}, {"selection": {"evtype": 2}}]
@@ -84,6 +84,12 @@ def test_a_source_that_one_component_lists_is_predicted_and_fitted_in_that_one(r
     )
     data.write("data.fits")
     assert gl.read("data.fits").components[1].exposure_scales == {"target": 0}
+
+
+def test_an_xml_model_in_place_of_the_sources_keeps_each_to_its_components(raw):
+    path = write_config(model=BARE, components=[TYPES[0], TYPES[1] | {"model": {"sources": []}}])
+    gl.write_xml(gl.load(path)[1], "fitted.xml")
+    assert list(photons_of("target", *gl.load(path, model="fitted.xml")) > 0) == [True, False]
 
 
 def test_src_expscale_takes_the_place_of_expscale(raw):
