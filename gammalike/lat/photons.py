@@ -94,7 +94,8 @@ def _cuts(selection: Selection, good: Intervals) -> Iterator[tuple[str, Callable
     if phases := selection.phases:
         share = selection.phase_share
         yield f"the phase range {phases}", lambda rows: (phases[1] - _column(rows, "PULSE_PHASE")) % 1 < share
-    if selection.release:
+    # A file that names no release may have no classes either, and is then taken for the default one.
+    if selection.release or selection.evclass not in (None, 128):
         yield f"selection.evclass ({selection.evclass})", lambda rows: _has_bit(rows, "EVENT_CLASS", selection.evclass)
     if selection.evtype not in (3, 60, 960):
         yield f"selection.evtype ({selection.evtype})", lambda rows: _has_bit(rows, "EVENT_TYPE", selection.evtype)

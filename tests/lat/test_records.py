@@ -9,6 +9,8 @@ from astropy.io import fits
 
 import gammalike as gl
 from gammalike.config import memory
+from gammalike.lat.photons import PhotonFile, select
+from gammalike.lat.selection import Selection
 from tests import configs, raw_files
 from tests.configs import BARE
 from tests.products import CONFIG, table
@@ -82,6 +84,15 @@ def test_sourceveto_photons_do_not_hold_the_ultracleanveto_ones(rewrite):
     rewrite(recorded=[("BIT_MASK(EVENT_CLASS,2048,P8R3)", "1:1")])
     with pytest.raises(gl.InputError, match="only event class 2048"):
         component(selection={"evclass": 1024})
+
+
+def test_a_class_is_selected_from_a_file_that_names_no_release(rewrite):
+    rewrite(recorded=RECORDED[1:])
+    fits.delval("photons.fits", "PASS_VER", "EVENTS")
+    assert component().counts.data.any()
+    file = PhotonFile.of(Path("photons.fits"))
+    (chosen,) = select([file], [(Selection(evclass=256, evtype=3), file.good)])
+    assert chosen.emptied_by == "selection.evclass (256)"
 
 
 def test_a_gap_in_the_pointings_is_left_out_and_reported_each_time(raw, observation, caplog):
