@@ -105,7 +105,7 @@ def read_livetime_cube(path: Path, ra: float, dec: float, radius: float) -> Live
         if (
             header.get("COSMIN", 0) != 0
             or "SQRT" not in header.get("THETABIN", "SQRT")
-            or header.get("COORDSYS", "EQU") != "EQU"
+            or header.get("COORDSYS", "EQU") not in ("EQU", "CEL")
         ):
             raise InputError(
                 "only equatorial cubes with the usual inclination bins, over the whole hemisphere, are read."

@@ -37,7 +37,9 @@ def recorded_cuts(path: Path, expected: str = PHOTON_FILE) -> list[Selection]:
         if "NBRBINS" in header:
             # gtltcube takes no cut from the photons but their times.
             zeniths = f"{header.get('ZENMIN', 0)}:{header.get('ZENMAX', 180)}"
-            return [_cut("ZENITH_ANGLE", zeniths)]
+            cut = _cut("ZENITH_ANGLE", zeniths)
+            # fermipy's own cubes, whose frame it calls CEL, say 180° whatever cut they were made with.
+            return [] if header.get("COORDSYS") == "CEL" and cut.zmax == 180 else [cut]
         cuts = [_cut(kind, value) for kind, value in _keywords(header) if kind not in ("TIME", "IRF_VERSION")]
         return [Selection(release=release[:4]), *cuts] if release.startswith("P8R") else cuts
 

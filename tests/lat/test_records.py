@@ -174,6 +174,14 @@ def test_a_product_for_other_photons_is_refused(raw, write, selection, message):
         component(data=write(), selection=selection)
 
 
+def test_a_livetime_cube_from_fermipy_is_read_though_it_records_no_cut(raw):
+    expected = component(data=write_livetime(ZENMAX=100))
+    data = write_livetime(ZENMAX=180.0, COORDSYS="CEL")
+    with fits.open("ltcube.fits", mode="update") as hdus:
+        hdus["GTI"].data = hdus["GTI"].data[:0]
+    assert_same(component(data=data), expected)
+
+
 def test_photons_that_were_cut_for_a_ready_exposure_are_not_cut_further(rewrite):
     rewrite([("ZENITH_ANGLE", "0:105")])
     assert component(data=write_exposure(), selection={"zmax": None}).counts.data.any()
