@@ -193,7 +193,7 @@ def test_a_diffuse_model_that_ends_early_is_continued_and_flagged(raw):
     whole = load()[0].components[0].backgrounds["galdiff"].data
     raw_files.write_cube("short.fits", energies=(100, 500, 3000))
     data, model = load(model={"galdiff": "short.fits"})
-    assert np.allclose(data.components[0].backgrounds["galdiff"].data, whole, rtol=3e-3)
+    assert np.allclose(data.components[0].backgrounds["galdiff"].data, whole, rtol=3e-3, atol=0)
     assert "galdiff: extrapolated" in gl.fit(data, model).flags
 
 

@@ -221,4 +221,4 @@ model: {galdiff: []"""
     gl.write_xml(model, tmp_path / "saved.xml")
     for key in ("saved: saved.fits", "catalogs: saved.xml"):
         for one, other in zip(data.components, configure(tmp_path, f"{text}, {key}}}")[0].components, strict=True):
-            assert np.allclose(one.backgrounds["isodiff"].data, other.backgrounds["isodiff"].data)
+            assert np.allclose(one.backgrounds["isodiff"].data, other.backgrounds["isodiff"].data, atol=0)

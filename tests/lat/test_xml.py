@@ -180,12 +180,12 @@ def test_every_spatial_type_is_predicted_and_survives(raw):
     )
     (data, model), (usual, its_model) = gl.load("config.yaml", model="model.xml"), gl.load("config.yaml")
     assert model.names == ["ridge", "even", "disk", "blob", "map"] and model["disk"].shape.radius.value == 0.3
-    assert model["map"].spectrum.density.value == pytest.approx(6 * 3e-9)
+    assert model["map"].spectrum.density.value == pytest.approx(6 * 3e-9, rel=1e-6, abs=0)
     for name, same, factor in (("ridge", "galdiff", 1.5), ("even", "isodiff", 2)):
         found, expected = (
             gl.predict(d, gl.Model([m[n]]))[0].data for d, m, n in ((data, model, name), (usual, its_model, same))
         )
-        assert np.allclose(found, factor * expected, rtol=1e-3)
+        assert np.allclose(found, factor * expected, rtol=1e-3, atol=0)
     assert_survives(gl.read_xml("model.xml"), raw)
     assert len(gl.fit(data, model.frozen().freed("map.density", "blob.flux")).table) == 3
 
