@@ -52,6 +52,7 @@ class Sources(NamedTuple):
     listed: dict[str, _Listed]
     absent: list[set[str]]
     """For each component, those that only others list."""
+    saved: dict[str, _Listed]
 
     @property
     def all(self) -> list[Source]:
@@ -62,7 +63,7 @@ class Sources(NamedTuple):
         return {name for name, one in self.listed.items() if one.defaulted}
 
     def named(self, name: str) -> str | None:
-        return next(iter(_matches(self.listed, name)), None)
+        return next(iter(_matches(self.listed | self.saved, name)), None)
 
 
 class _Region(NamedTuple):
@@ -129,7 +130,7 @@ class SkyModel:
         return None
 
     def sources(self, recipes: Sequence[Recipe], circle: tuple[float, float, float]) -> Sources:
-        """All but the saved ones. Where components' catalogues differ on a source, the first one's stands."""
+        """Where components' catalogues differ on a source, the first one's stands."""
         cones = [recipe.selection.cone for recipe in recipes if recipe.photon_files and recipe.selection.cone]
         centre = to_vector(*(cones[0] if cones else circle)[:2])
         region = _Region(centre, recipes[0].grid.frame if recipes else "icrs", circle[2])
@@ -143,7 +144,8 @@ class SkyModel:
                 raise InputError(f"source {name!r} differs between components. Give each version its own name.")
             if one.from_entry:
                 together[name] = one
-        return Sources(together, [together.keys() - distinct[key].keys() for key in keys])
+        saved = {one.name: _Listed(one, set()) for one in self.saved if isinstance(one, Source)}
+        return Sources(together, [together.keys() - distinct[key].keys() for key in keys], saved)
 
     def _own(self, settings: Settings, region: _Region) -> dict[str, _Listed]:
         """One component's sources."""

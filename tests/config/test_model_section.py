@@ -102,6 +102,16 @@ def test_src_expscale_takes_the_place_of_expscale(raw):
     assert halved == pytest.approx(photons_of("target", *plain) / 2, rel=1e-5)
 
 
+def test_gtlike_s_keys_find_a_saved_source_as_they_do_a_listed_one(raw):
+    plain = load(model=BARE)
+    plain[1].write("model.fits")
+    saved = BARE | {"saved": "model.fits", "sources": []}
+    halved = load(model=saved, gtlike={"src_expscale": {"Target": 0.5}})
+    assert photons_of("target", *halved) == pytest.approx(photons_of("target", *plain) / 2, rel=1e-5)
+    with pytest.raises(gl.InputError, match="names the source 'target'"):
+        load(model=saved, gtlike={"edisp_disable": "target"})
+
+
 def test_an_empty_section_in_a_component_changes_nothing_and_commas_make_a_list(raw):
     components = [TYPES[0] | {"model": None}, TYPES[1] | {"gtlike": {"edisp_disable": "isodiff,galdiff"}}]
     data, model = load(components=components)
