@@ -24,7 +24,8 @@ def plane_energies(hdus: fits.HDUList) -> Array:
     if (columns := _axis_columns(hdus)) is not None:
         return np.asarray(np.exp(np.log(columns).mean(axis=0)))
     table = hdus["ENERGIES"]
-    return read_column(table, next((name for name in table.columns.names if name.upper() == "ENERGY"), 0), "MeV", "MeV")
+    names = (name for name in table.columns.names if name.upper() in ("ENERGY", "ENERGY_TRUE"))
+    return read_column(table, next(names, 0), "MeV", "MeV")
 
 
 def bin_edges(hdus: fits.HDUList) -> Array:

@@ -30,6 +30,14 @@ def test_a_diffuse_cube_gives_the_same_counts_in_either_layout(raw, factors):
     np.testing.assert_allclose(galactic_counts(), expected, rtol=1e-4)
 
 
+def test_true_energies_in_the_fermitools_layout_are_not_mistaken_for_the_channels_before_them(raw):
+    expected = galactic_counts()
+    with fits.open("cube.fits", mode="update") as hdus:
+        energies = hdus["ENERGIES"].data["Energy"] / 1e3
+        hdus[1] = table("ENERGIES", CHANNEL=("K", "", np.arange(4)), ENERGY_TRUE=("D", "GeV", energies))
+    np.testing.assert_allclose(galactic_counts(), expected, rtol=1e-4)
+
+
 def test_a_cube_that_is_not_an_intensity_is_refused(raw):
     rewrite("cube.fits", "sr-1", 1, {"ENERGY_TRUE": fits.getdata("cube.fits", "ENERGIES")["Energy"]})
     with pytest.raises(gl.InputError, match=r"cube\.fits: its values are in sr-1"):
