@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gammalike.fitting.secant import Secant, updated
+from gammalike.fitting.secant import KeptInformation, Secant
 from gammalike.fitting.weak_sources import other_starts
 from gammalike.likelihood.quadratic import limited_step
 from gammalike.likelihood.state import State
@@ -16,9 +16,6 @@ _MAX_STEPS, _PATIENCE, _MOST_RESTARTS = 200, 4, 5
 _FINAL = 1e-3
 FINEST = 2e-5
 """The tolerance of a fit, which is also that of every measurement, so that none has to go on from it."""
-# In trust radii: a large design's information is kept until some parameter has moved this far.
-_STALE = 0.4
-_GUESSED_STEPS = 10
 
 Newtonian: TypeAlias = Any
 """An `Objective` that has information: a `SkyLikelihood`, or a `Sum` that holds one."""
@@ -41,14 +38,14 @@ def maximise(
     *,
     tolerance: float = 1e-3,
     goal: float = -math.inf,
-    information: Array | None = None,
+    guess: Array | None = None,
 ) -> Optimum:
     """Quasi-Newton steps within the limits, until ln L is within about `tolerance` of a maximum.
 
     At a fine tolerance, a source that ends weak is tried again with other shapes.
-    It gives up early if ln L is clearly not going to reach `goal`. Any `information` serves for the first steps.
+    It gives up early if ln L is clearly not going to reach `goal`. A `guess` at the information saves time.
     """
-    optimum = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal, information)
+    optimum = _ascend(likelihood, likelihood.start if start is None else start, tolerance, goal, guess)
     for _ in range(_MOST_RESTARTS if tolerance <= _FINAL else 0):
         restarts = (_ascend(likelihood, values, tolerance, goal, None) for values in _other_starts(likelihood, optimum))
         higher = next((one for one in restarts if one.log_likelihood > optimum.log_likelihood + _FINAL), None)
@@ -66,35 +63,25 @@ def _other_starts(likelihood: Newtonian, optimum: Optimum) -> Iterator[Array]:
             yield values
 
 
-def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, information: Any) -> Optimum:
+def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, guess: Array | None) -> Optimum:
     values, at = _rescale_norms(likelihood, start)
     if at.log_likelihood == -math.inf:
         return Optimum(values, at, 0.0)
-    trust, previous, secant = (
-        np.ones(len(values)),
-        np.zeros(len(values)),
-        Secant(likelihood.blocks, likelihood.is_spatial),
-    )
-    given = information
-    heights, anchor, expected = [-math.inf] * _PATIENCE, values, math.inf
-    for number in range(_MAX_STEPS):
+    trust, previous = np.ones(len(values)), np.zeros(len(values))
+    secant, kept = Secant(likelihood.blocks, likelihood.is_spatial), KeptInformation(likelihood, guess)
+    heights = [-math.inf] * _PATIENCE
+    for _ in range(_MAX_STEPS):
         heights.append(at.log_likelihood)
         if heights[-1] - heights[-1 - _PATIENCE] < tolerance / 2:
             break
         reach = trust * likelihood.trust_radii(values)
-        lower, upper = (np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach))
-        scales = np.where(likelihood.is_norm, math.inf, likelihood.trust_radii(values))
-        guessed = given is not None and information is not None and number < _GUESSED_STEPS
-        is_near = guessed or (np.abs(values - anchor) <= _STALE * scales).all()
-        for fresh in (False, True) if likelihood.is_large and is_near else (True,):
-            if fresh or information is None:
-                information, anchor = at.information, values
+        lower, upper = np.maximum(likelihood.lower - values, -reach), np.minimum(likelihood.upper - values, reach)
+        while True:
+            information = kept.at(values, at)
             curvature = secant.curvature(information)
             step, gain = limited_step(curvature, at.gradient, lower, upper)
-            # An older matrix must show its worth by quick convergence.
-            if guessed or gain < max(0.3 * expected, tolerance):
+            if kept.serves(gain, tolerance):
                 break
-        expected = gain
         if not math.isfinite(gain):
             if secant.forget():
                 continue
@@ -106,8 +93,7 @@ def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, 
         if arrived.any():
             step = limited_step(curvature, at.gradient, np.where(arrived, 0, lower), np.where(arrived, 0, upper))[0]
         if (found := _uphill(likelihood, values, at, step, gain / tolerance)) is None:
-            if secant.forget() or not fresh:
-                information = None
+            if secant.forget() | kept.forget():
                 continue
             break
         step, trial = found
@@ -117,8 +103,7 @@ def _ascend(likelihood: Newtonian, start: Array, tolerance: float, goal: float, 
         trust[overshot] *= 0.5 * np.abs(step[overshot]) / reach[overshot]
         trust[strained] = np.minimum(1.5 * trust[strained], 1)
         secant.learn(at, likelihood.at(trial), information)
-        if likelihood.is_large and not likelihood.is_spatial.any():
-            information = updated(information, trial - values, at.gradient - likelihood.at(trial).gradient)
+        kept.learn(at, likelihood.at(trial))
         values, at, previous = trial, likelihood.at(trial), step
     return Optimum(values, at, 0.0)
 

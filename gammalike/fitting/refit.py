@@ -120,7 +120,7 @@ class Refitter(Expansion):
             reach = likelihood.trust_radii(likelihood.start)
             start = likelihood.moved(likelihood.start, first.clip(-reach, reach))
             guess = self._information_for(likelihood.names, places, curvature) if design.is_large else None
-            optimum = maximise(likelihood, start, tolerance=tolerance, information=guess)
+            optimum = maximise(likelihood, start, tolerance=tolerance, guess=guess)
             waiting = self.free & ~self.owned_by(names)
             if optimum.at.log_likelihood == -math.inf and waiting.any():
                 likelihood = SkyLikelihood(self.design, model)

@@ -1,4 +1,7 @@
-"""Learns, from the steps of a maximise, the curvature that the Gauss-Newton matrix leaves out."""
+"""What the steps of a fit teach about the curvature of ln L."""
+
+import math
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
@@ -9,10 +12,13 @@ from gammalike.sky.values import Array
 # The correction may flatten the likelihood to a tenth of the Gauss-Newton curvature, and no further.
 _MOST_REMOVED = 0.9
 _RIDGE = 1e-6
+# A matrix is stale once a shape has moved by so many trust radii, or a step leaves over this share of the last gain.
+_STALE, _QUICK = 0.4, 0.3
+_GUESSED_STEPS = 10
 
 
 class Secant:
-    """That curvature is large where a shape fits badly, as a point does in a remnant, and steps then crawl.
+    """The curvature that the Gauss-Newton matrix leaves out is large where a shape fits badly, and steps then crawl.
 
     It has one block for each emitter, and each block gets a symmetric rank-one update.
     """
@@ -63,11 +69,43 @@ class Secant:
         return information
 
 
-def updated(information: Array, step: Array, fall: Array) -> Array:
-    """By the BFGS formula, for a step over which the gradient fell by so much; unless that shows little curvature."""
-    expected = information @ step
-    if not step @ fall > 0.2 * (step @ expected) > 0:
-        return information
-    return np.asarray(
-        information + np.outer(fall, fall / (step @ fall)) - np.outer(expected, expected / (step @ expected))
-    )
+class KeptInformation:
+    """A large design's information costs as much as several steps, so one matrix serves for as long as it can."""
+
+    def __init__(self, likelihood: Any, guess: Array | None) -> None:
+        """A `guess` is trusted for the first steps."""
+        self._likelihood, self._matrix = likelihood, guess
+        self._guessed_steps = 0 if guess is None else _GUESSED_STEPS
+        self._made_at, self._is_fresh, self._last_gain = likelihood.start, False, math.inf
+
+    def at(self, values: Array, state: State) -> Array:
+        likelihood = self._likelihood
+        moved = np.abs(values - self._made_at) > _STALE * likelihood.trust_radii(values)
+        is_stale = not self._guessed_steps and (moved & ~likelihood.is_norm).any()
+        self._is_fresh = self._matrix is None or is_stale or not likelihood.is_large
+        if self._matrix is None or self._is_fresh:
+            self._matrix, self._made_at = state.information, values
+        return self._matrix
+
+    def serves(self, gain: float, tolerance: float) -> bool:
+        """Whether to take a step that promises this gain. An old matrix must show its worth by quick convergence."""
+        if self._is_fresh or self._guessed_steps or gain < max(_QUICK * self._last_gain, tolerance):
+            self._last_gain, self._guessed_steps = gain, max(self._guessed_steps - 1, 0)
+            return True
+        return not self.forget()
+
+    def forget(self) -> bool:
+        """Drop the matrix, and say whether it was an old one."""
+        self._matrix, self._guessed_steps = None, 0
+        return not self._is_fresh
+
+    def learn(self, before: State, after: State) -> None:
+        """By the BFGS formula, unless the step shows little curvature. Moving sources are left to the `Secant`."""
+        if self._matrix is None or not self._likelihood.is_large or self._likelihood.is_spatial.any():
+            return
+        step, fall = np.subtract(after.values, before.values), before.gradient - after.gradient
+        expected = self._matrix @ step
+        if step @ fall > 0.2 * (step @ expected) > 0:
+            self._matrix = (
+                self._matrix + np.outer(fall, fall / (step @ fall)) - np.outer(expected, expected / (step @ expected))
+            )

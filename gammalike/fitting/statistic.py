@@ -74,7 +74,9 @@ class Statistic(NamedTuple):
     @property
     def assumptions(self) -> str:
         """What its values depend on, besides a map's own settings."""
-        return "" if self.flux is None else f"flux {self.flux}" + f"; ζ {self.zeta:g}" * (self.name == "plr")
+        if self.flux is None:
+            return ""
+        return f"flux {self.flux}; ζ {self.zeta:g}; marginal" if self.name == "plr" else f"flux {self.flux}"
 
     @property
     def lowest(self) -> float:

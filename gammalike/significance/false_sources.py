@@ -16,7 +16,7 @@ from gammalike.likelihood.sparse.pixels import CELL_ORDER, PHOTON_ORDER, parents
 from gammalike.likelihood.sparse.scanner import Stencil, best_ts, ratio_at
 from gammalike.parallel import inner, kernel
 from gammalike.response.radial import NODES, Profiles
-from gammalike.significance.tail import Tail
+from gammalike.significance.tail import Tail, weighted_tail
 from gammalike.sky.healpix_grid import healpy
 from gammalike.sky.values import Array
 
@@ -69,16 +69,13 @@ def simulate_peaks(sky: AllSky, stencils: Sequence[Stencil], order: int, seed: i
     densities = np.ascontiguousarray(np.sum(parts, axis=0).reshape(size, -1))
     sides, joined = _sides(order, parents(places, PHOTON_ORDER, order)), _Stencils.of(stencils, sky.gamma_mix)
     peaks, weights = _simulate(joined, densities, sides, radii.repeat(GRADES), random)
-    bins, weights = np.searchsorted(LEVELS, peaks, side="right") - 1, weights * pixel_count(order)
-    sums = [np.bincount(bins, values, len(LEVELS))[::-1].cumsum()[::-1] for values in (weights, weights**2)]
-    return {"sums": np.array(sums), "simulations": size}
+    return {"tail": np.array(weighted_tail(peaks, weights * pixel_count(order), LEVELS))}
 
 
 def expected_peaks(batches: Sequence[dict[str, Any]], indices: int) -> Tail:
     """A `Tail` whose `p` is the expected number of peaks, for a map that tries so many indices."""
-    simulations = sum(batch["simulations"] for batch in batches)
-    mean, square = np.sum([batch["sums"] for batch in batches], axis=0) / simulations
-    error = np.sqrt(np.maximum(square - mean**2, 0) / simulations)
+    mean, variance = np.mean([batch["tail"] for batch in batches], axis=0)
+    error = np.sqrt(variance / len(batches))
     trusted = np.flatnonzero(error < _TRUSTED_ERROR * mean).max(initial=0) + 1
     return Tail(LEVELS[:trusted], np.maximum(mean[:trusted], 1e-300), error[:trusted], 0.5 + (indices > 1) / 2)
 

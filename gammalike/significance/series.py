@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from gammalike.likelihood.maps.amplitude import best_amplitude
+from gammalike.likelihood.maps.amplitude import exact_amplitude
 from gammalike.parallel import kernel
 from gammalike.progress import track
 from gammalike.significance.result import Significance
 from gammalike.significance.sigma import log_chi2_tail
-from gammalike.significance.tail import Tail, Tally
+from gammalike.significance.tail import Tail, Tally, weighted_tail
 from gammalike.sky.values import Array
 
 # The expected TS of the sources that are mixed into the simulations of no source.
@@ -36,7 +36,7 @@ def _fits(counts: Array, ratios: Array, tested: float) -> Array:
     """For each row of counts: the best number of photons, its TS, and ln L at `tested` photons over that at none."""
     results = np.empty((len(counts), 3))
     for row in range(len(counts)):
-        best, gain, _, _ = best_amplitude(counts[row], ratios, -1.0, 1e-100, 1e-55)
+        best, gain = exact_amplitude(counts[row], ratios, 1.0)
         results[row, 0], results[row, 1], results[row, 2] = best, 2 * gain, -tested
         for i in range(len(ratios)):
             results[row, 2] += counts[row, i] * math.log1p(tested * ratios[i]) if counts[row, i] else 0.0
@@ -59,10 +59,9 @@ def detection_tails(classes: Classes, random: np.random.Generator) -> tuple[list
         photons = np.interp(np.sqrt(_STRENGTHS), np.sqrt(np.r_[0, expected]), np.r_[0, trials[:, 0]])[:, None]
         counts = random.poisson((background + photons * shares).repeat(draws, axis=0)).astype(float)
         likelihoods = counts @ np.log1p(photons * ratios).T - photons[:, 0]
-        weights = np.exp(math.log(len(photons)) - logsumexp(likelihoods, axis=1)) / len(counts)
-        steps = np.searchsorted(_LEVELS, _fits(counts, ratios, 0.0)[:, 1], side="right")
-        p, variance = (np.bincount(steps, one, len(_LEVELS) + 1)[:0:-1].cumsum()[::-1] for one in (weights, weights**2))
-        tails.append(_tail(p, np.sqrt(np.maximum(variance - p**2 / len(counts), 0))))
+        weights = np.exp(math.log(len(photons)) - logsumexp(likelihoods, axis=1))
+        p, variance = weighted_tail(_fits(counts, ratios, 0.0)[:, 1], weights, _LEVELS)
+        tails.append(_tail(p, np.sqrt(variance)))
     chances, errors = np.array([(tail.p[1:], tail.error[1:]) for tail in tails]).transpose(1, 0, 2)
     none = np.log1p(-np.minimum(chances, 1 - 1e-12)).sum(axis=0)
     return tails, _tail(-np.expm1(none), np.exp(none) * np.linalg.norm(errors, axis=0))

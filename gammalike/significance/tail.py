@@ -80,6 +80,18 @@ def tail_codec(column: str) -> Codec:
     return Codec(write, read)
 
 
+def weighted_tail(values: Array, weights: Array, levels: Array) -> tuple[Array, Array]:
+    """The chance of reaching each level, and its variance, from simulations that are weighted back to the null.
+
+    Every search is calibrated so, whether over a field, the sky or time. A weight is the null's likelihood over that
+    of the mixture from which the simulation was drawn.
+    """
+    reached = np.searchsorted(levels, values, side="right")
+    sums = (np.bincount(reached, one, len(levels) + 1)[:0:-1].cumsum()[::-1] for one in (weights, weights**2))
+    mean, square = (one / len(values) for one in sums)
+    return mean, np.maximum(square - mean**2, 0) / (len(values) - 1)
+
+
 class Tally:
     """Counts plainly simulated values. Their offsets from a typical one are rounded, so that memory stays bounded."""
 

@@ -91,7 +91,7 @@ ALIASES = "a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{x: *a{n}, y: *a{n
     [
         (CONFIG.replace("binsz: 0.2", "binsz: 0.0001"), ["fit"], "pixels"),
         (CONFIG.replace("binsperdec: 3", "binsperdec: 100000"), ["fit"], "energy bins"),
-        (CONFIG.replace("binsz: 0.2, binsperdec: 3", "binsz: 0.001, binsperdec: 500"), ["fit"], "bins, above"),
+        (CONFIG.replace("binsz: 0.2, binsperdec: 3", "binsz: 0.001, binsperdec: 500"), ["fit"], "GB of memory"),
         (CONFIG.replace("zmax: 100", f"zmax: 100, filter: '{'(' * 5000}DATA_QUAL{')' * 5000}'"), ["fit"], "filter"),
         (CONFIG + "  catalogs: deep.xml", ["fit"], "deep.xml"),
         (CONFIG + "x: " + "[" * 100_000, ["fit"], "configuration"),

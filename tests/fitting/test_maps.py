@@ -79,6 +79,8 @@ def test_fixed_model_matches_plain_sum(name, brightness):
 def minimum(cost, start, errors, limits):
     minuit = Minuit(cost, start)
     minuit.errordef, minuit.errors, minuit.limits, minuit.tol = 0.5, errors, limits, 0.01
+    # Footprints are stored in single precision, so Minuit's differences must be wider than usual.
+    minuit.precision = 1e-7
     return minuit.migrad().migrad()
 
 

@@ -29,15 +29,8 @@ from gammalike.response.radial import X0, Profiles, line_at
 from gammalike.sky.values import Array
 
 # The rows of a block's table. The first three hold the pixel's centre, and the last five change with the position.
-COUNTS, _SUM_WEIGHT, _AREA, _INVERSE, _CUT, _CAP, _CLOSE, _X, _SHARE, _PHOTONS, RATIO, SMOOTH = (
-    3,
-    4,
-    5,
-    6,
-    7,
-    8,
-    *range(12, 18),
-)
+COUNTS, _SUM_WEIGHT, _AREA, _INVERSE, _CUT, _CAP = range(3, 9)
+_CLOSE, _COUPLED, _X, _SHARE, _PHOTONS, RATIO, SMOOTH = range(12, 19)
 _LANES = 8
 
 
@@ -95,6 +88,7 @@ def gather(
         table[COUNTS, i], table[_SUM_WEIGHT, i] = bins.counts[index], bins.sum_weight[index]
         table[_AREA, i], table[_INVERSE, i] = geometry[AREA, columns[index]], inverse[index]
         table[_CUT, i], table[_CLOSE, i] = 1 / split.cut[plane], ranges[index]
+        table[_COUPLED, i] = split.coupled[plane]
         for power in range(4):
             table[_CAP + power, i] = split.cap[power, plane]
     return Block(table, order, planes, np.empty(front, np.uint32), np.empty((EDGE_SAMPLES, 3)))
@@ -111,7 +105,9 @@ def evaluate(
     accuracy: Accuracy,
     careful: bool,
 ) -> tuple[float, float, float]:
-    """Fill in RATIO, r, and SMOOTH, n × the smooth part of r. Returns what these bins add to the far sums.
+    """Fill in RATIO, r, and SMOOTH, n × the smooth part of r where that is coupled.
+
+    Returns what these bins add to the far sums.
 
     If `careful`, the pixels are integrated as in a fit, whatever the `accuracy`.
     """
@@ -141,7 +137,7 @@ def evaluate(
         first += moment + table[_SUM_WEIGHT, i] * scale * (share[i] - cap)
         second += moment * smooth
         third += moment * smooth**2
-        table[RATIO, i], table[SMOOTH, i] = scale * share[i] * table[_INVERSE, i], moment
+        table[RATIO, i], table[SMOOTH, i] = scale * share[i] * table[_INVERSE, i], moment * table[_COUPLED, i]
     return first, second, third
 
 

@@ -73,9 +73,8 @@ class FarField:
             levels[plane, : max(first + 1, 0)] = density[plane]
         return levels, softened[0][1]
 
-    def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array, rough: bool) -> None:
-        """Add this component's part to the (positions, CROSS + parameters) far sums."""
-        coupled = ~self._sharp | (not rough)
+    def add_sums(self, levels: Array, probe: Probe, null: Null, sums: Array, coupled: Array) -> None:
+        """Add this component's part to the (positions, CROSS + parameters) far sums. See `Split.coupled`."""
         for planes, columns in ((np.flatnonzero(coupled), sums.shape[1] - 1), (np.flatnonzero(~coupled), THIRD + 1)):
             batch = int(max(_BATCH_BYTES // (4 * math.prod(self._shape) * columns), 1))
             for first in range(0, len(planes), batch):

@@ -19,11 +19,13 @@ from gammalike.likelihood.maps.targets import Nearby, Targets
 from gammalike.models.spectra import Spectrum
 from gammalike.parallel import thread_map
 from gammalike.progress import track
-from gammalike.response.radial import Profiles, as_lines
+from gammalike.response.radial import NODES, Profiles, as_lines
 from gammalike.sky.values import Array
 
 DOUBT_LIMIT = 0.5
 """The share of the tolerance that a position's estimated error may use."""
+# The cut in cores of a compact image; and the share of the lattice's error that tails which are left out may add.
+_COMPACT, _LEFT_OUT = 4.0, 0.5
 
 
 class Scanner:
@@ -89,7 +91,7 @@ class Scanner:
             for view, edges in zip(instrument.views, bins.edges, strict=True)
         ]
         unit = probe.norm * spectrum.integral_gradient(*self.data.energy_range)[0]
-        trial = Trial(self._listed, probe, split, null, self.accuracy, sums, linear, rough, self.integrals, unit)
+        trial = Trial(self._listed, probe, split, null, self.accuracy, sums, linear, self.integrals, unit)
 
         def solve(piece: list[Nearby]) -> None:
             for outline, homes, near in zip(outlines, targets.homes, piece[1:], strict=True):
@@ -108,11 +110,25 @@ class Scanner:
         if self.accuracy is EXACT:
             return Split.none(probe.image, averaged, areas)
         smooth, cap = np.zeros_like(averaged), np.zeros((4, len(areas)))
+        coupled = self._cut == 0 if rough else ~self._negligible_tails(probe)
         for field in self._fields:
             levels, cap[:, field.view.planes] = field.smooth_parts(averaged[field.view.planes])
             smooth[field.view.planes] = levels[:, 0]
-            field.add_sums(levels, probe, null, sums, rough)
-        return Split(self._cut, cap, as_lines(averaged.T.copy()), areas, remainder(probe.image, smooth, self._cut))
+            field.add_sums(levels, probe, null, sums, coupled[field.view.planes])
+        return Split(
+            self._cut, cap, as_lines(averaged.T.copy()), areas, remainder(probe.image, smooth, self._cut), coupled
+        )
+
+    def _negligible_tails(self, probe: Probe) -> Array:
+        """The planes whose image is so compact that, all together, they have next to no photons beyond the cut."""
+        enclosed, planes = probe.image.enclosed, np.arange(len(self._cut))
+        beyond = probe.photons[len(probe.photons) // 2] * (
+            enclosed[-1] - enclosed[np.searchsorted(NODES, self._cut), planes]
+        )
+        beyond[_COMPACT**2 * (probe.image.core + probe.image.rim**2) >= self._cut] = math.inf
+        ranked, negligible = np.argsort(beyond), np.zeros(len(planes), bool)
+        negligible[ranked] = beyond[ranked].cumsum() < _LEFT_OUT * self.accuracy.lattice_error
+        return negligible
 
     def correct(self, spectrum: Spectrum, null: Null, results: Array, wanted: Array) -> None:
         """Do the wanted rows of an estimate again, in ever finer passes, until none is doubtful."""

@@ -21,6 +21,8 @@ class Split(NamedTuple):
     """(planes,): that area."""
     remainder: Profiles
     """The image less its smooth part."""
+    coupled: Array
+    """(planes,): whether the far sums have the smooth part's products with the refitted parameters."""
 
     @classmethod
     def none(cls, image: Profiles, averaged: Array, pixel_area: Array) -> Self:
@@ -31,6 +33,7 @@ class Split(NamedTuple):
             as_lines(averaged.T.copy()),
             pixel_area,
             image,
+            np.ones(len(pixel_area), bool),
         )
 
 

@@ -70,7 +70,6 @@ class Trial(NamedTuple):
     far_sums: Array
     near_totals: Array
     """Minus the near part of T, for the planes that are not summed bin by bin."""
-    rough: bool
     integrals: Integrals
     unit: float
     """The flux of an amplitude of 1."""
@@ -103,7 +102,7 @@ def _solve_block(
     spare: tuple[Array, Array, Array],
     out: Array,
 ) -> None:
-    (bins, probe, split, null, accuracy, far_sums, near_totals, rough, (rule, confidence, expected_ts), unit) = trial
+    (bins, probe, split, null, accuracy, far_sums, near_totals, (rule, confidence, expected_ts), unit) = trial
     integrating, (ones, running, no_nodes) = out.shape[1] > EVIDENCE, spare
     counts, ratios = block.table[COUNTS], block.table[RATIO]
     for target in range(first, last):
@@ -130,12 +129,12 @@ def _solve_block(
         if len(cross) and math.isfinite(value):
             for j in range(len(cross)):
                 cross[j] = sums[CROSS + j]
-            for k in range(0 if rough else len(local.columns)):
+            for k in range(len(local.columns)):
                 cross[local.columns[k]] -= sum_of_products(block.table[SMOOTH], local.slopes[k])
             if len(local.slight):
-                near, smooth, subtracted = local.per_bin[1], block.table[SMOOTH], 0.0 if rough else 1.0
+                near, smooth = local.per_bin[1], block.table[SMOOTH]
                 for i in range(len(counts)):
-                    near[i] = counts[i] * ratios[i] / (1 + amplitude * ratios[i]) - subtracted * smooth[i]
+                    near[i] = counts[i] * ratios[i] / (1 + amplitude * ratios[i]) - smooth[i]
                 add_slight(near, block.planes, local, running, cross)
             _, far_slope, far_curvature = far_term(amplitude, second, typical)
             far = Far(amplitude, linear - far_slope, far_curvature, load, cross)

@@ -57,9 +57,9 @@ class NullField:
         self.data, self.model = likelihood.design.data, likelihood.model_at(values)
         self.instrument = self.data.instrument
         # With a count in every bin, the rows are all the bins that are used, and their counts are the weights.
-        self._design = Design(
-            self.data.with_counts([np.ones(one.counts.data.shape, np.uint8) for one in self.data.components])
-        )
+        pairs = zip(self.instrument.views, self.data.components, strict=True)
+        ones = [(view.weights > 0).astype(np.uint8).reshape(one.counts.data.shape) for view, one in pairs]
+        self._design = Design(self.data.with_counts(ones))
         bins = self._design.data.bins
         bins.cache = Cache(0)
         self.means = bins.counts * listed_counts(self._design, self.model.emitters).clip(0)

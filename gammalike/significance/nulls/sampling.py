@@ -13,7 +13,7 @@ from gammalike.progress import track
 from gammalike.significance.nulls.cells import NullField
 from gammalike.significance.nulls.space import Space
 from gammalike.significance.nulls.tile import NullTile
-from gammalike.significance.tail import PlainSampler, Tail
+from gammalike.significance.tail import PlainSampler, Tail, weighted_tail
 from gammalike.sky.values import Array
 
 _LEVELS = np.arange(7000) * 0.02
@@ -109,9 +109,7 @@ def _sample(shared: tuple[NullField, Space], unit: tuple[Array, int, Array, np.r
     weights = 1 / (_NULL_SHARE + (1 - _NULL_SHARE) * np.exp(log_ratios[:, own].clip(max=300)).mean(axis=(1, 2)))
     highest = np.full(simulations, levels[0])
     tile.raise_to_highest(counts, log_ratios, reached, highest)
-    bins = np.searchsorted(levels, highest, side="right") - 1
-    mean, square = (np.bincount(bins, w, len(levels))[::-1].cumsum()[::-1] / len(bins) for w in (weights, weights**2))
-    return _Sample(mean, (square - mean**2) / (len(bins) - 1), weights.mean())
+    return _Sample(*weighted_tail(highest, weights, levels), weights.mean())
 
 
 def plain_sampler(

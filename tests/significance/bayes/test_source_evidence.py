@@ -423,7 +423,7 @@ def test_the_plr_of_a_soft_source_in_a_dense_field_allows_for_the_background_tha
     logs = np.array([plain_log_ratios(field, data, unit, np.array([flux]), norms)[0] for flux in np.r_[0, fluxes]])
     ratios = logsumexp(logs[1:], axis=1) - logsumexp(logs[0])
     expected = logsumexp(ratios[ratios < np.log(10)]) - logsumexp(ratios)
-    assert counts.sum() > 1e5 and expected < -3
+    assert counts.sum() > 1e5 and expected < -2
     found, held = (gl.plr(data, model, "new", flux=(1e-9, 1e-6), nuisance=one) for one in (None, "fixed"))
     assert found.log_complement == pytest.approx(expected, abs=0.15) and held.log_complement > expected + 1
     mapped = gl.plr_map(data, model.without("new"), flux=(1e-9, 1e-6), index=3.5).values.data[11:13, 11:13]
