@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import chdtri, gammaln, logsumexp, ndtri
 
 from gammalike.fitting.integrals.cubature import Integrand, Nodes
+from gammalike.fitting.integrals.marginal import BELOW, WHOLE
 from gammalike.fitting.integrals.source_priors import SourcePriors
 from gammalike.sky.values import Array
 
@@ -16,6 +17,8 @@ from gammalike.sky.values import Array
 _FREEDOM = 6
 # The points of a first round, for each dimension; and the most in all, times the tolerance squared.
 _FIRST, _BUDGET = 10, 3.0
+# The share below a level is a probability, which must be so many times more precise than the logarithm.
+_SHARE_STRICTNESS = 6.0
 
 
 class Proposal(NamedTuple):
@@ -59,11 +62,13 @@ def integrate_adaptively(
         values = np.vstack([values, function(np.where(steps, snapped.clip(low, high), fresh))])
         points = np.vstack([points, fresh])
         density = logsumexp([math.log(number) + _log_student(points, one) for one, number in drawn], axis=0)
-        weights = np.exp(values[:, 0] - density - logsumexp(values[:, 0] - density))
+        masses = values[:, [WHOLE, BELOW]].T - density
+        weights, below = np.exp(masses - logsumexp(masses[0]))
         total = sum(number for _, number in drawn)
         # Quasi-random points do about twice as well as random ones.
         error = 0.6 * math.sqrt(max(weights @ weights - 1 / total, 0.1 / total))
-        if not error > tolerance or total > _BUDGET / tolerance**2:
+        share_error = 0.6 * np.linalg.norm(below - below.sum() * weights)
+        if not max(error, _SHARE_STRICTNESS * share_error) > tolerance or total > _BUDGET / tolerance**2:
             return Nodes(points, points, 0 * points, values, np.array([error]), -density)
         mean, effective = weights @ points, 1 / (weights @ weights)
         spread = (effective * (points - mean).T * weights @ (points - mean) + size * peaks[0].covariance) / (
