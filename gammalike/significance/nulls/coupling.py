@@ -18,17 +18,21 @@ _LEAST_PHOTONS = 1000
 _GAUSSIAN_MEAN = 2.0**20
 
 
+def _norms(ratios: Array, means: Array) -> Array:
+    """The root of each test source's information, kept positive."""
+    return np.asarray(np.sqrt(np.einsum("rc,rc,c->r", ratios, ratios, means.astype(np.float32))) + np.float32(1e-30))
+
+
 def with_faint_cells_reduced(ratios: Array, slopes: Array, means: Array) -> tuple[Array, Array, Array]:
     """The same arguments, with a few cells in place of the faint ones that give every score the same covariance."""
-    single = means.astype(np.float32)
-    norms = np.sqrt(np.einsum("rc,rc,c->r", ratios, ratios, single)) + np.float32(1e-30)
+    norms = _norms(ratios, means)
     faint = (ratios / norms[:, None]).max(axis=0) < _FAINT
     if np.count_nonzero(faint) < 10 * (len(ratios) + len(slopes)) or means[faint].sum() < _LEAST_PHOTONS:
         return ratios, slopes, means
     scores = np.vstack(
         [ratios.compress(faint, axis=1) / norms[:, None], slopes.compress(faint, axis=1)], dtype=np.float32
     )
-    scores *= np.sqrt(single[faint])
+    scores *= np.sqrt(means[faint], dtype=np.float32)
     variances, axes = np.linalg.eigh((scores @ scores.T).astype(float))
     kept = variances > _LEFT_OUT / 10
     if 2 * np.count_nonzero(kept) > np.count_nonzero(faint):
@@ -47,10 +51,9 @@ def coupled_parameters(ratios: Array, slopes: Array, room: Array, means: Array) 
     In a crowded field that is most of them. The closest then stay as they are, with their limits, and the rest are
     replaced by the few combinations through which they act on this tile.
     """
-    sample = ratios[:: len(ratios) // 60 + 1].astype(float)
-    norms, own = np.sqrt(slopes**2 @ means), np.sqrt(sample**2 @ means)
-    products = np.outer(norms, own)
-    correlations = np.divide((slopes * means) @ sample.T, products, np.zeros_like(products), where=products > 0)
+    norms, own = np.sqrt(slopes**2 @ means), _norms(ratios, means)
+    scores = (slopes * means / norms.clip(1e-300)[:, None]).astype(np.float32)
+    correlations = (scores @ ratios.T / own).astype(float)
     strongest = np.abs(correlations).max(axis=1)
     matters = strongest > _LEAST_CORRELATION
     slopes, room = slopes[matters] / norms[matters, None], room[:, matters] * norms[matters]
