@@ -96,7 +96,11 @@ class SourceIntegral:
                 masses = np.where(self._weights > 0, maps + np.log(self._weights), -math.inf)
             self._rest, highest = logsumexp(masses, axis=1), int(masses[0].argmax())
             stands_out = masses[0, highest] > self.log_whole + math.log(_WORTH_A_DISK)
-            if self.parts and (self._precision.at_peak or not stands_out or len(self.parts) >= _MOST_DISKS):
+            if self.parts and self._precision.at_peak:
+                # Noise gives the rest a Bayes factor of 1 on average. More than that is another source's doing.
+                self._rest = np.minimum(self._rest, math.log(uncovered))
+                return
+            if self.parts and (not stands_out or len(self.parts) >= _MOST_DISKS):
                 return
             centre = plateau.targets.vectors[highest]
 

@@ -232,6 +232,14 @@ def test_every_source_table_has_the_same_evidence_and_plr_as_the_functions():
     )
 
 
+def test_a_table_does_not_credit_a_source_with_an_excess_elsewhere():
+    field = sparse()
+    data, model = field.observe(field.source("a", 0.5, 0.2, 60), field.source("b", -0.6, -0.3, 17), seed=5)
+    modelled, left_out = (gl.localize(data, one, "b").table[0] for one in (model, model.without("a")))
+    assert left_out["log_bayes_factor"] == pytest.approx(modelled["log_bayes_factor"], abs=1)
+    assert left_out["plr"] < 0.95
+
+
 def test_the_flux_prior_is_on_the_same_flux_for_any_spectrum_and_other_shapes_are_integrated():
     field = small()
     data, model = observe(field, 40)
