@@ -4,31 +4,44 @@ A cell keeps its bins' counts and their mean expectation, so it has nearly their
 of their scatter, which decides the slope of ln L. That is put back through each footprint's total.
 """
 
+import copy
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from gammalike.likelihood.bins import Rows
+from gammalike.likelihood.cache import Cache
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.footprints import EVERYWHERE, Footprint, Split
+from gammalike.likelihood.jacobian import Part
 from gammalike.likelihood.lattice import Lattice
 from gammalike.likelihood.pixel_integrals import AREA
 from gammalike.likelihood.quadtree import Cells, Focus
 from gammalike.models.shapes import Shape, Template
 from gammalike.response.radial import Profiles
+from gammalike.sky.directions import separation
 from gammalike.sky.values import Array
 
 # A cell in which a bright source is unresolved has a mean expectation far above that of most of its area.
 _MOST_UNEVEN = 1.05
 # In cores: beyond this an image holds a millionth of its information.
 _REACH = 10.0
+# A source with less than this share of its image on the map is seen through its tail, which is then kept.
+_TAIL = 0.03
 # Far from all foci, so many cells still tell the backgrounds apart.
 _LEAST_CELLS = 1500
 
 
 def focus_on(design: Design, shape: Shape, fineness: float, slack: float = 0.0, size: float | None = None) -> Focus:
     """`slack` is in degrees."""
+    if isinstance(shape, Template):
+        # Any of its pixels may be as sharp as a point.
+        lit = shape.image.grid.centres[shape.image.data.ravel() > 0]
+        reach = slack + float(np.nanmax(separation(lit, shape.vector)))
+        return Focus(shape.vector, design.instrument.psf.core, 0.0, math.radians(reach), float(fineness))
     profiles = design.instrument.profiles(shape, size)
     return Focus(shape.vector, profiles.core, float(profiles.rim), math.radians(slack), float(fineness))
 
@@ -65,6 +78,8 @@ class Averages:
 class CellDesign(Design):
     """Sources on cells, as far out as they hold information. It has no totals, and serves for curvatures alone."""
 
+    _reach = _REACH
+
     def __init__(self, whole: Design, foci: Sequence[Focus]) -> None:
         bins, self.whole = whole.data.bins, whole
         self.data, self.instrument, self.is_large = whole.data, whole.instrument, False
@@ -75,7 +90,21 @@ class CellDesign(Design):
         self.lattice = Lattice.none(self.bins.starts)
 
     def _split(self, profiles: Profiles) -> Split:
-        return Split.within(profiles, np.minimum((profiles.rim + _REACH * np.sqrt(profiles.core)) ** 2, EVERYWHERE))
+        radii = profiles.rim + self._reach * np.sqrt(profiles.core)
+        return Split.within(profiles, np.minimum(radii**2, EVERYWHERE))
+
+    def image_of(self, part: Part) -> Footprint:
+        """The footprint of a source's part, on the cells."""
+        footprint, sizes = part.footprint, np.abs(part.coefficients)
+        in_tail = footprint.recipe[0] == "source" and np.vdot(footprint.totals[0], sizes) < _TAIL * sizes.sum()
+        return (self._uncut if in_tail else self).following(footprint.recipe)
+
+    @cached_property
+    def _uncut(self) -> Self:
+        design = copy.copy(self)
+        design.bins, design._reach = copy.copy(self.bins), math.inf
+        design.bins.cache = Cache(self.bins.size)
+        return design
 
     def _completed(self, runs: Array, values: Array, recipe: tuple, axes: Array) -> Footprint:
         return Footprint(runs, values, np.empty(0), np.empty(0), recipe)
@@ -89,13 +118,12 @@ class CellDesign(Design):
 class LocalDesign(CellDesign):
     """At the model of its `Averages`, ln L has the same slope along every footprint as in the whole design."""
 
+    _reach = math.inf
+
     def __init__(self, averages: Averages, foci: Sequence[Focus]) -> None:
         super().__init__(averages.design, foci)
         self._averages = averages
         self.expected = averages.expected_in(self.cells, self.bins)
-
-    def _split(self, profiles: Profiles) -> Split:
-        return Split.within(profiles, np.full(len(profiles.core), EVERYWHERE))
 
     def _background(self, name: str) -> Footprint:
         return self._matched(self.averaged(self.whole.background(name), self._averages, self.expected))

@@ -63,6 +63,17 @@ class Design:
     def in_rows(self, counts: Counts) -> Array:
         return self.lattice.to_bins(counts.sites.copy())
 
+    def profiles_in_rows(self, footprint: Footprint) -> Array:
+        """(profiles, rows): its values, with any parts on the lattice spread over the rows."""
+        if not len(self.lattice.spacings) and np.array_equal(footprint.runs, self.bins.whole_planes):
+            return np.asarray(footprint.values[0])
+        _, planes, profiles = footprint.totals.shape
+        values = np.empty((profiles, self.bins.size), np.float32)
+        for profile, chosen in enumerate(np.eye(profiles)):
+            footprint.add(0, np.tile(chosen, (planes, 1)), sites := np.zeros(self.lattice.size))
+            values[profile] = self.lattice.to_bins(sites)
+        return values
+
     def background(self, name: str) -> Footprint:
         if name not in self.data.background_names:
             raise unknown("background", name, self.data.background_names)

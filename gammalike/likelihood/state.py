@@ -116,10 +116,10 @@ class State:
         """On cells that resolve every source that has a derivative. What backgrounds lose within a cell is put back."""
         parts, size = self.slopes.parts, len(self.values)
         footprints = {id(part.footprint): part.footprint for part in parts}
-        compact = {key: one for key, one in footprints.items() if one.is_compact}
-        cells = self._shared.cells_for(self.design, list(compact.values()))
+        compact = {id(part.footprint): part for part in reversed(parts) if part.footprint.is_compact}
+        cells = self._shared.cells_for(self.design, [part.footprint for part in compact.values()])
         expected = self.averages.expected_in(cells.cells, cells.bins)
-        merged = dict(zip(compact, thread_map(lambda one: cells.following(one.recipe), compact.values()), strict=True))
+        merged = dict(zip(compact, thread_map(cells.image_of, compact.values()), strict=True))
         merged |= {
             key: cells.averaged(one, self.averages, expected) for key, one in footprints.items() if key not in compact
         }

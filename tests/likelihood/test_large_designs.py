@@ -109,6 +109,39 @@ def test_measurements_on_cells_are_those_of_every_bin(monkeypatch):
     assert quick[3] == pytest.approx(exact[3], abs=0.15)
 
 
+def test_the_bands_of_a_template_with_lobes_are_those_of_every_bin(monkeypatch):
+    field = fields.Field(gl.WcsGrid.around((90, 42), 100, 0.08), np.geomspace(1e3, 1e5, 9), 2e5, 0.3)
+    grid = gl.WcsGrid.around(field.centre, 81, 0.05)
+    y, x = np.indices(grid.shape)
+    lobes = gl.Template(gl.SkyMap(1.0 * (np.hypot(np.abs(x - 40) - 25, y - 40) < 3), grid))
+    data, model = field.observe(replace(field.source("lobes", 0, 0, 3000), shape=lobes), field.source("p", 2, 2, 500))
+    quick = gl.sed(data, model, "lobes").table
+    exact = gl.sed(on_every_bin(data, monkeypatch), model, "lobes").table
+    assert list(quick["ts"]) == pytest.approx(list(exact["ts"]), rel=0.01)
+    assert list(quick["flux_errp"]) == pytest.approx(list(exact["flux_errp"]), rel=0.02, abs=0)
+
+
+def test_a_table_with_no_background_is_that_of_every_bin(monkeypatch):
+    field = fields.Field(gl.WcsGrid.around((90, 42), 70, 0.1), EDGES, 1e6, 0.35)
+    model = gl.Model([field.source("bright", 0, 0, 2e7, 2.2), field.source("faint", 2, 2, 150, 2.2)])
+    data = gl.simulate(gl.Dataset(field.component.with_options(background=None)), model, seed=0)
+    assert Design(data).is_large
+    quick, exact = (gl.fit(one(), model).table[1] for one in (lambda: data, lambda: on_every_bin(data, monkeypatch)))
+    assert quick["log_bayes_factor"] == pytest.approx(exact["log_bayes_factor"], abs=0.3)
+
+
+@pytest.mark.parametrize("distance", [10, 30])
+def test_a_free_source_far_off_the_map_has_the_errors_of_every_bin(distance, monkeypatch):
+    field = fields.Field(gl.WcsGrid.around((90, 42), 70, 0.1), EDGES, 1e6, 0.35)
+    data, model = field.observe(field.source("a", 0, 0, 1500), field.source("edge", 4, 0, 3e4))
+    model = model.with_sources(field.source("far", distance, 0, 100)).frozen("far.index")
+    quick = gl.fit(data, model)
+    exact = gl.fit(on_every_bin(data, monkeypatch), model)
+    assert quick.flags == exact.flags
+    for key in model.free_parameters:
+        assert quick.errors[key] == pytest.approx(exact.errors[key], rel=0.02, abs=0), key
+
+
 def test_a_local_problem_has_the_height_and_the_errors_of_the_whole():
     data, model = large("HEALPix")
     best = gl.fit(data, model)

@@ -113,7 +113,8 @@ class Marginal:
                 )
                 for priors, one in zip(self.sources, shapes, strict=True)
             ]
-            values, totals = np.array([one.values[0] for one in images]), np.array([one.totals[0] for one in images])
+            values = np.array([self.design.profiles_in_rows(one) for one in images])
+            totals = np.array([one.totals[0] for one in images])
             nodes = np.empty((len(points), MOST_NODES * with_nodes, 4))
             sources = _Sources(
                 values, totals, self.design.bins.starts, self._inverse, coefficients[points], units[points]
