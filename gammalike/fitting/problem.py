@@ -46,6 +46,8 @@ class Problem:
 
     def peak(self, *starts: Hypothesis) -> Peak:
         """The highest maximum reached from these starts, with no errors."""
+        if self._refitter and len(starts) == 1 and starts[0] is self._refitter.model:
+            return Peak(self._refitter.log_likelihood, starts[0])
         if self._refitter:
             best = max(map(self._refitter.refit, starts), key=lambda refit: refit.log_likelihood)
             return Peak(best.log_likelihood, best.model)

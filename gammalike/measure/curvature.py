@@ -15,7 +15,7 @@ from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.likelihood.sums import plane_totals
 from gammalike.measure.target import fitted
 from gammalike.models.model import Model
-from gammalike.models.spectra import LogParabola, PowerLaw
+from gammalike.models.spectra import LogParabola
 from gammalike.parallel import serial_blas
 from gammalike.significance.calibrating import MAX_SIMULATIONS
 from gammalike.significance.comparison import likelihood_ratio_test
@@ -46,7 +46,8 @@ def curvature(
     # About the photons' mean energy the three parameters are nearly independent.
     pivot = math.exp(np.average(np.log(design.instrument.rule.centres), weights=photons))
     values = {"density": float(spectrum(pivot)), "index": spectrum.typical_index, "reference": pivot}
-    local = target.local_model()
-    null, curved = (local.replaced(replace(target.source, spectrum=kind(**values))) for kind in (PowerLaw, LogParabola))
-    problem, most = Problem(data, Refitter(design, local)), count(simulations, "simulations", MAX_SIMULATIONS)
+    null = target.local_model()
+    curved = null.replaced(replace(target.source, spectrum=LogParabola(**values)))
+    problem = Problem(data, target.refitter if null is target.model else Refitter(design, null))
+    most = count(simulations, "simulations", MAX_SIMULATIONS)
     return likelihood_ratio_test(problem, null, curved, "auto", 0.1, most, generator(seed))

@@ -36,6 +36,8 @@ _SEED, _SEED_BESIDE_SOURCE, _KEEP_FOR_JOINT_FIT = 0.5, 0.25, 0.9
 _BLENDED, _NEIGHBOURING = 1.5, 4.0
 # A round that raises ln L by less than this leaves the map as it was beyond so many widths from its sources.
 _LOCAL_GAIN, _REACHED = 100.0, 25.0
+# Beyond these fewer widths it cannot lift a TS below this share of the threshold to that of a seed.
+_STIRRED, _DORMANT = 8.0, 0.125
 _SAFE = 1.3
 
 
@@ -52,6 +54,8 @@ class Finder:
         self.model, self.found = model, list[str]()
         self._prefix, self._numbered = "#" * (1 + max(map(len, model.names), default=0)), 0
         self._tried = np.zeros(mapper.targets.grid.size + 1)
+        self._mapped = np.zeros_like(self._tried)
+        """For each pixel, the TS when it was last mapped."""
         self._log_likelihood = -math.inf
         self._places: dict[str, tuple[Source, tuple]] = {}
         """Each source's direction and width."""
@@ -126,13 +130,12 @@ class Finder:
         return max(2 * self.threshold + max(handicaps.min() if len(handicaps) else 0.0, 0.0), 1.0)
 
     def _mapper_round(self, sources: list[Source]) -> Mapper:
-        """For the part of the field that these sources' images reach, if that is much less than all of it."""
+        """For the part of the field where a change to these sources could bring a seed, if that is much less."""
         targets = self.mapper.targets
-        reached = np.zeros(len(targets.pixels), bool)
-        for source in sources:
-            reached |= targets.vectors @ source.shape.vector > math.cos(
-                math.radians(min(_REACHED * self._width(source), 180))
-            )
+        widths = np.min([separation(targets.vectors, one.shape.vector) / self._width(one) for one in sources], axis=0)
+        around = np.column_stack([targets.pixels, targets.grid.neighbours[targets.pixels]])
+        lively = self._mapped[around].max(axis=1) > _DORMANT * self.min_ts
+        reached = widths < np.where(lively, _REACHED, _STIRRED)
         if not 0 < reached.mean() < 0.5:
             return self._later
         return Mapper(self.design, targets.subset(np.flatnonzero(reached)), statistic=self._later.statistic)
@@ -140,6 +143,7 @@ class Finder:
     def advance(self, layers: Layers, targets: Targets) -> None:
         """One round, from a map of the present model."""
         best, indices = layers.best()
+        self._mapped[targets.pixels] = best[:, TS]
         heights = self.mapper.statistic.values(layers.results) if self._on_map else best[:, TS]
         plausible = np.where(best[:, TS] > _SEED_BESIDE_SOURCE * self.min_ts, heights, -math.inf)
         candidates = peaks(targets.grid, targets.pixels, plausible, -math.inf)

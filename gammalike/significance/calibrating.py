@@ -23,7 +23,7 @@ from gammalike.fitting.problem import Problem, check_hypothesis
 from gammalike.fitting.statistic import ZETA, Statistic
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.targets import Targets
-from gammalike.likelihood.poisson import image_width
+from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.models.model import Model
 from gammalike.models.shapes import Shape
@@ -140,9 +140,9 @@ def _one_number(value: Any) -> float:
     return float(value)
 
 
-def null_field(design: Design, model: Model, refit: str, space: Space) -> NullField:
+def null_field(likelihood: SkyLikelihood, values: Array, space: Space) -> NullField:
     tests = [Source("test", shape, spectrum) for shape, spectra in space.variants for spectrum in spectra]
-    return NullField(*fit_null(design, model, refit), max(image_width(design, test) for test in tests))
+    return NullField(likelihood, values, max(image_width(likelihood.design, test) for test in tests))
 
 
 def _require_faint_fluxes(field: NullField, space: Space) -> None:
@@ -178,7 +178,7 @@ def calibrate_map(
     scheduler: Any = None,
 ) -> Calibration:
     space = Space.of_map(targets, shape, [probe_spectrum(design.data, index) for index in settings.indices], statistic)
-    field = null_field(design, model, settings.refit, space)
+    field = null_field(*fit_null(design, model, settings.refit), space)
     settings = settings.with_photons(field.means.sum())
     _require_faint_fluxes(field, space)
     with executor_for(scheduler, IN_LINE if method == "plain" else THREADS) as executor:

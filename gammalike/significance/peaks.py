@@ -1,6 +1,7 @@
 """The search statistic of a source that is already in a model."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,9 @@ from gammalike.models.shapes import Shape
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.sky.directions import separation
 from gammalike.sky.values import Array
+
+# A map on a deep field is smooth, so this many positions of a large neighbourhood show where to climb.
+_SCANNED = 16
 
 
 def search_ts(
@@ -49,16 +53,16 @@ def search_ts(
     if SkyLikelihood(design, null, []).log_likelihood(np.empty(0)) == -math.inf:
         return math.inf
     if design.is_large and statistic.name == "ts" and search.refit != "all" and not isinstance(design.data, Region):
-        return _on_cells(design, targets.vectors[near], replace(source, shape=shape), null, search)
+        return _on_cells(design, targets.subset(near), replace(source, shape=shape), null, search)
     mapper = Mapper(design, targets.subset(near), shape, statistic)
     layers = mapper.sketch(null, indices, search.refit)
     above = 0.8 * layers.best()[0][:, TS].max() - 1 if statistic.name == "ts" else -math.inf
     return float(statistic.values(mapper.finish(layers, above).results).max())
 
 
-def _on_cells(design: Design, vectors: Array, source: Source, null: Model, search: SearchRegion) -> float:
+def _on_cells(design: Design, targets: Targets, source: Source, null: Model, search: SearchRegion) -> float:
     """The highest TS at a few positions, from the local problem round them."""
-    likelihood, values = fit_null(design, null, search.refit)
+    vectors, (likelihood, values) = targets.vectors, fit_null(design, null, search.refit)
     held = [name for name in null.free_parameters if name not in likelihood.names]
     null, centre = likelihood.model_at(values), vectors.mean(axis=0) / np.linalg.norm(vectors.mean(axis=0))
     test = placed(replace(source, spectrum=probe_spectrum(design.data, 2.0, 0.0)), centre)
@@ -70,5 +74,27 @@ def _on_cells(design: Design, vectors: Array, source: Source, null: Model, searc
     marginal = Marginal(
         local.design, local.model.with_values({test.norm_name: flux}), local.model.free_parameters, [priors]
     )
-    shapes = Shapes(vectors.repeat(len(search.indices), axis=0), np.tile(search.indices, len(vectors))[:, None])
-    return max(2 * (marginal.at([shapes], None)[0][:, HEIGHT].max() - expansion.log_likelihood), 0.0)
+
+    def heights(chosen: Array) -> Array:
+        indices = np.tile(search.indices, len(chosen))[:, None]
+        shapes = Shapes(vectors[chosen].repeat(len(search.indices), axis=0), indices)
+        return marginal.at([shapes], None)[0][:, HEIGHT].reshape(len(chosen), -1)
+
+    return max(2 * (_climb(heights, targets, source.shape.vector) - expansion.log_likelihood), 0.0)
+
+
+def _climb(heights: Callable[[Array], Array], targets: Targets, start: Array) -> float:
+    """The highest of the (positions, indices) `heights`, from a coarse scan and the position nearest to `start`."""
+    count, step = len(targets.pixels), 1.5 * targets.grid.pixel_size
+    wanted = (np.arange(count) % math.ceil(count / _SCANNED) == 0) | _beside(targets, start, step)
+    found: dict[int, Array] = {}
+    while chosen := [target for target in np.flatnonzero(wanted).tolist() if target not in found]:
+        found |= dict(zip(chosen, heights(np.array(chosen)), strict=True))
+        table = np.array(list(found.values()))
+        for best in np.array(list(found))[table.argmax(axis=0)]:
+            wanted |= _beside(targets, targets.vectors[best], step)
+    return float(table.max())
+
+
+def _beside(targets: Targets, vector: Array, step: float) -> Array:
+    return np.asarray(separation(targets.vectors, vector) < step)

@@ -19,6 +19,7 @@ from gammalike.progress import track
 from gammalike.significance.nesting import Nesting
 from gammalike.significance.nulls.cells import NullField
 from gammalike.significance.pilots import mean_misfit, tail_misfit
+from gammalike.sky.directions import separation
 from gammalike.sky.values import Array
 
 # The largest predicted error in an asymptotic p-value; benchmarks/asymptotics.py measures the real one.
@@ -31,6 +32,7 @@ _BENT = 0.35
 _PRESSING = 0.4
 _SINGULAR = 1e-7
 _PILOT_SCORES = 2000
+_RESOLVED_NEIGHBOURS = 10
 
 
 class Choice(NamedTuple):
@@ -149,7 +151,7 @@ def tail_error(slopes: Array, means: Array, sigma: float) -> float:
 
 
 def _sky_scores(problem: Problem, point: Model, tested: list[str]) -> _Scores:
-    """Its moments under the null, on cells that resolve the tested sources and, more roughly, the other free ones."""
+    """Its moments under the null, on cells that resolve the tested sources and, more roughly, their neighbours."""
     design = problem.design
     for source in point.sources:
         key, size = list(source.shape.parameters.items())[-1]
@@ -161,6 +163,11 @@ def _sky_scores(problem: Problem, point: Model, tested: list[str]) -> _Scores:
     likelihood = SkyLikelihood(design, point)
     owners = {owner_of(name) for name in tested}
     sources = [one.emitter for one in likelihood.varying if isinstance(one.emitter, Source)]
+    own = [one for one in sources if one.name in owners]
+    if own and len(own) == len(owners):
+        # The rest take so little of a tested parameter's score that coarse cells will do for them.
+        sources.sort(key=lambda one: min(separation(one.shape.vector, other.shape.vector) for other in own))
+        del sources[len(own) + _RESOLVED_NEIGHBOURS :]
     foci = [focus_on(design, one.shape, FINE if one.name in owners else 1.5) for one in sources]
     cells = NullField(likelihood, likelihood.start, math.inf).cells(foci)
     slopes, weighted = cells.slopes, cells.slopes * np.sqrt(cells.means)

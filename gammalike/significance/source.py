@@ -16,6 +16,7 @@ from gammalike.fitting.statistic import TS_STATISTIC
 from gammalike.fitting.testable import require_testable
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.maps.targets import Targets
+from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter, norm_of
@@ -172,7 +173,8 @@ def _local(
     random: np.random.Generator,
 ) -> Significance:
     space = Space.at(source.shape.vector, _variants(problem.data, source))
-    sampler = ImportanceSampler(null_field(problem.design, null.model, "all", space), space, random)
+    likelihood = SkyLikelihood(problem.design, null.model)
+    sampler = ImportanceSampler(null_field(likelihood, likelihood.start, space), space, random)
     # A TS that few photons can reach exactly must count as reached, whatever the rounding in either computation.
     level = ts * (1 - 1e-3)
     log_p, error, flags = sample_until(sampler, error_at(level), precision, DEFAULT_MOST["importance"]).chance(level)

@@ -6,7 +6,7 @@ from scipy import stats
 
 import gammalike as gl
 from gammalike.fitting.integrals.columns import BayesColumns
-from gammalike.fitting.mapper import POINT, probe_spectrum, targets_in
+from gammalike.fitting.mapper import POINT, fit_null, probe_spectrum, targets_in
 from gammalike.likelihood.design import Design
 from gammalike.significance.calibrating import null_field
 from gammalike.significance.nulls import coupling, peak, sampling
@@ -51,7 +51,7 @@ def test_each_plain_simulation_has_the_peak_of_its_own_ts_map(name, monkeypatch)
     monkeypatch.setattr(sampling, "_draw", lambda *arguments: drawn.append(draw(*arguments)) or drawn[-1])
     spectra = [probe_spectrum(data, index) for index in np.atleast_1d(settings.get("index", 2.0))]
     space = Space.of_map(targets_in(data, None), POINT, spectra)
-    field = null_field(Design(data), model, settings["refit"], space)
+    field = null_field(*fit_null(Design(data), model, settings["refit"]), space)
     highest = sampling._plain_maxima((field, space), np.random.SeedSequence(1).spawn(25))
 
     peaks = []
@@ -260,7 +260,7 @@ def test_bad_settings_are_refused(field_and_curve, options, message):
 
 def tile_and_counts(data, model, simulations):
     space = Space.of_map(targets_in(data, None), POINT, [probe_spectrum(data, index) for index in (1.7, 3)])
-    tile = NullTile(null_field(Design(data), model, "norms", space), space, space.tiles()[1], alone=False)
+    tile = NullTile(null_field(*fit_null(Design(data), model, "norms"), space), space, space.tiles()[1], alone=False)
     return tile, np.random.default_rng(1).poisson(tile.means, (simulations, len(tile.means))).astype(np.float32)
 
 

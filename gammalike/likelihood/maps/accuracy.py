@@ -48,7 +48,8 @@ def finer(accuracy: Accuracy) -> list[Accuracy]:
 
 def cost(data: Dataset, profiles: Profiles, targets: Targets, parameters: int, accuracy: Accuracy) -> float:
     """Roughly the work of a pass with so many refitted parameters, in units of one bin at one position."""
-    bins, near, lattice = data.bins, data.bins.size + 20.0 * sum(len(e.ends) for e in data.bins.edges), 0.0
+    bins, near = data.bins, float(data.bins.size)
+    fixed = 20.0 * len(targets.pixels) * sum(len(edges.ends) for edges in bins.edges)
     if accuracy is not EXACT:
         near, lattice = 0.0, 3e6 + 20 * bins.size
         for view in (view for view in data.instrument.views if view.areas.any()):
@@ -58,7 +59,8 @@ def cost(data: Dataset, profiles: Profiles, targets: Targets, parameters: int, a
                 sharp_bins(view, bins, profiles, cut) * min(4 * cut**2 / view.used_area, 1) if cut < 1.2 else math.inf
             )
             lattice += 0.4 * view.plane_count * view.used_area / spacing**2 * accuracy.cut_in_nodes**2
-    return len(targets.pixels) * near * (1 + parameters + parameters**2 / 10) + lattice * (1 + parameters / 6)
+        fixed = lattice * (1 + parameters / 6)
+    return len(targets.pixels) * near * (1 + parameters + parameters**2 / 10) + fixed
 
 
 def lattice_spacing(view: View, bins: Bins, profiles: Profiles, targets: Grid, accuracy: Accuracy) -> float:

@@ -17,12 +17,15 @@ from gammalike.likelihood.quadratic import bounded_step
 from gammalike.parallel import called, inner, kernel
 from gammalike.sky.values import Array
 
-_NEGLIGIBLE_GAIN = 2e-3
+_NEGLIGIBLE_GAIN, _ALIKE = 2e-3, 0.05
 # Shares of a parameter's information in the near bins: from which they count, and from which they change its curvature.
 _NEGLIGIBLE_SHARE, _SLIGHT_SHARE = 1e-7, 1e-3
-_CROSS_ERROR = 2e-3
+# Relative errors: of Σ n·r·∂ln λ from the lattice, and of the third-order terms that `far_gain` stands for.
+_CROSS_ERROR, _MIXED_ERROR = 2e-3, 0.3
 # From so many parameters of slight share on, a quick pass knows each only by its mean in every plane.
 _MANY_SLIGHT = 8
+# After the first so many near bins of a plane, one in a few is enough for those means and for the shares.
+_SINGLY, _ONE_IN = 32, 8
 
 
 class Local(NamedTuple):
@@ -74,8 +77,14 @@ def gather_local(null: Null, listed: Array, counts: Array, planes: Array, thirds
         np.zeros((max(averaged, 1), parameters), np.float32),
         np.zeros(max(averaged, 1)),
     )
+    seen = np.zeros(len(photons), np.int64)
     for i in range(size if parameters else 0):
         plane, weight = planes[i] if averaged else np.uint32(0), np.float32(counts[i])
+        seen[plane] += 1
+        if averaged and parameters > _MANY_SLIGHT and seen[plane] > _SINGLY:
+            if seen[plane] % _ONE_IN:
+                continue
+            weight *= np.float32(_ONE_IN)
         photons[plane] += weight
         for j in range(parameters):
             slope = null.slopes[listed[i], j]
@@ -102,10 +111,11 @@ def gather_local(null: Null, listed: Array, counts: Array, planes: Array, thirds
     for j in range(parameters):
         far[j], third[j] = max(1 - second[j], 1e-9), thirds[j]
     for k in range(count):
-        near = 0.0
+        squares, cubes = 0.0, 0.0
         for i in range(size):
-            near += counts[i] * abs(slopes[k, i]) ** 3
-        third[columns[k]] -= near
+            square = counts[i] * slopes[k, i] ** 2
+            squares, cubes = squares + square, cubes + square * abs(slopes[k, i])
+        far[columns[k]], third[columns[k]] = max(1 - squares, 1e-9), thirds[columns[k]] - cubes
     for j in range(parameters):
         third[j] = max(third[j], 0.0) / far[j]
     work = np.empty((5, size if parameters else 0)), np.empty((8, parameters + 1))
@@ -155,7 +165,7 @@ def _derivatives(
     )
     top[0] = curvature + far.curvature
     for j in range(len(theta)):
-        gradient[1 + j] = null.gradient[j] - level * far.cross[j]
+        gradient[1 + j] = null.gradient[j] - level * far.cross[j] - sum_of_products(null.hessian[j], theta)
         top[1 + j] = rate * far.cross[j]
     for k, j in enumerate(local.columns):
         top[1 + j] += sum_of_products(coupling, local.slopes[k])
@@ -164,11 +174,10 @@ def _derivatives(
 
 
 @inner
-def _complete(local: Local, null: Null, point: Array, gradient: Array) -> None:
-    """The rest of the gradient and the Hessian, after `_derivatives`."""
+def _complete(local: Local, null: Null) -> None:
+    """The rest of the Hessian, after `_derivatives`."""
     hessian, softening, weighted = local.hessian, local.per_bin[3], local.per_bin[4]
     for j in range(len(null.gradient)):
-        gradient[1 + j] -= sum_of_products(null.hessian[j], point[1:])
         hessian[1 + j, 0] = hessian[0, 1 + j]
         for m in range(len(null.gradient)):
             hessian[1 + j, 1 + m] = null.hessian[j, m]
@@ -209,15 +218,15 @@ def _value(counts: Array, ratios: Array, local: Local, null: Null, far: Far, poi
 
 
 @called
-def first_step(counts: Array, ratios: Array, local: Local, null: Null, far: Far) -> tuple[float, float, float, bool]:
-    """One Newton step with the null's own Hessian, left in local.per_parameter[0].
+def quick_step(
+    counts: Array, ratios: Array, local: Local, null: Null, far: Far, point: Array
+) -> tuple[float, float, float, bool]:
+    """Move `point` by one Newton step with the null's own Hessian. Its y must be in local.per_bin[0].
 
-    Returns its gain, the amplitude's variance, the share of the amplitude's information that the
-    other parameters take away, and whether the step is too small to need checking.
+    Returns the step's gain, the amplitude's variance, the share of the amplitude's information that the
+    other parameters take away, and whether the step stays within the limits.
     """
-    point, gradient, top = local.per_parameter[0], local.per_parameter[1], local.hessian[0]
-    point[:], local.per_bin[0, :] = 0.0, 0.0
-    point[0] = far.amplitude
+    gradient, top = local.per_parameter[1], local.hessian[0]
     _derivatives(counts, ratios, local, null, far, point, gradient)
     response, curvature = local.per_parameter[2, 1:], top[0]
     for j in range(len(response)):
@@ -231,50 +240,75 @@ def first_step(counts: Array, ratios: Array, local: Local, null: Null, far: Far)
     point[0] += change
     gain, allowed = change * gradient[0] / 2, point[0] >= 0
     for j in range(len(response)):
-        point[1 + j] = sum_of_products(null.covariance[j], gradient[1:]) - change * response[j]
-        gain += point[1 + j] * gradient[1 + j] / 2
+        step = sum_of_products(null.covariance[j], gradient[1:]) - change * response[j]
+        point[1 + j] += step
+        gain += step * gradient[1 + j] / 2
         allowed &= null.lower[j] <= point[1 + j] <= null.upper[j]
-    return gain, 1 / curvature, shared, allowed and gain < _NEGLIGIBLE_GAIN and shared < 0.5
+    return gain, 1 / curvature, shared, allowed
+
+
+@inner
+def first_step(counts: Array, ratios: Array, local: Local, null: Null, far: Far) -> tuple[float, float, float, bool]:
+    """A `quick_step` from θ = 0, left in local.per_parameter[0]. Its last result says if it needs no checking."""
+    point = local.per_parameter[0]
+    point[:], local.per_bin[0, :] = 0.0, 0.0
+    point[0] = far.amplitude
+    gain, variance, shared, allowed = quick_step(counts, ratios, local, null, far, point)
+    return gain, variance, shared, far.amplitude == 0 or (allowed and gain < _NEGLIGIBLE_GAIN and shared < 0.5)
 
 
 @inner
 def _as_predicted(gain: float, predicted: float, slack: float) -> bool:
     """Whether a Newton step behaved so like a parabola that what is left to gain is within the slack."""
-    return abs(gain - predicted) < min(slack, 0.05 * predicted) and predicted < min(20 * slack, 1.0)
+    return abs(gain - predicted) < min(slack, _ALIKE * predicted) and predicted < min(20 * slack, 1.0)
+
+
+@inner
+def _pulled_inward(null: Null, gradient: Array) -> bool:
+    """Whether a parameter on its limit would leave it."""
+    pulled = False
+    for j in range(len(null.lower)):
+        pulled |= (null.lower[j] >= 0 and gradient[1 + j] > 0) or (null.upper[j] <= 0 and gradient[1 + j] < 0)
+    return pulled
 
 
 @kernel
 def refit(
-    counts: Array, ratios: Array, local: Local, null: Null, far: Far, guess: float, slack: float
+    counts: Array, ratios: Array, local: Local, null: Null, far: Far, start: float, guess: float, slack: float
 ) -> tuple[float, float]:
-    """Climb from `first_step`, which predicted a gain of `guess`, until the gain is known within `slack`.
+    """Climb from `first_step`, which predicted a gain of `guess` over `start`, until the gain is known within `slack`.
 
     Returns the gain and the amplitude's variance, or NaN for the variance if the first step was good.
     """
     work = local.per_parameter
     point, gradient, trial, lower, upper = work[0], work[1], work[3], work[4], work[5]
-    trial[:], lower[0], upper[0] = 0.0, 0.0, np.inf
-    trial[0] = far.amplitude
+    lower[0], upper[0] = 0.0, np.inf
     for j in range(1, len(point)):
         lower[j], upper[j] = null.lower[j - 1], null.upper[j - 1]
     clipped = False
     for j in range(len(point)):
         clipped |= not lower[j] <= point[j] <= upper[j]
         point[j] = min(max(point[j], lower[j]), upper[j])
-    start = _value(counts, ratios, local, null, far, trial)
     value = _value(counts, ratios, local, null, far, point)
     if not clipped and _as_predicted(value - start, guess, slack):
         return value - start, math.nan
-    if not value > start:
+    if not clipped and abs(value - start - guess) < _ALIKE * guess:
+        # The null's Hessian has served well, so it can also tell how much is left.
         for j in range(len(point)):
-            point[j] = trial[j]
+            trial[j] = point[j]
+        left, variance, _, allowed = quick_step(counts, ratios, local, null, far, trial)
+        if allowed and left < slack and not _pulled_inward(null, gradient):
+            return value - start + left, variance
+    if not value > start:
+        point[:] = 0.0
+        point[0] = far.amplitude
         value = _value(counts, ratios, local, null, far, point)
 
     below, above = work[6], work[7]
     for _ in range(200):
         point[0] = max(point[0], 1e-300)
         _derivatives(counts, ratios, local, null, far, point, gradient)
-        _complete(local, null, point, gradient)
+        _complete(local, null)
         for j in range(len(point)):
             below[j], above[j] = lower[j] - point[j], upper[j] - point[j]
         step, predicted = bounded_step(local.hessian, gradient, below, above)
@@ -301,8 +335,19 @@ def refit(
 
 
 @inner
+def far_gain(local: Local, far: Far, second: float, typical: float) -> float:
+    """What quadratic far bins miss after `refit`. The part of y that is shaped like r acts as more amplitude."""
+    point = local.per_parameter[0]
+    # The refit cannot take back more than the source gave. Where `second` is only rounding, that limit matters.
+    mimicked = min(max(sum_of_products(far.cross, point[1:]) / second, -point[0]), point[0])
+    change = point[0] - far.amplitude
+    third_order = second * typical * ((change + mimicked) ** 3 / 3 + far.amplitude * mimicked**2)
+    return third_order / (1 + far.load) ** 3
+
+
+@inner
 def far_doubt(counts: Array, local: Local, null: Null, far: Far, skewness: float) -> float:
-    """Roughly the error in TS from keeping far bins quadratic, after `refit`.
+    """Roughly the error in TS that the far bins leave after `far_gain`.
 
     `skewness` is Σ n·r³ / (Σ n·r²)^1.5 over them.
     """
@@ -319,7 +364,8 @@ def far_doubt(counts: Array, local: Local, null: Null, far: Far, skewness: float
     moved = max(own + 2 * change * overlap + far.curvature * change**2, 0.0)
     typical = max(skewness * math.sqrt(moved), largest * min(math.sqrt(moved / own), 1.0))
     mixed = far.load * (abs(far.amplitude * overlap) + moved + own)
-    return 2 / 3 * moved * typical + mixed + _CROSS_ERROR * abs(local.per_parameter[0, 0] * overlap)
+    lattice = _CROSS_ERROR * local.per_parameter[0, 0] * overlap
+    return math.sqrt((moved * typical) ** 2 + (_MIXED_ERROR * mixed) ** 2 + lattice**2)
 
 
 @inner

@@ -18,6 +18,7 @@ from gammalike.likelihood.maps.nuisance import (
     Local,
     add_slight,
     far_doubt,
+    far_gain,
     first_step,
     gather_local,
     refit,
@@ -136,13 +137,15 @@ def _solve_block(
                 for i in range(len(counts)):
                     near[i] = counts[i] * ratios[i] / (1 + amplitude * ratios[i]) - smooth[i]
                 add_slight(near, block.planes, local, running, cross)
-            _, far_slope, far_curvature = far_term(amplitude, second, typical)
+            far_value, far_slope, far_curvature = far_term(amplitude, second, typical)
             far = Far(amplitude, linear - far_slope, far_curvature, load, cross)
             gain, variance, shared, settled = first_step(counts, ratios, local, null, far)
             if not settled:
-                gain, refitted = refit(counts, ratios, local, null, far, gain, 0.05 * tolerance(2 * value, integrating))
+                start, slack = value - amplitude * linear + far_value, 0.05 * tolerance(2 * value, integrating)
+                gain, refitted = refit(counts, ratios, local, null, far, start, gain, slack)
                 variance = variance if math.isnan(refitted) else refitted
-                doubt += 2 * far_doubt(counts, local, null, far, typical / math.sqrt(second))
+                gain += far_gain(local, far, second, typical)
+                doubt += far_doubt(counts, local, null, far, typical / math.sqrt(second))
             amplitude = local.per_parameter[0, 0]
             for j, theta in enumerate(local.per_parameter[0, 1:]):
                 bend += theta**2 * (null.bends[0, j] + null.bends[1, j] * abs(theta))
@@ -156,7 +159,7 @@ def _solve_block(
         moments = 0.3 * math.sqrt(abs(sums[SECOND])) + 2 * tested * (near_second + tested * near_third)
         moments += 0.5 * tested * second * shared
         lattice = tested * (abs(sums[FIRST_ERROR]) + accuracy.lattice_error * moments)
-        doubt += math.sqrt(lattice**2 + pixels**2)
+        doubt = math.sqrt(doubt**2 + lattice**2 + pixels**2)
         ts = 2 * max(value + gain, 0.0) if math.isfinite(value + gain + second + typical) else math.nan
         row = out[target]
         row[TS], row[AMPLITUDE], row[ERROR] = ts, amplitude * probe.norm, math.sqrt(variance) * probe.norm
