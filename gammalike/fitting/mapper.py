@@ -124,7 +124,8 @@ class Layers(NamedTuple):
     results: list[Array]
     indices: tuple[float, ...]
     model: Model
-    null: Null
+    null: Null | None
+    """It is large, and is kept only while the map can still be refined."""
 
     def best(self) -> tuple[Array, Array]:
         """At each position, the results of the index with the highest TS; and that index."""
@@ -190,10 +191,11 @@ class Mapper:
         results = [self.scanner.estimate(self.spectrum(index), null, rough=rough) for index in indices]
         for index, layer in zip(indices, results, strict=True):
             self.scanner.correct(self.spectrum(index), null, layer, np.isnan(layer[:, TS]))
-        return Layers(results, tuple(indices), likelihood.model_at(values), null)
+        return Layers(results, tuple(indices), likelihood.model_at(values), None if rough else null)
 
     def finish(self, layers: Layers, above: float = -math.inf) -> Layers:
         """Bring a sketch within the tolerance wherever its TS is `above` some value."""
+        assert layers.null, "A map is finished once, and never from a rough sketch."
         for index, results, contends in zip(layers.indices, layers.results, layers.contenders(above), strict=True):
             self.scanner.correct(self.spectrum(index), layers.null, results, doubtful(results) & contends)
         if layers.null.bends.any():
@@ -205,7 +207,7 @@ class Mapper:
                 )
                 for target in track(chosen.tolist(), "Refitting neighbours", len(chosen)):
                     results[target, [TS, AMPLITUDE, ERROR]] = self._refit_at(refitter, target, index, results[target])
-        return layers
+        return layers._replace(null=None)
 
     def _refit_at(self, refitter: Refitter, target: int, index: float, linear: Array) -> tuple[float, float, float]:
         """TS, flux and its error from a real fit, for a position where the null model is not linear enough."""

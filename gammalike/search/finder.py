@@ -37,7 +37,7 @@ _BLENDED, _NEIGHBOURING = 1.5, 4.0
 # A round that raises ln L by less than this leaves the map as it was beyond so many widths from its sources.
 _LOCAL_GAIN, _REACHED = 100.0, 25.0
 # Beyond these fewer widths it cannot lift a TS below this share of the threshold to that of a seed.
-_STIRRED, _DORMANT = 8.0, 0.125
+_STIRRED, _DORMANT = 5.0, 0.125
 _SAFE = 1.3
 
 

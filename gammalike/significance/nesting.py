@@ -39,7 +39,7 @@ def nest(problem: Problem, null: Peak, alternative: Hypothesis) -> Nesting | Non
         if not allowed:
             return None
     free = alternative.free_parameters
-    point = alternative.with_values({name: own[name].value for name in free})
+    point = alternative.with_values({name: own[name].value for name in free if own[name].value != outer[name].value})
     objective = problem.objective(point)
     if not abs(objective.log_likelihood(objective.start) - null.log_likelihood) < 0.05:
         return None
