@@ -87,6 +87,7 @@ def integrate(
                 break
             drop = _KNOT_DROP + 0.7 * max(top.value - knot.value, 0.0)
             step = 2 * drop / (abs(knot.slope) + math.sqrt(knot.slope**2 + 2 * knot.curvature * drop))
+            step = min(step, knot.smooth_for)
             if end > knot.amplitude:
                 amplitude = min(knot.amplitude + step, 12 * (knot.amplitude + saturating), end)
             else:

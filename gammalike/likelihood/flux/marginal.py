@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gammalike.likelihood.flux.curve import RIGID, Curve, Response, log_share_inside, reach
+from gammalike.likelihood.flux.curve import FAR_LIMIT, RIGID, Curve, Response, log_share_inside, reach
 from gammalike.likelihood.flux.integral import FluxRule, integrate
 from gammalike.likelihood.linear import TOLERANCE, Linear, maximise_linear, objective, start_amplitude, sum_of_products
 from gammalike.likelihood.maps.amplitude import NO_FAR_BINS
@@ -14,8 +14,8 @@ from gammalike.sky.values import Array
 
 
 @kernel
-def log_volume(hessian: Array, gradient: Array, lower: Array, upper: Array, pushed: Array, direction: Array) -> float:
-    """What integrating over flat priors adds to a maximum of ln L that has this much room round it.
+def log_volume(hessian: Array, gradient: Array, thirds: Array, room: Array, pushed: Array, direction: Array) -> float:
+    """What integrating over flat priors adds to a maximum of ln L that has this (2, parameters) room round it.
 
     Factors that are the same for any maximum are left out. `direction` is set to hessian⁻¹ · `pushed`.
     """
@@ -23,8 +23,20 @@ def log_volume(hessian: Array, gradient: Array, lower: Array, upper: Array, push
     factor, volume = np.empty((size, size)), 0.0
     solve(hessian, pushed, np.arange(size), factor, direction)
     for j in range(size):
-        volume += log_share_inside(gradient[j], hessian[j, j], lower[j], upper[j]) - math.log(factor[j, j])
+        volume += log_share_inside(gradient[j], hessian[j, j], thirds[j], room[0, j], room[1, j])
+        volume -= math.log(factor[j, j])
     return volume
+
+
+@kernel
+def _thirds(model: Linear, point: Array, hessian: Array, scale: Array) -> Array:
+    """For `log_share_inside`: half of each parameter's own third derivative, if it is near a limit."""
+    thirds = np.zeros(len(point))
+    for j in range(len(point)):
+        if min(point[j] - model.lower[j], model.upper[j] - point[j]) ** 2 * hessian[j, j] <= FAR_LIMIT**2:
+            for i in range(len(scale)):
+                thirds[j] += model.counts[i] * (model.matrix[j, i] / scale[i]) ** 3
+    return thirds
 
 
 @kernel
@@ -34,13 +46,13 @@ def log_marginal(model: Linear, point: Array, work: Array) -> tuple[float, float
     A parameter whose limits are equal is held.
     """
     value, gradient, hessian = maximise_linear(model, point, work, TOLERANCE)
-    lower, upper = np.empty(len(point)), np.empty(len(point))
+    room, thirds = np.empty((2, len(point))), _thirds(model, point, hessian, work[0])
     for j in range(len(point)):
-        lower[j], upper[j] = model.lower[j] - point[j], model.upper[j] - point[j]
-        if lower[j] == upper[j]:
+        room[0, j], room[1, j] = model.lower[j] - point[j], model.upper[j] - point[j]
+        if room[0, j] == room[1, j]:
             hessian[j], hessian[:, j] = 0.0, 0.0
-            hessian[j, j], gradient[j], lower[j], upper[j] = 1.0, 0.0, -math.inf, math.inf
-    return value, value + log_volume(hessian, gradient, lower, upper, gradient, np.empty(len(point)))
+            hessian[j, j], gradient[j], room[0, j], room[1, j] = 1.0, 0.0, -math.inf, math.inf
+    return value, value + log_volume(hessian, gradient, thirds, room, gradient, np.empty(len(point)))
 
 
 @kernel
@@ -66,7 +78,8 @@ def marginal_integral(
     others, curvature, room, direction = point[1:], hessian[1:, 1:].copy(), np.empty((2, size - 1)), np.empty(size - 1)
     for j in range(size - 1):
         room[0, j], room[1, j] = model.lower[j + 1] - others[j], model.upper[j + 1] - others[j]
-    volume = log_volume(curvature, gradient[1:], room[0], room[1], hessian[0, 1:], direction)
+    thirds = _thirds(model, point, hessian, base)
+    volume = log_volume(curvature, gradient[1:], thirds[1:], room, hessian[0, 1:], direction)
     # As the amplitude changes, the others follow it along this direction.
     length = math.sqrt(max(sum_of_products(direction, hessian[0, 1:]), 1e-300))
     shifts[:] = 0.0
@@ -81,6 +94,10 @@ def marginal_integral(
             shifts[i] += direction[j] * model.matrix[j + 1, i]
     for i in range(len(counts)):
         base[i] -= point[0] * ratios[i]
+    # Which parameters lead the direction shows only in units of their errors.
+    for j in range(size - 1):
+        root = math.sqrt(curvature[j, j])
+        direction[j], room[0, j], room[1, j] = direction[j] * root, room[0, j] * root, room[1, j] * root
     back, forth = reach(direction, room[0], room[1])
     curve = Curve(counts, ratios, base, shifts, linear, *NO_FAR_BINS, Response(pull, 0.0, stiffness, back, forth))
     anchor = point[0], rule.power * value + volume - origin

@@ -351,6 +351,25 @@ def test_a_faint_neighbour_with_a_free_index_is_marginalised_exactly():
     assert gl.fit(data, model).table["log_bayes_factor"][0] == pytest.approx(default, abs=0.2)
 
 
+@pytest.mark.parametrize(("own", "theirs", "east"), [(40, 0.01, 0.02), (40, 0.01, 0.12), (150, 15, 0.02)])
+def test_a_source_that_can_take_all_of_a_neighbour_s_photons(own, theirs, east):
+    field = small()
+    data, model = field.observe(field.source("new", 0, 0, own), field.source("old", east, 0, theirs), seed=0)
+    model, counts = model.frozen("background", "new.index", "old.index"), data.components[0].counts.data
+    new, old = (field.unit_source(model[name].position, 2.0) for name in ("new", "old"))
+    used, taken = counts > 0, (np.arange(2000)[:, None] + 0.5) * 0.2 / old.sum()
+    logs = [
+        logsumexp(
+            np.log(field.background[used] + flux * new[used] + taken * old[used]) @ counts[used]
+            - flux * new.sum()
+            - taken[:, 0] * old.sum()
+        )
+        for flux in np.r_[0, np.geomspace(1e-12, 1e-7, 201)]
+    ]
+    expected = logsumexp(logs[1:]) - np.log(200) - logs[0]
+    assert gl.evidence(data, model, "new", flux=(1e-12, 1e-7)).log_bayes_factor == pytest.approx(expected, abs=0.07)
+
+
 def test_limits_on_a_position_are_its_prior():
     field, data, model = with_neighbour(0.3, 100)
     model, (ra, dec) = model.frozen(), (field.centre.ra.deg, field.centre.dec.deg)
