@@ -293,11 +293,14 @@ def refit(
     if not clipped and _as_predicted(value - start, guess, slack):
         return value - start, math.nan
     if not clipped and abs(value - start - guess) < _ALIKE * guess:
-        # The null's Hessian has served well, so it can also tell how much is left.
+        # The null's Hessian has served well, so it can take the last small step too.
         for j in range(len(point)):
             trial[j] = point[j]
         left, variance, _, allowed = quick_step(counts, ratios, local, null, far, trial)
         if allowed and left < slack and not _pulled_inward(null, gradient):
+            for j in range(len(point)):
+                point[j] = trial[j]
+            _shift(local, point[1:])
             return value - start + left, variance
     if not value > start:
         point[:] = 0.0
