@@ -14,15 +14,11 @@ from functools import lru_cache, partial
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 from gammalike.errors import InputError, PieceError
 from gammalike.parallel import one_thread, serial_blas, thread_count, thread_map
-
-S = TypeVar("S")
-T = TypeVar("T")
-R = TypeVar("R")
 
 log = logging.getLogger("gammalike")
 
@@ -37,10 +33,12 @@ class Executor(ABC):
     at_once = 32
 
     @abstractmethod
-    def outcomes(self, function: Callable[[S, T], R], shared: S, items: Sequence[T]) -> Iterator[tuple[int, Any]]:
+    def outcomes[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T]
+    ) -> Iterator[tuple[int, Any]]:
         """Each item's number with its result or its exception, as they finish."""
 
-    def map(self, function: Callable[[S, T], R], shared: S, items: Iterable[T]) -> Iterator[R]:
+    def map[S, T, R](self, function: Callable[[S, T], R], shared: S, items: Iterable[T]) -> Iterator[R]:
         """The results in order. Only a few items are drawn ahead, so they may be a long stream."""
         stream = iter(items)
         while some := list(islice(stream, self.at_once)):
@@ -57,7 +55,9 @@ class Executor(ABC):
 class Threads(Executor):
     """For work that is mostly compiled kernels."""
 
-    def outcomes(self, function: Callable[[S, T], R], shared: S, items: Sequence[T]) -> Iterator[tuple[int, Any]]:
+    def outcomes[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T]
+    ) -> Iterator[tuple[int, Any]]:
         return enumerate(thread_map(partial(_attempt, function, shared), items))
 
 
@@ -66,7 +66,9 @@ class InLine(Executor):
 
     at_once = 1
 
-    def outcomes(self, function: Callable[[S, T], R], shared: S, items: Sequence[T]) -> Iterator[tuple[int, Any]]:
+    def outcomes[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T]
+    ) -> Iterator[tuple[int, Any]]:
         return enumerate(function(shared, item) for item in items)
 
 
@@ -74,7 +76,9 @@ THREADS, IN_LINE = Threads(), InLine()
 
 
 class OneCore(Executor):
-    def outcomes(self, function: Callable[[S, T], R], shared: S, items: Sequence[T]) -> Iterator[tuple[int, Any]]:
+    def outcomes[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T]
+    ) -> Iterator[tuple[int, Any]]:
         return enumerate(_alone(function, shared, item) for item in items)
 
 
@@ -90,7 +94,9 @@ class _Remote(Executor):
     @abstractmethod
     def _submit(self, function: Callable, handle: Any, items: list) -> list[Future]: ...
 
-    def outcomes(self, function: Callable[[S, T], R], shared: S, items: Sequence[T]) -> Iterator[tuple[int, Any]]:
+    def outcomes[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T]
+    ) -> Iterator[tuple[int, Any]]:
         waiting, fruitless = list(range(len(items))), 0
         while waiting:
             if self._shipped is None or self._shipped[0] is not shared:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, cached_property, wraps
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
@@ -18,11 +18,6 @@ from threadpoolctl import ThreadpoolController
 
 from gammalike.errors import InputError
 from gammalike.progress import track
-
-T = TypeVar("T")
-R = TypeVar("R")
-P = ParamSpec("P")
-F = TypeVar("F", bound=Callable[..., Any])
 
 log = logging.getLogger("gammalike")
 
@@ -39,7 +34,7 @@ def _kernel_checksum() -> int:
     return zlib.crc32(b"".join(source for source in sources if b"@kernel" in source or b"@inner" in source))
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls or that allocates arrays. The result is cached on disk."""
     # numba watches only a kernel's own file, so after an update it would keep old helpers from other files.
     function.__qualname__ += f"_{_kernel_checksum():08x}"
@@ -50,7 +45,7 @@ def kernel(function: F) -> F:
     return cast(F, compiled)
 
 
-def called(function: F, *, inline: bool = False) -> F:
+def called[F: Callable[..., Any]](function: F, *, inline: bool = False) -> F:
     """Compile a helper that only kernels call and that allocates nothing.
 
     It skips reference counting, which would otherwise cost more than most helpers do.
@@ -59,7 +54,7 @@ def called(function: F, *, inline: bool = False) -> F:
     return cast(F, numba.njit(**options, **_OPTIONS)(function))
 
 
-def inner(function: F) -> F:
+def inner[F: Callable[..., Any]](function: F) -> F:
     """As `called`, for a small helper that is to be part of its caller's loop."""
     return called(function, inline=True)
 
@@ -107,7 +102,7 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix=_THREAD_NAME)
 
 
-def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def thread_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, in order, on the shared threads. Called from one of them, it stays on that thread."""
     work = list(items)
     if thread_count() == 1 or len(work) < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
@@ -115,16 +110,7 @@ def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     return _pool(thread_count(), os.getpid()).map(function, work)
 
 
-class lazy(cached_property[T]):
-    """As `cached_property`, which before Python 3.12 lets only one thread at a time compute it for any object."""
-
-    def __get__(self, instance: Any, owner: Any = None) -> T:  # type: ignore[override]
-        if instance is None:
-            return self  # type: ignore[return-value]
-        return vars(instance).setdefault(self.attrname, self.func(instance))
-
-
-def tracked_map(function: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
+def tracked_map[T, R](function: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
     """As `thread_map`, with reports of progress. The first item runs alone, since it makes what the others share."""
 
     def results() -> Iterator[R]:
@@ -139,7 +125,7 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def serial_blas(function: Callable[P, R]) -> Callable[P, R]:
+def serial_blas[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Keep BLAS to one thread: its idle threads spin on our cores, and its sums depend on their number."""
 
     @wraps(function)

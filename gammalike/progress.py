@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import TypeVar
-
-T = TypeVar("T")
 
 listener: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("listener", default=None)
 """Called with (what is being done, steps done, steps in all)."""
 
 
-def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], label: str, total: int) -> Iterator[T]:
     """Yield `items`, telling the listener about each."""
     report = listener.get() or (lambda label, done, total: None)
     report(label, 0, total)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -148,7 +148,7 @@ class Saved(Displayed):
     that a file lacks takes its default.
     """
 
-    kinds: ClassVar[dict[str, type["Saved"]]] = {}
+    kinds: ClassVar[dict[str, type[Saved]]] = {}
     kind: ClassVar[str]
     extensions: ClassVar[Mapping[str, str]] = {}
     """From attributes to the names of their extensions, in the file's order. Other fields use their own names.
@@ -297,7 +297,7 @@ def _form(hint: Any) -> tuple[Any, Any]:
     others = [one for one in arguments if one not in (NoneType, ...)]
     if origin is Annotated:
         return arguments[1], Any
-    if origin in (Union, UnionType):
+    if origin is Union:
         return _form(others[0]) if len(others) == 1 else (Any, Any)
     if origin is Table:
         return table_codec(), Any

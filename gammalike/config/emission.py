@@ -154,7 +154,7 @@ def _may_be_same_file(in_model: Path, listed: Path, places: Places) -> bool:
         return False
     try:
         return filecmp.cmp(places.find(str(in_model)), listed)
-    except (InputError, OSError):
+    except InputError, OSError:
         return True
 
 

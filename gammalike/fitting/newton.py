@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _FINAL = 1e-3
 FINEST = 2e-5
 """The tolerance of a fit, which is also that of every measurement, so that none has to go on from it."""
 
-Newtonian: TypeAlias = Any
+type Newtonian = Any
 """An `Objective` that has information: a `SkyLikelihood`, or a `Sum` that holds one."""
 
 

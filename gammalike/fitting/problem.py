@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.likelihood.protocol import checked
 from gammalike.models.model import Model
 
-Hypothesis: TypeAlias = Any
+type Hypothesis = Any
 """A `Model` or a `Likelihood`."""
 
 

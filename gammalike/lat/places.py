@@ -41,7 +41,7 @@ class Places(NamedTuple):
     shelves: tuple[Path, ...] = ()
     """Folders of templates and diffuse models, in which a file's bare name is enough."""
 
-    def starting_at(self, *folders: Path) -> "Places":
+    def starting_at(self, *folders: Path) -> Places:
         return self._replace(folders=(*folders, *self.folders))
 
     def below(self, texts: Iterable[str]) -> tuple[Path, ...]:

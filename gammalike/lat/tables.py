@@ -72,10 +72,10 @@ class Piece:
             )
         return values
 
-    def part(self, first: Any, last: Any) -> "Piece":
+    def part(self, first: Any, last: Any) -> Piece:
         return Piece(self.rows[first:last], self._columns, self.first)
 
-    def where(self, chosen: Array) -> "Piece":
+    def where(self, chosen: Array) -> Piece:
         return self if chosen.all() else Piece(self.rows[chosen], self._columns, self.first)
 
 

@@ -30,7 +30,7 @@ def to_met(given: Any, name: str = "a time") -> float:
                 leaps = float(erfa.dat(moment.year, moment.month, moment.day, 0.0))
             return (moment - _EPOCH).total_seconds() + leaps - _LEAP_SECONDS_THEN
         value = float(re.sub(r"^\s*(MJD|MET)", "", str(given), flags=re.IGNORECASE))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         value = math.nan
     if not math.isfinite(value):
         raise InputError(

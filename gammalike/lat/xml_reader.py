@@ -93,7 +93,7 @@ class _Reader:
             record = self.element.get(SEARCH_ATTRIBUTE)
             try:
                 searched = search_from_record(record and json.loads(record))
-            except (ValueError, TypeError, KeyError):
+            except ValueError, TypeError, KeyError:
                 raise InputError(f"its attribute {SEARCH_ATTRIBUTE} is damaged.") from None
             return Source(self.name, shape, spectrum, searched=searched)
 

@@ -3,9 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _BYTES_PER_ROW, _LEAST_BYTES, _MOST_BYTES = 1000, 40e6, 330e6
 
@@ -25,7 +23,7 @@ class Cache:
     def __contains__(self, key: Any) -> bool:
         return key in self._kept
 
-    def get(self, key: Any, make: Callable[[], T]) -> T:
+    def get[T](self, key: Any, make: Callable[[], T]) -> T:
         """`make()`, or what it returned for this key a short while ago."""
         with self._lock:
             if key in self._kept:

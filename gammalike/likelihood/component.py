@@ -171,7 +171,7 @@ class Component:
         try:
             np.broadcast_to(values, shape)
             cube = read_only(np.broadcast_to(values, (planes, *shape[1:])), float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 f"{name} must be numbers that fit the counts' shape {shape}, not {values.shape}."
             ) from None

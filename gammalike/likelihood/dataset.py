@@ -70,7 +70,9 @@ class Dataset(Saved, kind="dataset"):
             raise InputError(f"Give one cube of counts for each of the {len(self.components)} components.")
         changed = copy.copy(self)
         vars(changed).pop("bins", None)
-        vars(changed).update(components=tuple(map(Component.with_counts, self.components, counts)), recipes=())
+        vars(changed).update(
+            components=tuple(map(Component.with_counts, self.components, counts, strict=True)), recipes=()
+        )
         return changed
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from gammalike.models.shapes import Extended, Shape, Template
 from gammalike.response.radial import Profiles
 from gammalike.sky.directions import axes_at
 from gammalike.sky.values import Array
-
-T = TypeVar("T")
 
 _NUDGE, _SIZE_STEP = 1e-5, 5e-3
 
@@ -57,7 +55,7 @@ class Design:
         changed.rest, changed.modes = rest, modes
         return changed
 
-    def remembered(self, key: Any, make: Callable[[], T]) -> T:
+    def remembered[T](self, key: Any, make: Callable[[], T]) -> T:
         return self.bins.cache.get(key, make)
 
     def in_rows(self, counts: Counts) -> Array:

@@ -89,7 +89,7 @@ class View:
 class Instrument:
     """The response of all of a dataset's components."""
 
-    def __init__(self, components: Sequence[Component], like: "Instrument | None" = None) -> None:
+    def __init__(self, components: Sequence[Component], like: Instrument | None = None) -> None:
         """It shares the profiles of one that it is `like`, which has the same bin sizes, PSFs and dispersions."""
         edges = [component.energy_edges for component in components]
         self.rule: EnergyRule = (

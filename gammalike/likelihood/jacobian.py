@@ -1,13 +1,14 @@
 """The derivatives of the expected counts with a model's parameters."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gammalike.likelihood.footprints import Footprint, add_run
 from gammalike.likelihood.lattice import Lattice
-from gammalike.parallel import kernel, lazy, thread_map
+from gammalike.parallel import kernel, thread_map
 from gammalike.sky.values import Array
 
 # Up to so many values are written out. A larger matrix is made a strip at a time, from the footprints that reach it.
@@ -33,7 +34,7 @@ class Jacobian:
     def __init__(self, parts: Sequence[Part], parameters: int, lattice: Lattice) -> None:
         self.parts, self.parameters, self._lattice = parts, parameters, lattice
 
-    @lazy
+    @cached_property
     def totals(self) -> Array:
         """The derivatives of the weighted total over all bins."""
         parameters = np.array([part.parameter for part in self.parts], int)
@@ -95,7 +96,7 @@ class _Packed(NamedTuple):
     coefficients: Array
 
     @classmethod
-    def of(cls, parts: Sequence[Part]) -> "_Packed":
+    def of(cls, parts: Sequence[Part]) -> _Packed:
         parts = sorted(parts, key=lambda part: part.parameter)
         places: dict[tuple[int, int], tuple[int, ...]] = {}
         runs, values, run, value = [], [], 0, 0

@@ -149,7 +149,7 @@ class Sum(CustomLikelihood):
     def dormant(self, values: Array) -> Array:
         return self.summed([1.0 - objective.dormant(values[rows]) for objective, rows in self.parts], self.parts) == 0
 
-    def at(self, values: Array) -> "SumState":
+    def at(self, values: Array) -> SumState:
         if self._latest is None or self._latest.values != values.tolist():
             self._latest = SumState(self, values)
         return self._latest
@@ -160,7 +160,7 @@ class Sum(CustomLikelihood):
             moved[rows] = objective.moved(values[rows], step[rows])
         return moved
 
-    def sky_parts(self, state: "SumState") -> list[tuple[SkyLikelihood, Array, State]]:
+    def sky_parts(self, state: SumState) -> list[tuple[SkyLikelihood, Array, State]]:
         return [(*part, own) for part, own in zip(self.sky, state.states, strict=True)]
 
 
@@ -186,7 +186,7 @@ class SumState:
     def gradient(self) -> Array:
         return self._with_others([state.gradient for state in self.states], self._other_gradients)
 
-    def gradient_with(self, other: "SumState") -> Array:
+    def gradient_with(self, other: SumState) -> Array:
         pairs = zip(self.states, other.states, strict=True)
         return self._with_others([own.gradient_with(theirs) for own, theirs in pairs], other._other_gradients)
 

@@ -1,7 +1,7 @@
 """Emitters taken on their own, and which of them overlap."""
 
 from collections.abc import Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter
 from gammalike.models.sources import Emitter, Source
 from gammalike.sky.values import Array
-
-E = TypeVar("E", bound=Emitter)
 
 # The squared correlation of two images from which refitting one matters to the other.
 _OVERLAP = 0.003
@@ -24,7 +22,7 @@ def unlinked(emitters: Sequence[Emitter]) -> Model:
     )
 
 
-def with_norm(emitter: E, value: float) -> E:
+def with_norm[E: Emitter](emitter: E, value: float) -> E:
     return cast(E, emitter.with_parameters({next(iter(emitter.parameters)): Parameter(value)}))
 
 

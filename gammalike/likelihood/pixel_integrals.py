@@ -42,7 +42,7 @@ class Pixels(NamedTuple):
     in_order: bool = False
     """Whether each row has the column of its own number, which is quicker to read."""
 
-    def own_copy(self) -> "Pixels":
+    def own_copy(self) -> Pixels:
         """The same pixels, in order."""
         columns = np.arange(len(self.column), dtype=np.uint32)
         return Pixels(self.geometry.take(self.column, axis=1), self.corners, columns, True)

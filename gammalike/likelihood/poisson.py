@@ -88,7 +88,9 @@ class SkyLikelihood(Objective):
         if design.rest is None:
             self._fixed = counts_of(design, fixed)
         else:
-            self._fixed = Counts(*map(np.add, design.rest, counts_of(design, fixed))) if fixed else design.rest
+            self._fixed = (
+                Counts(*map(np.add, design.rest, counts_of(design, fixed), strict=True)) if fixed else design.rest
+            )
         self.start = np.array([parameter.value for parameter in self.parameters.values()], float)
         self.lower, self.upper = np.array([p.limits for p in self.parameters.values()]).reshape(-1, 2).T.copy()
         self._latest: State | None = None
@@ -193,7 +195,7 @@ class SkyLikelihood(Objective):
     def trust_radii(self, values: Array) -> Array:
         return np.where(np.isinf(self._trust_radii) & ~self.is_norm, 0.6 * np.abs(values), self._trust_radii)
 
-    def sky_parts(self, state: State) -> list[tuple["SkyLikelihood", Array, State]]:
+    def sky_parts(self, state: State) -> list[tuple[SkyLikelihood, Array, State]]:
         """As for a `Sum`: each likelihood of a sky model, with the rows of its values and its state."""
         return [(self, np.arange(len(self.names)), state)]
 

@@ -121,7 +121,7 @@ def _add_image(axes: Array, image: Profiles, first_plane: int, pixels: Pixels, f
 def generator(seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"seed must be a whole number that is not negative, not {seed!r}.") from None
 
 

@@ -42,7 +42,7 @@ class Quadtree(NamedTuple):
         """Over the bins of each node."""
         return _sums(self.nodes, values)
 
-    def cells(self, foci: Sequence[Focus], counts: Array, most: float) -> "Cells":
+    def cells(self, foci: Sequence[Focus], counts: Array, most: float) -> Cells:
         """The largest that resolve all the foci and hold at `most` so many counts. Empty ones are left out."""
         opened = self.squares[:, 4] > most
         for focus in foci:

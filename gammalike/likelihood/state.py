@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.quadtree import Focus
 from gammalike.likelihood.sums import rest_of
 from gammalike.models.sources import Emitter
-from gammalike.parallel import lazy, thread_map
+from gammalike.parallel import thread_map
 from gammalike.sky.values import Array
 
 # The fineness of the cells on which a large design's information is summed. Errors are then right to about 0.5%.
@@ -32,7 +33,7 @@ class State:
         parts: Sequence[Part],
         values: list[float],
         slopes: Callable[[], list[Part]],
-        shared: "Shared",
+        shared: Shared,
     ) -> None:
         """The expected counts are `fixed` and the `parts`. `slopes` makes their derivatives with the `values`."""
         self.design, self.values, self.counts = design, values, design.bins.counts
@@ -57,11 +58,11 @@ class State:
         self.expected *= work[0]
         self.total += float(self.shifts @ (modes.totals + modes.stiffness @ self.shifts / 2))
 
-    @lazy
+    @cached_property
     def slopes(self) -> Jacobian:
         return Jacobian(self._slopes(), len(self.values), self.design.lattice)
 
-    @lazy
+    @cached_property
     def scores(self) -> Array:
         """Counts over expected counts, on the sites."""
         return self.design.lattice.to_sites(self.counts * self.inverse)
@@ -71,11 +72,11 @@ class State:
         """The derivatives of the weighted total."""
         return self.slopes.totals
 
-    def gradient_with(self, other: "State") -> Array:
+    def gradient_with(self, other: State) -> Array:
         """The gradient with these derivatives and the other state's expected counts."""
         return np.asarray(self.slopes.dot(other.scores) - self.photons)
 
-    @lazy
+    @cached_property
     def gradient(self) -> Array:
         return self.gradient_with(self)
 
@@ -84,7 +85,7 @@ class State:
         key = self._shared.key
         return make() if key is None else self.design.remembered((what, key, *self.values), make)
 
-    @lazy
+    @cached_property
     def information(self) -> Array:
         """The Gauss-Newton matrix, Σ n ∂λ ∂λ / λ²: never negative, and close to the Hessian of −ln L."""
         factors, modes, size = np.sqrt(self.counts) * self.inverse, self.design.modes, len(self.values)
@@ -97,7 +98,7 @@ class State:
         cross = whole[size:, :size]
         return np.asarray(whole[:size, :size] - cross.T @ np.linalg.solve(whole[size:, size:] + modes.stiffness, cross))
 
-    @lazy
+    @cached_property
     def averages(self) -> Averages:
         return Averages(self.design, self.expected, self.inverse, self.scores)
 

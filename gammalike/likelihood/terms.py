@@ -41,7 +41,7 @@ class Term(ABC):
     def counts(self, values: Sequence[float]) -> Part:
         return Part(0, self._footprint(values), 0, values[0] * self.coefficients(values)[0])
 
-    def on(self, design: Design) -> "Term":
+    def on(self, design: Design) -> Term:
         """The same function in another design."""
         return fixed_term(design, self.emitter)
 

@@ -62,7 +62,7 @@ class Target(NamedTuple):
         loose = [one for one in others if is_loose(self.model, one) or (varying and isinstance(one.shape, Point))]
         return [*overlapping(self.design, self.source, loose)[:_MOST_NEIGHBOURS]]
 
-    def for_parts(self, neighbours: Sequence[Emitter], *, backgrounds: bool) -> "Parts":
+    def for_parts(self, neighbours: Sequence[Emitter], *, backgrounds: bool) -> Parts:
         """As bands or time bins start from it, to refit these `neighbours` and perhaps the free `backgrounds`.
 
         Free backgrounds of a few photons may have lost them all to the source. They start from their fit without it,

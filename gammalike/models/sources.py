@@ -175,7 +175,7 @@ class Background(Parametrised):
     def has_links(self) -> bool:
         return any(parameter.link for parameter in self.parameters.values())
 
-    def with_diffuse(self, diffuse: Diffuse) -> "Background":
+    def with_diffuse(self, diffuse: Diffuse) -> Background:
         return Background(self.name, reference=self.reference, diffuse=diffuse).with_parameters(self.parameters)
 
     def form(self, energy: Array, values: Sequence[float]) -> tuple[Array, list[Array]]:

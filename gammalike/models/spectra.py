@@ -27,7 +27,7 @@ def flux_nodes(emin: float, emax: float) -> tuple[Array, Array]:
 class Spectrum(Parametrised, ABC):
     """dN/dE in cm⁻² s⁻¹ MeV⁻¹."""
 
-    kinds: ClassVar[dict[str, type["Spectrum"]]] = {}
+    kinds: ClassVar[dict[str, type[Spectrum]]] = {}
 
     def __init_subclass__(cls) -> None:
         Spectrum.kinds[cls.__name__] = cls

@@ -25,7 +25,7 @@ class _Axis(NamedTuple):
     logarithmic: bool = False
 
     @classmethod
-    def decades(cls, low: float, high: float, span: tuple[float, float]) -> "_Axis":
+    def decades(cls, low: float, high: float, span: tuple[float, float]) -> _Axis:
         powers = range(math.ceil(math.log10(low) - 1e-6), math.floor(math.log10(high) + 1e-6) + 1)
         ticks = {"10" + str(power).translate(_SUPERSCRIPTS): 10.0**power for power in powers[:: len(powers) // 7 + 1]}
         return cls((low, high), span, ticks if len(ticks) > 1 else {f"{end:.3g}": end for end in (low, high)}, True)

@@ -26,7 +26,7 @@ from gammalike.sky.skymap import SkyMap
 _RESIDUAL_INDEX = 2.3
 
 
-def subject_of(found: Any, data: Any) -> "Field | WholeSky":
+def subject_of(found: Any, data: Any) -> Field | WholeSky:
     if isinstance(found, SkySearch):
         return WholeSky(found)
     if not isinstance(found, Search) or not isinstance(data, Dataset):

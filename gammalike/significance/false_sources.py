@@ -45,7 +45,7 @@ class _Stencils(NamedTuple):
     planes: int
 
     @classmethod
-    def of(cls, stencils: Sequence[Stencil], mix: Array) -> "_Stencils":
+    def of(cls, stencils: Sequence[Stencil], mix: Array) -> _Stencils:
         def joined(arrays: Iterable[Array]) -> Array:
             return np.hstack(list(arrays)).repeat(GRADES, axis=-1)
 

@@ -43,7 +43,7 @@ class Tail(NamedTuple):
         error = math.hypot(self.error[-1] / self.p[-1], growth / 2)
         return Chance(math.log(self.p[-1]) + self.power * growth - self.rate * (value - last), error, ("extrapolated",))
 
-    def continued(self, p: float, power: float) -> "Tail":
+    def continued(self, p: float, power: float) -> Tail:
         """A plain tail that is extrapolated from where it falls to about `p`, if that is a tail at all."""
         last = int(np.searchsorted(-self.p, -p, side="right"))
         if p > 0.1 or last < 2:

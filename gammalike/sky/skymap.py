@@ -68,7 +68,7 @@ class SkyMap(Saved, kind="map"):
         return self.grid.wcs.deepcopy()
 
     @property
-    def coordinates(self) -> "SkyCoord":
+    def coordinates(self) -> SkyCoord:
         """The pixel centres."""
         return self.grid.coordinates
 

@@ -1,6 +1,6 @@
 """Turning what users pass into checked plain numbers."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import astropy.units as u
 import numpy as np
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from gammalike.errors import InputError
 
-Array: TypeAlias = NDArray[Any]
-Index: TypeAlias = Any
+type Array = NDArray[Any]
+type Index = Any
 """Any integer. Kernels index with unsigned ones, which spares them the check for negative indices."""
 
 FLUX_UNIT = "cm-2 s-1"

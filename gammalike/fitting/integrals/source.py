@@ -55,7 +55,7 @@ class SourceIntegral:
         else:
             self.parts.append((AreaIntegral(self._trials(priors), precision), 0.0))
 
-    def with_rule(self, rule: FluxRule) -> "SourceIntegral":
+    def with_rule(self, rule: FluxRule) -> SourceIntegral:
         return SourceIntegral(self._refitter, self._null_height, self.priors, rule, self._precision, self._plateau)
 
     def _trials(self, priors: SourcePriors) -> Trials:

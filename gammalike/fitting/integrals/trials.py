@@ -39,7 +39,7 @@ class Best(NamedTuple):
     model: Model
 
     @classmethod
-    def of(cls, likelihood: SkyLikelihood) -> "Best":
+    def of(cls, likelihood: SkyLikelihood) -> Best:
         optimum = maximise(likelihood, tolerance=1e-3)
         return cls(likelihood, optimum, likelihood.model_at(optimum.values))
 

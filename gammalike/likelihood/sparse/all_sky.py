@@ -35,7 +35,7 @@ class DiffuseMaps(NamedTuple):
     """(planes, grades): the share of each."""
     gamma_rays_only: bool
 
-    def summed(self) -> "DiffuseMaps":
+    def summed(self) -> DiffuseMaps:
         """With all its planes as one."""
         image = np.bincount(self.rows, self.factors, len(self.maps)).astype(np.float32) @ self.maps
         return self._replace(maps=image[None], rows=np.zeros(1, int), factors=np.ones(1))

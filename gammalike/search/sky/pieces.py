@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -17,9 +17,6 @@ from gammalike.errors import InputError, PieceError
 from gammalike.executor import Executor
 from gammalike.progress import track
 from gammalike.storage import PathLike, write_atomically
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 Piece = dict[str, Any]
 """Arrays, and whatever JSON can hold."""
@@ -39,7 +36,7 @@ class Pieces:
             key = hashlib.sha256(identity().encode() + _code()).hexdigest()[:32]
             self._folder = Path(folder) / f"{_PREFIX}{key}"
 
-    def run(self, step: str, function: Callable[[S, T], Piece], shared: S, items: Mapping[str, T]) -> list[Piece]:
+    def run[S, T](self, step: str, function: Callable[[S, T], Piece], shared: S, items: Mapping[str, T]) -> list[Piece]:
         """The results in order. The items are handed out in that order too, so put the slow ones first."""
         done = {name: piece for name in items if (piece := self._saved(step, name)) is not None}
         names, failed = [name for name in items if name not in done], {}

@@ -266,7 +266,7 @@ class Density:
         """At extreme values, where a user's function may fail."""
         try:
             return self(points)[:, 0]
-        except (OverflowError, ValueError):
+        except OverflowError, ValueError:
             return np.full(len(points), -np.inf)
 
     def _improper(self, row: int) -> InputError:

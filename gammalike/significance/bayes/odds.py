@@ -50,7 +50,7 @@ class Evidence(Saved, kind="evidence"):
     priors: Priors
     fraction: float | None = None
     flags: tuple[str, ...] = ()
-    _redo: Callable[[Mapping[str, Any]], "Evidence"] | None = field(default=None, kw_only=True)
+    _redo: Callable[[Mapping[str, Any]], Evidence] | None = field(default=None, kw_only=True)
 
     extensions: ClassVar = {"_row": "EVIDENCE"}
     unsaved: ClassVar = ("_redo",)
