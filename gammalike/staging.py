@@ -1,8 +1,8 @@
 """Puts files in place only once they are whole."""
 
 import shutil
-import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -20,19 +20,23 @@ def staged(folder: Path, *, overwrite: bool = True) -> Iterator[Path]:
         with suppress(OSError):
             if time.time() - old.stat().st_mtime > _ABANDONED_SECONDS:
                 shutil.rmtree(old)
+    # It is named before it is made, so that a signal at any moment leaves nothing.
+    staging = folder / f"{_PREFIX}{uuid.uuid4().hex}"
     try:
-        with tempfile.TemporaryDirectory(dir=folder, prefix=_PREFIX) as staging:
-            yield Path(staging)
-            files = sorted(Path(staging).iterdir())
-            if not overwrite:
-                _claim([folder / file.name for file in files])
-            for file in files:
-                file.replace(folder / file.name)
+        staging.mkdir(mode=0o700)
+        yield staging
+        files = sorted(staging.iterdir())
+        if not overwrite:
+            _claim([folder / file.name for file in files])
+        for file in files:
+            file.replace(folder / file.name)
     except OSError as error:
-        if error.errno is None or error.filename is not None:
+        if error.errno is None or (error.filename is not None and _PREFIX not in str(error.filename)):
             raise
-        # A full disk does not say which it is.
+        # A full disk names no file, or a scratch one that the user never asked for.
         raise OSError(error.errno, error.strerror, str(folder)) from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _claim(paths: list[Path]) -> None:

@@ -292,7 +292,9 @@ def _read(hdus: fits.HDUList, entry: Any, hint: Any) -> Any:
 
 def _form(hint: Any) -> tuple[Any, Any]:
     """The codec or the class that an annotation stands for, and the annotation of its items if they share one."""
-    hint = getattr(hint, "__value__", hint)  # What a `type` alias stands for.
+    # A `type` alias may stand for another one.
+    while hasattr(hint, "__value__"):
+        hint = hint.__value__
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     others = [one for one in arguments if one not in (NoneType, ...)]
     if origin is Annotated:
