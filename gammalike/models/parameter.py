@@ -10,7 +10,7 @@ from gammalike.errors import InputError
 from gammalike.sky.values import number
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parameter:
     """A number in a model.
 
@@ -35,6 +35,18 @@ class Parameter:
     link: str | None = None
     error: float = math.nan
     fitted: bool = False
+
+    @property
+    def _compared(self) -> tuple:
+        """A NaN equals nothing, but two errors that are both unknown are the same."""
+        error = None if math.isnan(self.error) else self.error
+        return self.value, self.free, self.min, self.max, self.link, error, self.fitted
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Parameter) and self._compared == other._compared
+
+    def __hash__(self) -> int:
+        return hash(self._compared)
 
     @property
     def limits(self) -> tuple[float, float]:
