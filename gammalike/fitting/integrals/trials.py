@@ -15,8 +15,9 @@ from gammalike.fitting.newton import Optimum, maximise
 from gammalike.fitting.refit import Refitter
 from gammalike.likelihood.flux.integral import FluxRule
 from gammalike.likelihood.poisson import SkyLikelihood
+from gammalike.likelihood.sums import photons_of
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter, owner_of
+from gammalike.models.parameter import Parameter, norm_of, owner_of
 from gammalike.models.position_priors import AreaPrior
 from gammalike.models.sources import Source
 from gammalike.sky.directions import to_lonlat
@@ -178,7 +179,7 @@ class Trials:
         """Make the rest linear at this fit, but for the shapes of the `blended`, which are summed to the tolerance."""
         self.best, self.blended = best, list(blended)
         sampled = {self.name, *(one.source.name for one in blended)}
-        # A shape that the data hardly fix is far from linear, and its volume is the same with and without the source.
+        # A shape that the data hardly fix is far from linear, and is held.
         measured = best.measured() & self.null.measured()
         linear = [name for name in self.null.likelihood.names if name in measured and owner_of(name) not in sampled]
         lone = [
@@ -187,8 +188,12 @@ class Trials:
             if name.endswith((".ra", ".dec")) and not {f"{owner_of(name)}.{key}" for key in ("ra", "dec")} <= measured
         ]
         linear = [name for name in linear if name not in lone]
-        self._with_source = Marginal(self.design, best.model, linear, [self.priors, *blended])
-        without = Marginal(self.design, self.null.model, linear, blended)
+        held = [name for name in self.null.likelihood.names if name not in linear and owner_of(name) not in sampled]
+        # The volume of a flux depends steeply on its source's shape, so both hypotheses must hold the same one.
+        theirs = best.measured() - self.null.measured()
+        shapes = {name: (best if name in theirs else self.null).model.parameters[name].value for name in held}
+        self._with_source = Marginal(self.design, self._reshaped(best.model, shapes), linear, [self.priors, *blended])
+        without = Marginal(self.design, self._reshaped(self.null.model, shapes), linear, blended)
         self.null_error, self._origin = 0.0, 0.0
         if not blended:
             self._origin = without.log_volume()
@@ -203,6 +208,17 @@ class Trials:
             self._origin, self.null_error = nodes.log_integral() + self.null.height, nodes.errors[0]
         # Only the likelihood is raised to a power, not the volume.
         self._origin -= (1 - self.rule.power) * self.null.height
+
+    def _reshaped(self, model: Model, values: dict[str, float]) -> Model:
+        """With these values. A source whose shape they change keeps its photons, as far as its limits allow."""
+        changed, norms = model.with_values(values), {}
+        for name in dict.fromkeys(map(owner_of, values)):
+            before, after = model[name], changed[name]
+            refitted = isinstance(after, Source) and after.norm_name not in values and norm_of(after).free
+            if refitted and (photons := photons_of(self.design, after)) > 0:
+                norm = norm_of(after).value * photons_of(self.design, before) / photons
+                norms[after.norm_name] = float(np.clip(norm, *norm_of(after).limits))
+        return changed.with_values(norms)
 
     def integrate(
         self, shapes: Sequence[Shapes], rule: FluxRule, *, with_nodes: bool = False

@@ -429,6 +429,8 @@ def test_a_crowded_source_has_the_same_evidence_in_its_table():
         found = gl.evidence(data, model, row["name"])
         assert (found.method, found.flags) == ("quadrature", ()) and found.error < 0.1
         assert row["log_bayes_factor"] == pytest.approx(found.log_bayes_factor, abs=0.25)
+    # Without this source, an undetected neighbour turns from hard to soft.
+    assert table["log_bayes_factor"][0] == pytest.approx(gl.evidence(data, model, "s0").log_bayes_factor, abs=1)
 
 
 @pytest.mark.parametrize("function", [gl.evidence, gl.plr, gl.posterior])
