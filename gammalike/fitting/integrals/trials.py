@@ -214,8 +214,9 @@ class Trials:
         changed, norms = model.with_values(values), {}
         for name in dict.fromkeys(map(owner_of, values)):
             before, after = model[name], changed[name]
-            refitted = isinstance(after, Source) and after.norm_name not in values and norm_of(after).free
-            if refitted and (photons := photons_of(self.design, after)) > 0:
+            if not isinstance(after, Source) or after.norm_name in values or not norm_of(after).free:
+                continue
+            if (photons := photons_of(self.design, after)) > 0:
                 norm = norm_of(after).value * photons_of(self.design, before) / photons
                 norms[after.norm_name] = float(np.clip(norm, *norm_of(after).limits))
         return changed.with_values(norms)
