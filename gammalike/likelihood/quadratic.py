@@ -23,14 +23,19 @@ def limited_step(information: Array, gradient: Array, lower: Array, upper: Array
     step, gain = np.zeros(len(gradient)), 0.0
     step[flat], gain = bounded_step(np.zeros((len(flat),) * 2), gradient[flat], lower[flat], upper[flat])
     root = np.sqrt(curvatures[used])
-    matrix = information[np.ix_(used, used)] / np.outer(root, root) + _RIDGE * np.eye(len(used))
+    matrix = information.take(used, axis=0).take(used, axis=1)
+    matrix /= root
+    matrix /= root[:, None]
+    matrix[np.diag_indices_from(matrix)] += _RIDGE
     slope, low, high = gradient[used] / root, lower[used] * root, upper[used] * root
     below, above = (low >= 0) & (slope <= 0), (high <= 0) & (slope >= 0)
     for attempt in range(_MOST_SWAPS):
         loose, trial = ~(below | above), np.where(below, low, np.where(above, high, 0.0))
-        _, trial[loose], failed = (
-            dposv(matrix[np.ix_(loose, loose)], (slope - matrix @ trial)[loose]) if loose.any() else (0, 0, 1)
-        )
+        if not loose.any():
+            break
+        # The transpose is the same matrix, in the order that LAPACK need not copy.
+        block = matrix.compress(loose, axis=0).compress(loose, axis=1).T
+        _, trial[loose], failed = dposv(block, (slope - matrix @ trial)[loose], overwrite_a=True)
         if failed:
             break
         left = slope - matrix @ trial

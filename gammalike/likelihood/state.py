@@ -83,7 +83,7 @@ class State:
     def remembered(self, what: Hashable, make: Callable[[], Array]) -> Array:
         """A function of this state that is dear enough to keep with the data."""
         key = self._shared.key
-        return make() if key is None else self.design.remembered((what, key, *self.values), make)
+        return make() if key is None else self.design.bins.cache.get((what, key, *self.values), make, (what, key))
 
     @cached_property
     def information(self) -> Array:
