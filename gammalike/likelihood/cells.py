@@ -33,6 +33,8 @@ _REACH = 10.0
 _TAIL = 0.03
 # Far from all foci, so many cells still tell the backgrounds apart.
 _LEAST_CELLS = 1500
+# The least share of its exact total that a source keeps on cells.
+_LEAST_TOTAL = 0.25
 
 
 def focus_on(design: Design, shape: Shape, fineness: float, slack: float = 0.0, size: float | None = None) -> Focus:
@@ -149,4 +151,8 @@ class LocalDesign(CellDesign):
     def _matching_totals(self, merged: Footprint, exact: Footprint) -> Array:
         ratios, scores = self.bins.counts / self.expected, self._averages.scores
         orders = range(len(merged.values))
-        return np.array([exact.totals[k] + merged.products(k, ratios) - exact.products(k, scores) for k in orders])
+        totals = np.array([exact.totals[k] + merged.products(k, ratios) - exact.products(k, scores) for k in orders])
+        if exact.recipe[0] == "source":
+            # A source that has strayed from the fine cells could otherwise cost no photons, and grow without end.
+            totals[0] = np.maximum(totals[0], _LEAST_TOTAL * exact.totals[0])
+        return totals
