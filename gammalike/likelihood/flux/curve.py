@@ -63,7 +63,7 @@ class Knot(NamedTuple):
 
 @inner
 def reach(direction: Array, lower: Array, upper: Array) -> tuple[float, float]:
-    """How far back and forth parameters with this much room can move along a direction, all in their errors."""
+    """How far back and forth parameters with this much room can move along a direction."""
     largest, back, forth = 0.0, -math.inf, math.inf
     for part in direction:
         largest = max(largest, abs(part))

@@ -94,10 +94,6 @@ def marginal_integral(
             shifts[i] += direction[j] * model.matrix[j + 1, i]
     for i in range(len(counts)):
         base[i] -= point[0] * ratios[i]
-    # Which parameters lead the direction shows only in units of their errors.
-    for j in range(size - 1):
-        root = math.sqrt(curvature[j, j])
-        direction[j], room[0, j], room[1, j] = direction[j] * root, room[0, j] * root, room[1, j] * root
     back, forth = reach(direction, room[0], room[1])
     curve = Curve(counts, ratios, base, shifts, linear, *NO_FAR_BINS, Response(pull, 0.0, stiffness, back, forth))
     anchor = point[0], rule.power * value + volume - origin
