@@ -17,6 +17,7 @@ from gammalike.cli.options import (
     Region,
     Scheduler,
     Seed,
+    WithSystematics,
     circle,
 )
 from gammalike.cli.outputs import Outputs
@@ -36,13 +37,16 @@ def limit(
     output: Output = Path("gammalike-limit"),
     confidence: Confidence = 0.95,
     index: AssumedIndex = None,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Give a source's flux with asymmetric errors, and its upper limit."""
     outputs = Outputs(output, ["limit.fits", "limit.png"], overwrite)
     with working("Profiling"):
-        result = gl.upper_limit(*gl.load(config, model=model_file), name, confidence=confidence, index=index)
+        result = gl.upper_limit(
+            *gl.load(config, model=model_file), name, confidence=confidence, index=index, systematics=systematics
+        )
         outputs.save(result, result.plot)
     show(result, outputs)
 
@@ -56,6 +60,7 @@ def limitmap(
     index: TestIndex = 2.0,
     refit: Norms = "norms",
     region: Region = None,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -63,8 +68,12 @@ def limitmap(
     outputs = Outputs(output, ["limits.fits", "limits.png", "sensitivity.fits", "sensitivity.png"], overwrite)
     with working("Mapping"):
         field = gl.load(config, model=model_file)
-        limits = gl.limit_map(*field, confidence=confidence, index=index, refit=refit, region=circle(region))
-        sensitivity = gl.sensitivity_map(*field, ts=min_ts, index=index, refit=refit, region=circle(region))
+        limits = gl.limit_map(
+            *field, confidence=confidence, index=index, refit=refit, region=circle(region), systematics=systematics
+        )
+        sensitivity = gl.sensitivity_map(
+            *field, ts=min_ts, index=index, refit=refit, region=circle(region), systematics=systematics
+        )
         outputs.save(limits, limits.plot, sensitivity, sensitivity.plot)
     show(limits, sensitivity, outputs)
 
@@ -82,6 +91,7 @@ def sed(
     refit: Norms = "norms",
     confidence: Confidence = 0.95,
     curvature: Annotated[bool, typer.Option(help="Test a log-parabola against a power law.")] = True,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -91,9 +101,15 @@ def sed(
     with working("Measuring the spectrum"):
         field = *gl.load(config, model=model_file), name
         result = gl.sed(
-            *field, edges=edges or None, per_decade=per_decade, index=index, refit=refit, confidence=confidence
+            *field,
+            edges=edges or None,
+            per_decade=per_decade,
+            index=index,
+            refit=refit,
+            confidence=confidence,
+            systematics=systematics,
         )
-        tests = [gl.curvature(*field, seed=seed)] if curvature else []
+        tests = [gl.curvature(*field, seed=seed, systematics=systematics)] if curvature else []
         outputs.save(result, result.plot, *tests)
     show(result, *(f"Curvature: {test}" for test in tests), outputs)
 
@@ -106,6 +122,7 @@ def extension(
     shape: Annotated[str, typer.Option(metavar="disk|gaussian", help="The extended source's shape.")] = "disk",
     max_radius: Annotated[float | None, typer.Option(metavar="DEG", help="The largest radius or sigma.")] = None,
     confidence: Confidence = 0.95,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -114,7 +131,9 @@ def extension(
     outputs = Outputs(output, ["extension.fits", "extension.png"], overwrite)
     with working("Measuring the size"):
         field = gl.load(config, model=model_file)
-        result = gl.extension(*field, name, shape=shape, max_radius=max_radius, confidence=confidence, seed=seed)
+        result = gl.extension(
+            *field, name, shape=shape, max_radius=max_radius, confidence=confidence, seed=seed, systematics=systematics
+        )
         outputs.save(result, result.plot)
     show(result, outputs)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import gammalike as gl
-from gammalike.cli.options import Config, ModelFile, Output, Overwrite, Seed
+from gammalike.cli.options import Config, ModelFile, Output, Overwrite, Seed, WithSystematics
 from gammalike.cli.outputs import Outputs
 from gammalike.cli.scripting import announce
 from gammalike.cli.terminal import show, show_sources, working
@@ -17,15 +17,24 @@ app = typer.Typer()
 
 @app.command()
 def fit(
-    config: Config, output: Output = Path("gammalike-fit"), model_file: ModelFile = None, overwrite: Overwrite = False
+    config: Config,
+    output: Output = Path("gammalike-fit"),
+    systematics: WithSystematics = None,
+    model_file: ModelFile = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Fit the model's free parameters."""
     outputs = Outputs(output, ["fit.fits"], overwrite)
     with working("Fitting"):
-        result = gl.fit(*gl.load(config, model=model_file))
+        result = gl.fit(*gl.load(config, model=model_file), systematics=systematics)
         outputs.save(result)
     show_sources(result.table, result.status)
-    show(*result.model.backgrounds, *(f"Flag: {flag}" for flag in result.flags), outputs)
+    show(
+        *result.model.backgrounds,
+        *filter(None, [result.systematics]),
+        *(f"Flag: {flag}" for flag in result.flags),
+        outputs,
+    )
 
 
 @app.command()

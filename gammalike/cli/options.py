@@ -42,6 +42,14 @@ Counterparts = Annotated[
     list[str] | None,
     typer.Option(metavar="CATALOGUE", help="Where to look for counterparts.  [default: model.catalogs]"),
 ]
+WithSystematics = Annotated[
+    bool | None,
+    typer.Option(
+        "--systematics/--no-systematics",
+        help="Learn the model's errors and allow for them, or take it as exact.  [default: model.systematics]",
+        show_default=False,
+    ),
+]
 WithReport = Annotated[bool, typer.Option("--report/--no-report", help="Write report.html.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the random numbers.")]

@@ -27,6 +27,7 @@ from gammalike.cli.options import (
     Seed,
     StatisticName,
     WithReport,
+    WithSystematics,
     circle,
 )
 from gammalike.cli.outputs import Outputs, SearchOutputs
@@ -71,11 +72,12 @@ def find(
     significance: Annotated[bool, typer.Option(help="Give each source its global p-value, evidence and PLR.")] = True,
     counterparts: Counterparts = None,
     report: WithReport = True,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
 ) -> None:
-    """Search for the point sources that the model lacks."""
+    """Search for the sources that the model lacks."""
     outputs = SearchOutputs(output, overwrite, report=report)
     with working("Searching"):
         data, model = gl.load(config, model=model_file)
@@ -93,10 +95,11 @@ def find(
             significance=significance,
             counterparts=counterparts or None,
             seed=seed,
+            systematics=systematics,
         )
         outputs.save_search(found, data, config)
     show_sources(found.table, found.status)
-    show(*(f"Flag: {flag}" for flag in found.flags), outputs)
+    show(*found.notes, *(f"Flag: {flag}" for flag in found.flags), outputs)
 
 
 @app.command()
@@ -113,6 +116,7 @@ def significance(
         float | None, typer.Option(help="For the evidence and the PLR, the position is uniform within so many degrees.")
     ] = None,
     calibration_file: CalibrationFile = None,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -121,11 +125,18 @@ def significance(
     outputs = Outputs(output, ["significance.fits", "evidence.fits", "plr.fits", "plr.png"], overwrite)
     with working("Testing"):
         calibration, (data, model) = _calibration(calibration_file), gl.load(config, model=model_file)
-        evidence = gl.evidence(data, model, name, flux=flux, radius=radius, seed=seed)
+        evidence = gl.evidence(data, model, name, flux=flux, radius=radius, seed=seed, systematics=systematics)
         result = gl.source_significance(
-            data, model, name, method=method, precision=precision, calibration=calibration, seed=seed
+            data,
+            model,
+            name,
+            method=method,
+            precision=precision,
+            calibration=calibration,
+            seed=seed,
+            systematics=systematics,
         )
-        plr = gl.plr(data, model, name, flux=flux, radius=radius, seed=seed)
+        plr = gl.plr(data, model, name, flux=flux, radius=radius, seed=seed, systematics=systematics)
         outputs.save(result, evidence, plr, plr.plot)
     show_side_by_side(name, result, evidence, plr)
     show(outputs)
@@ -146,6 +157,7 @@ def calibrate(
     precision: Annotated[float | None, typer.Option(help="Stop at this relative error in p.  [default: 0.1]")] = None,
     simulations: Annotated[int | None, typer.Option(help="How many to run, or with --precision the most.")] = None,
     scheduler: Scheduler = None,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
@@ -169,6 +181,7 @@ def calibrate(
             simulations=simulations,
             scheduler=scheduler,
             seed=seed,
+            systematics=systematics,
         )
         outputs.save(result, result.plot)
     show(result, outputs)
@@ -185,6 +198,7 @@ def tsmap(
     gaussian: GaussianSigma = None,
     statistic: StatisticName = None,
     flux: Flux = None,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -202,7 +216,7 @@ def tsmap(
             if name == "ts"
             else partial(getattr(gl, f"{name}_map"), flux=flux)
         )
-        result = mapper(data, model, index=indices, refit=refit, region=circle(region))
+        result = mapper(data, model, index=indices, refit=refit, region=circle(region), systematics=systematics)
         outputs.save(result, result.plot)
     show(result)
     show_table(result.peaks()[:10], "The highest peaks")
@@ -216,13 +230,16 @@ def localize(
     output: Output = Path("gammalike-localize"),
     radius: Annotated[float | None, typer.Option(help="How far to look, in degrees.  [default: 0.5 or more]")] = None,
     systematic: Annotated[float, typer.Option(help="A 95% radius to add in quadrature, in degrees.")] = 0.0,
+    systematics: WithSystematics = None,
     model_file: ModelFile = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Find a source's best position and its error ellipses."""
     outputs = Outputs(output, ["localization.fits", "localization.png"], overwrite)
     with working("Localising"):
-        result = gl.localize(*gl.load(config, model=model_file), name, radius=radius, systematic=systematic)
+        result = gl.localize(
+            *gl.load(config, model=model_file), name, radius=radius, systematic=systematic, systematics=systematics
+        )
         outputs.save(result, result.plot)
     show_sources(result.table, "")
     show(result, outputs)

@@ -85,6 +85,7 @@ class Configuration:
             (self._scaled(number, component, sources) for number, component in loaded),
             catalogues=self.catalogues,
             recipes=recipes if all(self.recipes) else (),
+            systematics=all(one.model.systematics for one in self.every),
         )
         if systematic := self._systematic():
             data = likelihood_weights(data, systematic).data

@@ -225,6 +225,7 @@ class ModelSection(Section):
     src_roiwidth: Annotated[float, Field(ge=0)] | None = None
     src_radius_roi: Annotated[float, Field(ge=0)] | None = None
     merge_sources: bool = True
+    systematics: bool = True
     assoc_xmatch_columns: Names | None = None
     galdiff: DiffuseEntries | None = None
     isodiff: DiffuseEntries | None = None

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -12,9 +12,11 @@ from astropy.table import Table
 from gammalike.errors import InputError
 from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.minuit import Maximum, find_maximum
+from gammalike.fitting.model_error import Systematics
 from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
 from gammalike.fitting.profile import Profile, Profiler
 from gammalike.fitting.refit import Refitter
+from gammalike.fitting.systematics import allowing_for_errors, wanted
 from gammalike.fitting.table import describe, read_source_table, source_table, summary
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.objective import Objective
@@ -28,7 +30,18 @@ from gammalike.progress import track
 from gammalike.sky.values import Array, in_unit, positive, read_only
 from gammalike.storage import Saved, hdu_table, record_codec, table_codec
 
-_SUMMARY = ("name", "flux", "flux_error", "index", "index_error", "npred", "ts", "log_bayes_factor", "plr")
+_SUMMARY = (
+    "name",
+    "flux",
+    "flux_error",
+    "index",
+    "index_error",
+    "npred",
+    "ts",
+    "ts_statistical",
+    "log_bayes_factor",
+    "plr",
+)
 
 
 def _to_record(model: Hypothesis) -> Any:
@@ -63,6 +76,8 @@ class Fit(Saved, kind="fit"):
     flags
         "not_converged", or "<source>: <warning>" with zero_flux, or <parameter>_at_limit, _degenerate or
         _unconstrained. A `Likelihood` has no sources, so its flags are the warnings alone.
+    systematics
+        What was learnt of a sky model's errors; None if it was taken as exact.
     """
 
     model: Annotated[Hypothesis, record_codec(_to_record, _from_record)]
@@ -70,12 +85,14 @@ class Fit(Saved, kind="fit"):
     covariance: Array
     valid: bool
     flags: tuple[str, ...]
+    systematics: Systematics | None = None
     data: Any = field(default=None, kw_only=True)
     """What was fitted. It is not saved."""
+    _corrected: Any = field(default=None, kw_only=True)
 
     shown_columns: ClassVar = _SUMMARY
     extensions: ClassVar = {"table": "SOURCES", "covariance": "COVARIANCE"}
-    unsaved: ClassVar = ("data",)
+    unsaved: ClassVar = ("data", "_corrected")
 
     @cached_property
     def table(self) -> Annotated[Table, table_codec(_read_table)]:
@@ -121,7 +138,7 @@ class Fit(Saved, kind="fit"):
     def _profiler(self, name: str) -> Profiler:
         if self.data is None:
             raise InputError("A reopened fit has no data to profile. Fit its model again first.")
-        return Profiler(self.data, self.model, self.log_likelihood, name)
+        return Profiler(self._corrected, self.model, self.log_likelihood, name)
 
     def flags_of(self, name: str) -> list[str]:
         """Those that bear on one source."""
@@ -139,7 +156,7 @@ class Fit(Saved, kind="fit"):
         if isinstance(self.model, Likelihood):
             lines += [f"{name} = {parameter}" for name, parameter in self.model.parameters.items()]
         else:
-            lines += map(repr, self.model.backgrounds)
+            lines += map(repr, [*self.model.backgrounds, *filter(None, [self.systematics])])
             lines += [summary(self.table, _SUMMARY)] if self.model.sources else []
         return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
 
@@ -148,9 +165,23 @@ class Fit(Saved, kind="fit"):
 
 
 @serial_blas
-def fit(data: Any, model: Model | Likelihood) -> Fit:
-    """Maximise the likelihood over the free parameters of a sky model or a `Likelihood`. The start can be rough."""
-    return _fit(Problem(data).objective(check_hypothesis(data, model)), data)
+def fit(data: Any, model: Model | Likelihood, *, systematics: bool | None = None) -> Fit:
+    """Maximise the likelihood over the free parameters of a sky model or a `Likelihood`. The start can be rough.
+
+    Parameters
+    ----------
+    systematics
+        Whether to learn the sky model's errors from the data, and allow for them. That is the default, unless the
+        dataset says otherwise. False gives the plain Poisson result.
+    """
+    model = check_hypothesis(data, model)
+    plain = cache(lambda: _fit(Problem(data).objective(model), data))
+    corrected = allowing_for_errors(data, model, systematics, lambda: plain().model)
+    result = plain() if corrected is data else _fit(Problem(corrected).objective(model), corrected)
+    result = replace(result, data=data)
+    if isinstance(result.model, Model) and wanted(data, systematics):
+        return replace(result, systematics=Systematics.of(corrected, result.model))
+    return result
 
 
 def fit_with(design: Design, model: Model) -> Fit:
@@ -165,7 +196,7 @@ def _fit(likelihood: Objective, data: Any) -> Fit:
     covariance[unknown], covariance[:, unknown] = np.nan, np.nan
     fitted = likelihood.model_at(best.values, np.sqrt(np.diag(covariance)))
     valid = best.converged and not best.degenerate.any()
-    return Fit(fitted, best.log_likelihood, read_only(covariance), valid, _flags(fitted, best), data=data)
+    return Fit(fitted, best.log_likelihood, read_only(covariance), valid, _flags(fitted, best), _corrected=data)
 
 
 def _flags(model: Hypothesis, best: Maximum) -> tuple[str, ...]:
@@ -189,12 +220,12 @@ def _flags(model: Hypothesis, best: Maximum) -> tuple[str, ...]:
 
 def row_of(design: Design, result: Fit, name: str, ts: float, *flags: str) -> dict[str, Any]:
     row = describe(design, result.model, name, result.model.free_parameters, result.covariance)
-    return row | {"ts": ts, "flags": ",".join([*result.flags_of(name), *flags])}
+    return row | {"ts": ts, "ts_statistical": ts, "flags": ",".join([*result.flags_of(name), *flags])}
 
 
 @serial_blas
 def _source_rows(result: Fit) -> Table:
-    design, sources = Design(result.data), result.model.sources
+    design, sources = Design(result._corrected), result.model.sources
     refitter = Refitter(design, result.model, [source.name for source in sources])
     bayes = BayesColumns(refitter)
 
@@ -203,4 +234,16 @@ def _source_rows(result: Fit) -> Table:
         ts = max(2 * (refitter.log_likelihood - height), 0.0)
         return row_of(design, result, source.name, ts) | bayes.of(source.name, height)
 
-    return source_table(tracked_map(row, sources, "Testing sources"), result.data.energy_range)
+    rows = with_statistical_ts(design, result.model, tracked_map(row, sources, "Testing sources"))
+    return source_table(rows, result.data.energy_range)
+
+
+def with_statistical_ts(design: Design, model: Model, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """These rows of a fitted model's sources, with the TS that each has when the model is taken as exact."""
+    if not design.correction or not rows:
+        return rows
+    problem, names = Problem(design.data._corrected(None)), [row["name"] for row in rows]
+    refitter = Refitter(problem.design, problem.peak(model).model, names)
+    heights = tracked_map(refitter.height_without, names, "Statistical TS")
+    falls = (max(2 * (refitter.log_likelihood - height), 0.0) for height in heights)
+    return [row | {"ts_statistical": ts} for row, ts in zip(rows, falls, strict=True)]

@@ -9,7 +9,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from gammalike.fitting.error_response import ErrorResponse, changes_of
 from gammalike.fitting.weak_sources import is_weak
 from gammalike.likelihood.cells import LocalDesign, focus_on
 from gammalike.likelihood.design import Design, Modes
@@ -33,6 +35,8 @@ _NEIGHBOURS_PER_FINENESS, _MOST_IF_SMALL = 2.5, 24
 # In errors: how far a tested flux is followed upwards.
 _REACH = 4.0
 _RIDGE = 1e-9
+# The errors respond to the images of so many changed sources.
+_MOST_CHANGING = 8
 
 
 class Local(NamedTuple):
@@ -40,7 +44,7 @@ class Local(NamedTuple):
     model: Model
     """Its ln L is that of the whole model."""
     responses: Array
-    """(the expansion's parameters, modes): how each mode moves the rest."""
+    """(the expansion's parameters, modes): how each of the first modes moves the rest. Any others are errors."""
 
 
 class Expansion:
@@ -190,18 +194,22 @@ class Expansion:
         rest.totals[0] += log_term(design.bins.counts, expected)[0] - self.log_likelihood
         model, explicit = Model(emitters), self.owned_by([one.name for one in emitters])
         responses = self._responses(self.owned_by(names if responding else ()), explicit)
-        if not responses.shape[1]:
+        correction = self.design.correction if responding else None
+        if not responses.shape[1] and not correction:
             return Local(design.with_rest(rest), model, responses)
+        own = SkyLikelihood(design.with_rest(rest), model, list(np.compress(explicit, self.likelihood.names)))
+        slopes = own.at(own.start).slopes.matrix()
         # Each mode is the part of the rest's change that the model could mimic, and a penalty for the other part.
         block = self.information[np.ix_(explicit, explicit)]
         mimic = np.linalg.solve(block + 1e-7 * np.eye(len(block)), self.information[explicit] @ responses)
         curvatures, axes = np.linalg.eigh(np.eye(mimic.shape[1]) - mimic.T @ block @ mimic)
-        own = SkyLikelihood(design.with_rest(rest), model, list(np.compress(explicit, self.likelihood.names)))
-        counts = (mimic.T * self.scale[explicit]) @ own.at(own.start).slopes.matrix()
-        modes = Modes(
-            counts, counts @ (design.bins.counts / np.maximum(expected, 1e-300)), axes * curvatures.clip(1e-4) @ axes.T
-        )
-        return Local(design.with_rest(rest, modes), model, responses)
+        counts, stiffness = (mimic.T * self.scale[explicit]) @ slopes, axes * curvatures.clip(1e-4) @ axes.T
+        if correction:
+            changes = np.vstack([slopes, *(changes_of(design, source, reach) for source in sources[:_MOST_CHANGING])])
+            errors, penalty = ErrorResponse(self.state, design, expected).to(changes)
+            counts, stiffness = np.vstack([counts, errors]), block_diag(stiffness, penalty)
+        modes = Modes(counts, counts @ (design.bins.counts / np.maximum(expected, 1e-300)), stiffness)
+        return Local(design.with_rest(rest, modes if len(counts) else None), model, responses)
 
     def _responses(self, driving: Array, explicit: Array) -> Array:
         """The independent ways in which the rest follows the `driving` parameters, each worth a TS of 1."""

@@ -1,10 +1,11 @@
 """Makes TS maps of one field, for any model and set of test indices."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import TS_STATISTIC, Statistic
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
-from gammalike.likelihood.maps.probe import Null
+from gammalike.likelihood.maps.probe import Absorption, Null
 from gammalike.likelihood.maps.scanner import DOUBT_LIMIT, Scanner, doubtful
 from gammalike.likelihood.maps.sweep import AMPLITUDE, BEND, DOUBT, ERROR, EVIDENCE, SHARED, TS
 from gammalike.likelihood.maps.targets import Targets
@@ -29,6 +30,7 @@ from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Disk, Gaussian, Point, Shape
 from gammalike.models.sources import Source
 from gammalike.models.spectra import PowerLaw
+from gammalike.parallel import tracked_map
 from gammalike.progress import track
 from gammalike.sky.directions import as_radec, separation, to_lonlat, to_vector
 from gammalike.sky.grid import Grid
@@ -39,6 +41,8 @@ REFITS = ("none", "norms", "all")
 POINT = Point(0, 0)
 
 _ENTANGLED = 0.25
+# With a diffuse error, so many peaks above this TS are refitted.
+_MOST_PEAKS, _REFITTED_PEAK = 30, 16.0
 
 
 def check_refit(refit: str) -> str:
@@ -126,6 +130,8 @@ class Layers(NamedTuple):
     model: Model
     null: Null | None
     """It is large, and is kept only while the map can still be refined."""
+    absorption: Absorption | None = None
+    refitted: tuple[str, ...] = ()
 
     def best(self) -> tuple[Array, Array]:
         """At each position, the results of the index with the highest TS; and that index."""
@@ -179,6 +185,12 @@ class Mapper:
         self.design, self.targets, self.shape, self.statistic = design, targets, shape, statistic
         self.scanner = scanner_for(design.data, targets, shape, statistic)
 
+    def on(self, design: Design) -> Self:
+        """For the same bins with another correction."""
+        changed = copy.copy(self)
+        changed.design = design
+        return changed
+
     def spectrum(self, index: float, flux: float = 1.0) -> PowerLaw:
         return probe_spectrum(self.design.data, index, flux)
 
@@ -187,17 +199,20 @@ class Mapper:
         likelihood, values = fit_null(self.design, model, refit)
         if refit == "all" and self.statistic.name == "plr":
             likelihood, values = fit_null(self.design, likelihood.model_at(values), "norms")
-        null = Null.at(likelihood, values)
-        results = [self.scanner.estimate(self.spectrum(index), null, rough=rough) for index in indices]
+        null, absorption = Null.at(likelihood, values), Absorption.at(likelihood.at(values))
+        results = [self.scanner.estimate(self.spectrum(index), null, absorption, rough=rough) for index in indices]
         for index, layer in zip(indices, results, strict=True):
-            self.scanner.correct(self.spectrum(index), null, layer, np.isnan(layer[:, TS]))
-        return Layers(results, tuple(indices), likelihood.model_at(values), None if rough else null)
+            self.scanner.correct(self.spectrum(index), null, layer, np.isnan(layer[:, TS]), absorption)
+        layers = Layers(results, tuple(indices), likelihood.model_at(values), None)
+        return layers if rough else layers._replace(null=null, absorption=absorption, refitted=tuple(likelihood.names))
 
     def finish(self, layers: Layers, above: float = -math.inf) -> Layers:
         """Bring a sketch within the tolerance wherever its TS is `above` some value."""
         assert layers.null, "A map is finished once, and never from a rough sketch."
         for index, results, contends in zip(layers.indices, layers.results, layers.contenders(above), strict=True):
-            self.scanner.correct(self.spectrum(index), layers.null, results, doubtful(results) & contends)
+            self.scanner.correct(
+                self.spectrum(index), layers.null, results, doubtful(results) & contends, layers.absorption
+            )
         if layers.null.bends.any():
             refitter = Refitter(self.design, layers.model)
             for index, results, contends in zip(layers.indices, layers.results, layers.contenders(above), strict=True):
@@ -207,7 +222,30 @@ class Mapper:
                 )
                 for target in track(chosen.tolist(), "Refitting neighbours", len(chosen)):
                     results[target, [TS, AMPLITUDE, ERROR]] = self._refit_at(refitter, target, index, results[target])
-        return layers._replace(null=None)
+        if layers.absorption and layers.results[0].shape[1] == EVIDENCE:
+            self._refit_peaks(layers, max(above, _REFITTED_PEAK))
+        return layers._replace(null=None, absorption=None)
+
+    def _refit_peaks(self, layers: Layers, above: float) -> None:
+        """The diffuse error's response is right only to second order, so each high peak is scaled to a real fit."""
+        best, indices = layers.best()
+        chosen = peaks(self.targets.grid, self.targets.pixels, best[:, TS], above)[:_MOST_PEAKS]
+        if not len(chosen):
+            return
+        held = set(layers.model.free_parameters) - set(layers.refitted)
+        refitter = Refitter(self.design, layers.model.frozen(*held) if held else layers.model)
+        exact = tracked_map(
+            lambda peak: self._refit_at(refitter, peak, indices[peak], best[peak]), chosen.tolist(), "Refitting peaks"
+        )
+        columns, owner = (
+            [TS, AMPLITUDE, ERROR],
+            np.argmax(self.targets.vectors @ self.targets.vectors[chosen].T, axis=1),
+        )
+        factors = (np.array(exact) / best[np.ix_(chosen, columns)])[owner]
+        for results in layers.results:
+            results[:, columns] *= (
+                1 + (factors - 1) * np.sqrt((results[:, TS] / best[chosen, TS][owner]).clip(0, 1))[:, None]
+            )
 
     def _refit_at(self, refitter: Refitter, target: int, index: float, linear: Array) -> tuple[float, float, float]:
         """TS, flux and its error from a real fit, for a position where the null model is not linear enough."""

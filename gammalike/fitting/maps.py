@@ -1,7 +1,7 @@
 """Profile-likelihood TS maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +18,9 @@ from gammalike.fitting.mapper import (
     shape_text,
     targets_in,
 )
+from gammalike.fitting.model_error import Systematics
+from gammalike.fitting.scouting import allowing_in_search
+from gammalike.fitting.systematics import wanted
 from gammalike.fitting.table import column
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
@@ -86,6 +89,8 @@ class TSMap(SearchMap, kind="tsmap"):
         That of an extended test source, in words.
     response, photons
         A fingerprint of the data's response, and its weighted count, by which a calibration recognises it.
+    systematics
+        What was learnt of the null model's errors; None if it was taken as exact.
     """
 
     ts: SkyMap
@@ -98,6 +103,7 @@ class TSMap(SearchMap, kind="tsmap"):
     response: tuple[float, ...]
     photons: float
     shape: str = ""
+    systematics: Systematics | None = None
 
     extensions: ClassVar = {name: name.upper() for name in _UNITS}
 
@@ -106,7 +112,7 @@ class TSMap(SearchMap, kind="tsmap"):
         (best, index), targets = layers.best(), mapper.targets
         errors = np.where(best[:, ERROR] < 1e20 * best[:, ERROR].min(), best[:, ERROR], np.nan)
         columns = zip(_UNITS.items(), (best[:, TS], best[:, AMPLITUDE], errors, index), strict=True)
-        maps = {name: targets.image(values, unit) for (name, unit), values in columns}
+        maps: dict[str, Any] = {name: targets.image(values, unit) for (name, unit), values in columns}
         return cls(
             **maps,
             indices=layers.indices,
@@ -140,7 +146,9 @@ class TSMap(SearchMap, kind="tsmap"):
         )
 
     def __repr__(self) -> str:
-        return f"TS map of {self.ts.grid}: {self._settings()}\n{self._highest('TS')}"
+        return f"TS map of {self.ts.grid}: {self._settings()}\n{self._highest('TS')}" + (
+            f"\n{self.systematics}" if self.systematics else ""
+        )
 
 
 @serial_blas
@@ -154,8 +162,9 @@ def ts_map(
     grid: Grid | None = None,
     disk: Any = None,
     gaussian: Any = None,
+    systematics: bool | None = None,
 ) -> TSMap:
-    """The TS of one more point source at each pixel centre, within 0.05 or 0.5%, whichever is larger.
+    """The TS of one more point source at each pixel centre.
 
     Parameters
     ----------
@@ -163,15 +172,21 @@ def ts_map(
         The test source's power-law index, or several, of which each pixel takes the best.
     refit
         What is maximised with and without the test source: "none", the model's free "norms",
-        or "all" its free parameters.
+        or "all" its free parameters. With "none" the model is also taken as exact.
     region
         A part of the field: (centre, radius), or a boolean map.
     grid
         Where to put the test source. By default the finest component's grid, grown to cover the others.
     disk, gaussian
         A radius or a sigma, for a test source that is extended.
+    systematics
+        As in `fit`.
     """
     require_data_and_model(data, model)
     indices, refit = check_indices(index), check_refit(refit)
-    mapper = Mapper(Design(data), targets_in(data, region, grid), probe_shape(disk, gaussian))
-    return TSMap.from_layers(mapper.finish(mapper.sketch(model, indices, refit)), mapper, refit)
+    targets, shape = targets_in(data, region, grid), probe_shape(disk, gaussian)
+    mapper = Mapper(Design(allowing_in_search(data, model, refit, systematics)), targets, shape)
+    made = TSMap.from_layers(mapper.finish(mapper.sketch(model, indices, refit)), mapper, refit)
+    if refit == "none" or not wanted(data, systematics):
+        return made
+    return replace(made, systematics=Systematics.of(mapper.design.data, made.model))

@@ -11,13 +11,14 @@ from astropy.coordinates import Angle, SkyCoord
 from astropy.table import Table
 
 from gammalike.errors import InputError
-from gammalike.fitting.best_fit import Fit, fit_with, row_of
+from gammalike.fitting.best_fit import Fit, fit_with, row_of, with_statistical_ts
 from gammalike.fitting.contours import Regions, position_regions
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
 from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import peaks, scanner_for, search_grid
 from gammalike.fitting.problem import Peak, Problem
 from gammalike.fitting.refit import Refitter
+from gammalike.fitting.systematics import allowing_for_errors
 from gammalike.fitting.table import SourceTable, ellipse_columns, source_table
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
@@ -103,7 +104,15 @@ class Localization(Saved, kind="localization"):
 
 
 @serial_blas
-def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, systematic: Any = 0.0) -> Localization:
+def localize(
+    data: Dataset,
+    model: Model,
+    name: str,
+    *,
+    radius: Any = None,
+    systematic: Any = 0.0,
+    systematics: bool | None = None,
+) -> Localization:
     """A source's best position, with 68% and 95% ellipses from the profile likelihood.
 
     The source's normalisation and the model's free parameters are refitted at every position.
@@ -114,6 +123,8 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
         How far from its present position to look for the highest peak. By default 0.5°, or more for a wide PSF.
     systematic
         A 95% radius to add to the ellipses in quadrature.
+    systematics
+        As in `fit`.
     """
     require_data_and_model(data, model)
     design, source = Design(data), model.source(name)
@@ -128,6 +139,7 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
         raise InputError(f"The position of {name!r} is linked to another source's. Free it and use `fit` instead.")
 
     norm = source.norm_name
+    design = Design(data := allowing_for_errors(data, model.freed(norm, f"{name}.position"), systematics))
     fitted = Refitter(design, Problem(data).peak(model.freed(norm)).model)
     optima = position_peaks(fitted, search_grid(data), fitted.model.freed(f"{name}.position"), name, radius)
     result = fit_with(design, optima[0].model)
@@ -152,9 +164,8 @@ def localize(data: Dataset, model: Model, name: str, *, radius: Any = None, syst
 
     @serial_blas
     def tabulate() -> Table:
-        return source_table(
-            [row | BayesColumns(Refitter(design, final, [name])).of(name, null.log_likelihood)], data.energy_range
-        )
+        rows = [row | BayesColumns(Refitter(design, final, [name])).of(name, null.log_likelihood)]
+        return source_table(with_statistical_ts(design, final.freed(norm), rows), data.energy_range)
 
     return Localization(name, final, ts, inner, outer, systematic, every_flag, tabulate)
 
@@ -193,7 +204,7 @@ def position_peaks(refitter: Refitter, grid: Grid, model: Model, name: str, radi
     )
     starts = []
     if len(targets.pixels):
-        rest = SkyLikelihood(refitter.state.holding_all_but([refitter.model[name]]), Model())
+        rest = SkyLikelihood(refitter.state.holding_all_but([refitter.model[name]], errors_too=True), Model())
         # The floor lets a source be found where nothing else is predicted.
         null = Null.at(rest, rest.start, floor=1e-9)
         scanner = scanner_for(design.data, targets, source.shape)

@@ -63,7 +63,7 @@ class Refitter(Expansion):
     @cached_property
     def is_simple(self) -> bool:
         """Whether a local problem would gain nothing, or would have no background to stand on."""
-        few = not self.design.is_large and len(self.likelihood.names) <= _FEW_PARAMETERS
+        few = not self.likelihood.is_large and len(self.likelihood.names) <= _FEW_PARAMETERS
         return few or not self.model.backgrounds or self.log_likelihood == -math.inf
 
     def local(
@@ -92,7 +92,7 @@ class Refitter(Expansion):
             one for one in model.sources if one.name not in old or not (one is old[one.name] or one == old[one.name])
         ]
         changed += [one for one in old.sources if one.name not in model]
-        is_small = not self.design.is_large and len(self.free) <= _SOME_PARAMETERS
+        is_small = not self.likelihood.is_large and len(self.free) <= _SOME_PARAMETERS
         if self.is_simple or is_small or len(changed) > _MANY_CHANGES:
             likelihood = SkyLikelihood(self.design, model)
             optimum = maximise(likelihood, tolerance=tolerance)
@@ -107,7 +107,7 @@ class Refitter(Expansion):
         tolerance = max(
             tolerance, 1.5 * TOLERANCE, _RELATIVE * min(abs(found.log_likelihood - self.log_likelihood), 1e9)
         )
-        steps = local.responses @ found.at.shifts
+        steps = local.responses @ found.at.shifts[: local.responses.shape[1]]
         joined = self._joining(steps, tolerance) - names
         part, curvature = near.model_at(found.values), dict(zip(near.names, np.diag(found.at.information), strict=True))
         while True:
@@ -119,7 +119,7 @@ class Refitter(Expansion):
             first = np.append(steps * self.scale, 0)[places]
             reach = likelihood.trust_radii(likelihood.start)
             start = likelihood.moved(likelihood.start, first.clip(-reach, reach))
-            guess = self._information_for(likelihood.names, places, curvature) if design.is_large else None
+            guess = self._information_for(likelihood.names, places, curvature) if likelihood.is_large else None
             optimum = maximise(likelihood, start, tolerance=tolerance, guess=guess)
             waiting = self.free & ~self.owned_by(names)
             if optimum.at.log_likelihood == -math.inf and waiting.any():

@@ -9,6 +9,7 @@ from astropy.table import Table
 
 from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import SearchMap
+from gammalike.fitting.scouting import allowing_in_search
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
@@ -106,6 +107,7 @@ def evidence_map(
     index: float | Sequence[float] = 2.0,
     refit: str = "norms",
     region: Any = None,
+    systematics: bool | None = None,
 ) -> StatisticMap:
     """ln B for one more point source at each pixel centre, within 0.1.
 
@@ -119,10 +121,14 @@ def evidence_map(
         "norms" marginalises over the model's free normalisations, and "none" holds the model as it is.
     region
         As in `ts_map`.
+    systematics
+        As in `fit`.
     """
     require_data_and_model(data, model)
     statistic = Statistic.of(data, "evidence", flux, refit=check_refit(refit))
-    mapper = Mapper(Design(data), targets_in(data, region), statistic=statistic)
+    mapper = Mapper(
+        Design(allowing_in_search(data, model, refit, systematics)), targets_in(data, region), statistic=statistic
+    )
     return StatisticMap.from_layers(mapper.finish(mapper.sketch(model, check_indices(index), refit)), mapper, refit)
 
 
@@ -136,6 +142,7 @@ def plr_map(
     index: float | Sequence[float] = 2.0,
     refit: str = "norms",
     region: Any = None,
+    systematics: bool | None = None,
 ) -> StatisticMap:
     """PLR(zeta) for one more point source at each pixel centre, within 0.1 in the logarithm of its complement.
 
@@ -143,6 +150,10 @@ def plr_map(
     """
     require_data_and_model(data, model)
     indices, statistic = check_indices(index), Statistic.of(data, "plr", flux, zeta)
-    mapper = Mapper(Design(data), targets_in(data, region), statistic=statistic)
+    mapper = Mapper(
+        Design(allowing_in_search(data, model, check_refit(refit), systematics)),
+        targets_in(data, region),
+        statistic=statistic,
+    )
     layers = mapper.finish(mapper.sketch(model, indices, check_refit(refit)))
     return StatisticMap.from_layers(layers, mapper, refit)

@@ -33,6 +33,7 @@ COLUMNS = {
     "semi_minor_95": ("deg", "{:.4f}", "of the 95% position ellipse"),
     "position_angle": ("deg", "{:.1f}", "of the major axis, east of celestial north"),
     "radius": ("deg", "{:.3f}", "of a disk, or a Gaussian's sigma"),
+    "spectrum_type": (None, None, "the kind of spectrum"),
     "flux": (FLUX_UNIT, "{:.3e}", "photon flux over the analysed energies"),
     "flux_error": (FLUX_UNIT, "{:.2e}", "from the Hessian"),
     "index": (None, "{:.2f}", "positive for a falling spectrum"),
@@ -41,7 +42,8 @@ COLUMNS = {
     "flux_density": (f"{FLUX_UNIT} MeV-1", "{:.3e}", "dN/dE at the pivot energy"),
     "flux_density_error": (f"{FLUX_UNIT} MeV-1", "{:.2e}", "from the Hessian"),
     "npred": (None, "{:.1f}", "predicted photons in the bins used"),
-    "ts": (None, "{:.1f}", "source removed, other free parameters refitted"),
+    "ts": (None, "{:.1f}", "source removed, other free parameters and the model's errors refitted"),
+    "ts_statistical": (None, "{:.1f}", "ts with the model taken as exact"),
     "ts_search": (None, "{:.1f}", "highest search-map value near the source"),
     "p_global": (None, "{:.2g}", "chance that noise gives a higher ts_search anywhere"),
     "sigma_global": (None, "{:.2f}", "p_global as a one-sided significance"),
@@ -50,7 +52,7 @@ COLUMNS = {
     "counterpart": (None, None, "the catalogue source within its error region"),
     "flags": (None, None, "comma-separated warnings"),
 }
-_TEXT = ("name", "counterpart", "flags")
+_TEXT = ("name", "spectrum_type", "counterpart", "flags")
 
 
 def column(name: str, values: Any) -> Column:
@@ -71,7 +73,9 @@ def source_table(rows: Sequence[Mapping[str, Any]], energies: tuple[float, float
 
 def read_source_table(hdu: Any) -> Table:
     stored, header = hdu_table(hdu), hdu.header
-    return source_table([dict(row) for row in stored], (header["EMIN"], header["EMAX"]) if "EMIN" in header else None)
+    # A file without that column is of an analysis that took the model as exact.
+    rows = [{"ts_statistical": row["ts"]} | dict(row) for row in stored]
+    return source_table(rows, (header["EMIN"], header["EMAX"]) if "EMIN" in header else None)
 
 
 SourceTable = Annotated[Table, table_codec(read_source_table)]
@@ -99,6 +103,7 @@ def describe(design: Design, model: Model, name: str, names: Sequence[str], cova
         "dec": source.shape.dec.value,
         "glon": glon,
         "glat": glat,
+        "spectrum_type": type(source.spectrum).__name__,
         "flux": flux,
         "flux_error": math.sqrt(flux_variance) if flux_variance > (1e-9 * flux) ** 2 else math.nan,
         "npred": _predicted_photons(design, source),

@@ -95,6 +95,8 @@ class Bins(Rows):
         super().__init__(
             pixels.own_copy() if len(plane) <= _COPIED else pixels, plane, weighted, instrument.plane_count
         )
+        self.learnt = Cache(0)
+        """The errors that models were found to have."""
         self.spans = [slice(self.starts[v.planes.start], self.starts[v.planes.stop]) for v in instrument.views]
         self.edges: list[Edges] = []
         for view in instrument.views:

@@ -20,6 +20,7 @@ from gammalike.likelihood.jacobian import Part
 from gammalike.likelihood.lattice import Lattice
 from gammalike.likelihood.pixel_integrals import AREA
 from gammalike.likelihood.quadtree import Cells, Focus
+from gammalike.likelihood.systematics.correction import Correction
 from gammalike.models.shapes import Shape, Template
 from gammalike.response.radial import Profiles
 from gammalike.sky.directions import separation
@@ -110,6 +111,14 @@ class CellDesign(Design):
 
     def _completed(self, runs: Array, values: Array, recipe: tuple, axes: Array) -> Footprint:
         return Footprint(runs, values, np.empty(0), np.empty(0), recipe)
+
+    def correction_from(self, correction: Correction, averages: Averages, expected: Array) -> Correction:
+        """The whole design's, on the cells. `expected` is the model there."""
+        if not (diffuse := correction.diffuse):
+            return correction.on(self.bins)
+        recipe = tuple(one.fingerprint for one in diffuse.backgrounds)
+        whole = self.whole.in_every_row(diffuse.counts[None], np.empty(0), np.empty(0), recipe)
+        return correction.on(self.bins, averages.shares_in(self.cells, whole)[0] * expected)
 
     def averaged(self, footprint: Footprint, averages: Averages, expected: Array) -> Footprint:
         """A footprint that has a value in every bin, on the cells. `expected` is the model there."""

@@ -20,14 +20,18 @@ class Dataset(Saved, kind="dataset"):
     """One `Component` or several, each with its own grid, energy bins and response.
 
     `catalogues` names those in which a search of it looks for counterparts. `load` sets `recipes`, by which light
-    curves find the photons again; they are not saved.
+    curves find the photons again; they are not saved. With `systematics` false, its analyses take the model as exact
+    unless they are told otherwise.
     """
 
     components: Components
     instrument: Instrument
     catalogues: tuple[str, ...]
     recipes: tuple[Any, ...]
+    systematics: bool
 
+    # An analysis sets this on its own copy, to the `Correction` that it has learnt.
+    correction: ClassVar[Any] = None
     extensions: ClassVar = {"components": ""}
     unsaved: ClassVar = ("instrument", "recipes")
 
@@ -38,6 +42,7 @@ class Dataset(Saved, kind="dataset"):
         *,
         catalogues: Sequence[str] = (),
         recipes: Sequence[Any] = (),
+        systematics: bool = True,
     ) -> None:
         listed = tuple(components) if isinstance(components, Iterable) else (components,)
         if not listed or not all(isinstance(component, Component) for component in listed):
@@ -45,6 +50,7 @@ class Dataset(Saved, kind="dataset"):
         vars(self).update(
             components=listed, instrument=Instrument(listed), catalogues=tuple(catalogues), recipes=tuple(recipes)
         )
+        vars(self)["systematics"] = bool(systematics)
         if not any(view.areas.any() for view in self.instrument.views):
             cause = "mask and weights leave" if any(v.live.any() for v in self.instrument.views) else "exposure leaves"
             raise InputError(f"The {cause} no bin to analyse.")
@@ -71,8 +77,18 @@ class Dataset(Saved, kind="dataset"):
         changed = copy.copy(self)
         vars(changed).pop("bins", None)
         vars(changed).update(
-            components=tuple(map(Component.with_counts, self.components, counts, strict=True)), recipes=()
+            components=tuple(map(Component.with_counts, self.components, counts, strict=True)),
+            recipes=(),
+            correction=None,
         )
+        return changed
+
+    def _corrected(self, correction: Any) -> Self:
+        """The same bins, on which every likelihood has this correction, or none."""
+        if correction is self.correction:
+            return self
+        changed = copy.copy(self)
+        vars(changed).update(bins=self.bins, correction=correction)
         return changed
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ from gammalike.likelihood.bins import FEW_BINS, Rows
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.footprints import Footprint, Split, fit_caps, fold, products, to_single
 from gammalike.likelihood.pixel_integrals import over_map
+from gammalike.likelihood.systematics.correction import Correction
 from gammalike.models.shapes import Extended, Shape, Template
 from gammalike.response.radial import Profiles
 from gammalike.sky.directions import axes_at
@@ -43,16 +44,24 @@ class Design:
     """In a local problem: the counts of all that its model leaves out."""
     modes: Modes | None = None
     """In a local problem: how that rest responds."""
+    correction: Correction | None = None
+    """The model's errors. A local problem has their response among its modes instead."""
 
     def __init__(self, data: Dataset) -> None:
         self.data, self.instrument, self.lattice = data, data.instrument, data.bins.lattice
         self.bins: Rows = data.bins
+        self.correction = data.correction
         self.is_large = self.bins.size > FEW_BINS
         """Whether its rows are worth merging into cells."""
 
     def with_rest(self, rest: Counts | None, modes: Modes | None = None) -> Self:
         changed = copy.copy(self)
         changed.rest, changed.modes = rest, modes
+        return changed
+
+    def with_correction(self, correction: Correction | None) -> Self:
+        changed = copy.copy(self)
+        changed.correction = correction
         return changed
 
     def remembered[T](self, key: Any, make: Callable[[], T]) -> T:

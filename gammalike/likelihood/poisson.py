@@ -61,7 +61,9 @@ class SkyLikelihood(Objective):
 
         With `plain`, positions are their ra and dec.
         """
-        self.is_large, self._plain = design.is_large, plain
+        self._plain = plain
+        self.is_large = design.is_large or design.correction is not None
+        """Whether its information costs as much as several evaluations."""
         if not isinstance(model, Model):
             raise InputError(f"model must be a Model, not {type(model).__name__}.")
         self.design, self.model, self.counts = design, model, design.bins.counts
@@ -94,7 +96,7 @@ class SkyLikelihood(Objective):
         self.start = np.array([parameter.value for parameter in self.parameters.values()], float)
         self.lower, self.upper = np.array([p.limits for p in self.parameters.values()]).reshape(-1, 2).T.copy()
         self._latest: State | None = None
-        self._shared_by_states = Shared(self._key(fixed) if design.is_large and design.rest is None else None)
+        self._shared_by_states = Shared(self._key(fixed) if self.is_large and design.rest is None else None)
 
     def _key(self, fixed: list[Emitter]) -> tuple:
         """What its states depend on, besides their values."""
@@ -102,7 +104,8 @@ class SkyLikelihood(Objective):
             (one.emitter.fingerprint[0], *one.values([0.0] * len(self.names)), *one.rows) for one in self.varying
         ]
         charts = [one.emitter.fingerprint for one in self.varying if getattr(one.term, "chart", None) is not None]
-        return *self.names, *sorted(self._held), *varying, *charts, *(one.fingerprint for one in fixed)
+        errors = self.design.correction and self.design.correction.fingerprint
+        return errors, *self.names, *sorted(self._held), *varying, *charts, *(one.fingerprint for one in fixed)
 
     def _prepare(self, emitter: Emitter, rows: Rows) -> Varying:
         keys, start = list(emitter.parameters), [p.value for p in emitter.parameters.values()]

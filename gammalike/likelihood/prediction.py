@@ -137,11 +137,19 @@ def simulate(data: Dataset, model: Model, *, seed: int | np.random.Generator | N
 
 
 def null_simulator(data: Dataset, model: Model) -> Callable[[np.random.Generator], Dataset]:
-    """A function that draws datasets for calibrating a test.
+    """A function that draws datasets for calibrating a test, each with its own errors if the data have a correction.
 
     With weights it draws effective counts, Poisson(w·λ)/w. Plain Poisson counts would scatter less than the
     weighted likelihood allows for, and so take back its allowance for systematic errors.
     """
     weights = [1.0 if one.weights is None else np.where(one.weights > 0, one.weights, 1) for one in data.components]
-    means = [cube.data * weight for cube, weight in zip(predict(data, model), weights, strict=True)]
-    return lambda random: data.with_counts([random.poisson(m) / w for m, w in zip(means, weights, strict=True)])
+    predicted, correction = [cube.data for cube in predict(data, model)], data.correction
+
+    def draw(random: np.random.Generator) -> Dataset:
+        cubes = [cube.copy() for cube in predicted]
+        if correction:
+            correction.add_to_cubes(random.normal(size=correction.size), [one.reshape(len(one), -1) for one in cubes])
+        drawn = data.with_counts([random.poisson(m.clip(0) * w) / w for m, w in zip(cubes, weights, strict=True)])
+        return drawn._corrected(correction and correction.on(drawn.bins))
+
+    return draw

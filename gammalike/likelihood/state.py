@@ -15,6 +15,7 @@ from gammalike.likelihood.linear import Linear, maximise_linear
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.quadtree import Focus
 from gammalike.likelihood.sums import rest_of
+from gammalike.likelihood.systematics.correction import Correction, Coupling, Solution
 from gammalike.models.sources import Emitter
 from gammalike.parallel import thread_map
 from gammalike.sky.values import Array
@@ -46,6 +47,13 @@ class State:
         """Of the design's modes, at their best."""
         if design.modes:
             self._follow(design.modes)
+        self.solution: Solution | None = None
+        """Of the design's correction."""
+        if correction := design.correction:
+            self.solution, added = correction.best(self.counts, self.expected, shared.solution or correction.start)
+            shared.solution = self.solution
+            self.expected += added
+            self.total += correction.cost(self.solution.shifts)
         logarithms, self.inverse = log_term(self.counts, self.expected)
         self.log_likelihood = logarithms - self.total
 
@@ -80,14 +88,36 @@ class State:
     def gradient(self) -> Array:
         return self.gradient_with(self)
 
-    def remembered(self, what: Hashable, make: Callable[[], Array]) -> Array:
+    def remembered[T](self, what: Hashable, make: Callable[[], T]) -> T:
         """A function of this state that is dear enough to keep with the data."""
         key = self._shared.key
         return make() if key is None else self.design.bins.cache.get((what, key, *self.values), make, (what, key))
 
+    @property
+    def weights(self) -> Array:
+        """n / λ²: each row's weight in the information."""
+        return np.asarray(self.counts * self.inverse**2)
+
+    @cached_property
+    def coupling(self) -> Coupling:
+        """With the design's correction."""
+
+        def made() -> Coupling:
+            assert self.design.correction and self.solution
+            factor = self.design.correction.factor(self.weights)
+            self._shared.solution = self.solution._replace(factor=factor)
+            return Coupling(self.information_alone, self.cross_with(self.design.correction), factor)
+
+        return self.remembered("coupling", made)
+
     @cached_property
     def information(self) -> Array:
         """The Gauss-Newton matrix, Σ n ∂λ ∂λ / λ²: never negative, and close to the Hessian of −ln L."""
+        return self.coupling.followed() if self.design.correction else self.information_alone
+
+    @cached_property
+    def information_alone(self) -> Array:
+        """With any correction held."""
         factors, modes, size = np.sqrt(self.counts) * self.inverse, self.design.modes, len(self.values)
         if self.design.is_large:
             return self.remembered("information", lambda: self._merged_information(factors))
@@ -102,20 +132,40 @@ class State:
     def averages(self) -> Averages:
         return Averages(self.design, self.expected, self.inverse, self.scores)
 
-    def holding_all_but(self, emitters: Sequence[Emitter]) -> Design:
-        """The same rows, with everything else as their fixed rest."""
-        return self.design.with_rest(rest_of(self.design, self.expected, emitters, self.total))
+    def cross_with(self, correction: Correction) -> Array:
+        """(its modes, parameters): the information that they share."""
+        size, columns = len(self.values), []
+        wide = {part.parameter for part in self.slopes.parts if not part.footprint.is_compact}
+        exact = [(self.slopes, correction, self.weights)] * size
+        if self.design.is_large and len(wide) < size:
+            cells, expected, parts = self._on_cells
+            weights = cells.bins.counts / np.maximum(expected, 1e-100) ** 2
+            merged = Jacobian(parts, size, cells.lattice), cells.correction_from(correction, self.averages, expected)
+            exact = [one if row in wide else (*merged, weights) for row, one in enumerate(exact)]
+        for unit, (slopes, modes, weights) in zip(np.eye(size), exact, strict=True):
+            columns.append(modes.project(slopes.combined(unit) * weights))
+        return np.reshape(columns, (size, correction.size)).T
+
+    def holding_all_but(self, emitters: Sequence[Emitter], *, errors_too: bool = False) -> Design:
+        """The same rows, with all other emitters as their fixed rest. With `errors_too`, so is the correction."""
+        design, expected, total = self.design.with_correction(None), self.expected, self.total
+        if (correction := self.design.correction) and self.solution and not errors_too:
+            design = design.with_correction(correction.starting_at(self.solution))
+            expected = expected - correction.counts(self.solution.shifts)
+            total -= correction.cost(self.solution.shifts)
+        return design.with_rest(rest_of(design, expected, emitters, total))
 
     def near(self, foci: Sequence[Focus]) -> tuple[Design, Array]:
-        """A design that serves round these foci, and the expected counts in its rows."""
+        """A design with no correction that serves round these foci, and the expected counts in its rows."""
         if not self.design.is_large:
-            return self.design, self.expected
+            return self.design.with_correction(None), self.expected
         local = LocalDesign(self.averages, foci)
         return local, local.expected
 
-    def _merged_information(self, factors: Array) -> Array:
-        """On cells that resolve every source that has a derivative. What backgrounds lose within a cell is put back."""
-        parts, size = self.slopes.parts, len(self.values)
+    @cached_property
+    def _on_cells(self) -> tuple[CellDesign, Array, list[Part]]:
+        """Cells that resolve every source that has a derivative, with the expected counts and the derivatives there."""
+        parts = self.slopes.parts
         footprints = {id(part.footprint): part.footprint for part in parts}
         compact = {id(part.footprint): part for part in reversed(parts) if part.footprint.is_compact}
         cells = self._shared.cells_for(self.design, [part.footprint for part in compact.values()])
@@ -124,10 +174,14 @@ class State:
         merged |= {
             key: cells.averaged(one, self.averages, expected) for key, one in footprints.items() if key not in compact
         }
-        on_cells = [part._replace(footprint=merged[id(part.footprint)]) for part in parts]
+        return cells, expected, [part._replace(footprint=merged[id(part.footprint)]) for part in parts]
+
+    def _merged_information(self, factors: Array) -> Array:
+        """On cells. What backgrounds lose within a cell is put back."""
+        parts, (cells, expected, on_cells) = self.slopes.parts, self._on_cells
         weights = np.sqrt(cells.bins.counts) / expected * (expected > 1e-300)
-        information = Jacobian(on_cells, size, cells.lattice).gram(weights)
-        if diffuse := [n for n, part in enumerate(parts) if id(part.footprint) not in compact]:
+        information = Jacobian(on_cells, len(self.values), cells.lattice).gram(weights)
+        if diffuse := [n for n, part in enumerate(parts) if not part.footprint.is_compact]:
             own, places = np.unique([parts[n].parameter for n in diffuse], return_inverse=True)
             for sign, listed, rows, scale in (
                 (1, parts, self.design.bins, factors),
@@ -146,6 +200,8 @@ class Shared:
     def __init__(self, key: Hashable | None) -> None:
         """`key` stands for the likelihood as a function of its values, if its states are worth remembering."""
         self.key = key
+        self.solution: Solution | None = None
+        """The latest of the design's correction, from which the next state starts."""
         self._cells: tuple[set, CellDesign] | None = None
 
     def cells_for(self, design: Design, footprints: Sequence[Footprint]) -> CellDesign:

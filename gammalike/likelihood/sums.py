@@ -63,6 +63,15 @@ def plane_totals(design: Design, emitters: Sequence[Emitter]) -> Array:
     return sum(totals, np.zeros(design.instrument.plane_count))
 
 
+def plane_information(design: Design, own: Array) -> Array:
+    """Roughly the square of a point source's signal-to-noise ratio in each plane, where it has these photons."""
+    instrument, bins = design.instrument, design.bins
+    photons = design.remembered("photons", lambda: np.bincount(bins.plane, bins.counts, instrument.plane_count))
+    areas = np.concatenate([view.areas for view in instrument.views]).clip(1e-300)
+    under = photons / areas * (4 * np.pi * instrument.psf.core + instrument.pixel_areas)
+    return np.asarray(own.clip(0) ** 2 / (own.clip(0) + under + 1e-30))
+
+
 def plane_logarithms(design: Design, expected: Array) -> Array:
     """Σ n·ln λ in each plane."""
     counts, spans = design.bins.counts, (slice(*ends) for ends in pairwise(design.bins.starts))

@@ -10,11 +10,14 @@ from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
 from gammalike.fitting.best_fit import Fit, fit_with
+from gammalike.fitting.error_response import ErrorResponse
 from gammalike.fitting.local import FINE
 from gammalike.fitting.refit import Refitter
+from gammalike.fitting.systematics import allowing_for_source
 from gammalike.fitting.table import summary
 from gammalike.likelihood.component import ENERGY_TOLERANCE
 from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.design import Modes
 from gammalike.likelihood.overlap import with_norm
 from gammalike.likelihood.sums import listed_counts, photons_of, plane_logarithms, plane_totals
 from gammalike.measure.amplitudes import amplitude_curve
@@ -88,6 +91,7 @@ def sed(
     index: Any = None,
     refit: str = "norms",
     confidence: float = 0.95,
+    systematics: bool | None = None,
 ) -> Sed:
     """A source's flux in each band of energy, with asymmetric errors and an upper limit.
 
@@ -102,10 +106,13 @@ def sed(
     refit
         "norms" refits the free normalisations of the backgrounds and of overlapping sources in each band that
         measures them, and "none" holds them at their fit to all energies.
+    systematics
+        As in `fit`.
     """
     if refit not in _REFITS:
         raise unknown("refit mode", refit, _REFITS)
-    confidence, target = check_confidence(confidence), target_of(data, model, name, index)
+    confidence, data = check_confidence(confidence), allowing_for_source(data, model, name, systematics)
+    target = target_of(data, model, name, index)
     best = fit_with(target.design, target.model)
     bands = _Bands(target, refit == "norms")
     chosen = band_edges(data, edges, per_decade)
@@ -172,7 +179,9 @@ class _Bands:
         held = [one for one in model if one.name not in {*names, self._source.name}]
         self._design, self._fixed = design, design.in_rows(design.rest) + listed_counts(design, held)
         # Each plane has the whole model's ln L there.
-        logarithms = plane_logarithms(design, design.in_rows(design.rest) + listed_counts(design, model.emitters))
+        self._expected = design.in_rows(design.rest) + listed_counts(design, model.emitters)
+        logarithms, state = plane_logarithms(design, self._expected), target.refitter.state
+        self._errors = ErrorResponse(state, design, self._expected) if refit and state.design.correction else None
         self._totals = logarithms - target.refitter.plane_heights - plane_totals(design, [*emitters, self._source])
         units = [[with_norm(one, 1.0)] for one in emitters]
         self._loose = [(listed_counts(design, unit), plane_totals(design, unit)) for unit in units]
@@ -198,15 +207,20 @@ class _Bands:
 
         photons = np.array([totals[planes].sum() for _, totals in self._loose])
         loose = [counts[listed] / total for (counts, _), total in zip(self._loose, photons, strict=True) if total > 0]
+        image, errors = listed_counts(self._design, own), None
+        if self._errors:
+            counts, stiffness = self._errors.to(np.array([image, *(one for one, _ in self._loose)]) * listed, listed)
+            errors = Modes(counts, counts @ (bins.counts / self._expected.clip(1e-300))[listed], stiffness)
         curve = amplitude_curve(
             bins.counts[listed],
-            listed_counts(self._design, own)[listed] / row["ref_npred"],
+            image[listed] / row["ref_npred"],
             self._fixed[listed],
             self._totals[planes].sum(),
             np.reshape(loose, (len(loose), listed.sum())),
             (self._norms * photons)[photons > 0],
             self._always[photons > 0],
             plane_totals(self._design, own)[planes].sum() / row["ref_npred"],
+            errors,
         )
         return row, curve, row["ref_flux"] / row["ref_npred"]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, fit_null, targets_in
+from gammalike.fitting.scouting import allowing_in_search
 from gammalike.fitting.statistic import Statistic
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
@@ -52,16 +53,25 @@ def limit_map(
     index: float = 2.0,
     refit: str = "norms",
     region: Any = None,
+    systematics: bool | None = None,
 ) -> FluxMap:
     """The `upper_limit` on one more point source at each pixel centre. The other options are as in `ts_map`."""
     require_data_and_model(data, model)
     integrals = Integrals(_ANY_FLUX, confidence=(confidence := check_confidence(confidence)))
+    data = allowing_in_search(data, model, check_refit(refit), systematics)
     return _map(data, model, integrals, index, refit, region, f"{100 * confidence:g}% upper limit")
 
 
 @serial_blas
 def sensitivity_map(
-    data: Dataset, model: Model, *, ts: float = 25.0, index: float = 2.0, refit: str = "norms", region: Any = None
+    data: Dataset,
+    model: Model,
+    *,
+    ts: float = 25.0,
+    index: float = 2.0,
+    refit: str = "norms",
+    region: Any = None,
+    systematics: bool | None = None,
 ) -> FluxMap:
     """The flux at which one more point source has this expected TS, so that it is found about half of the time.
 
@@ -69,12 +79,14 @@ def sensitivity_map(
     """
     require_data_and_model(data, model)
     integrals = Integrals(_ANY_FLUX, expected_ts=(ts := positive(ts, "", "ts")))
+    data = allowing_in_search(data, model, check_refit(refit), systematics)
     # With no counts at all it is a forecast, from the model as it is.
     likelihood, values = fit_null(Design(data), model, check_refit(refit) if data.bins.counts.any() else "none")
     null = likelihood.model_at(values)
     expected = data.with_counts(predict(data, null))
     if not expected.bins.counts.any():
         raise InputError("The model predicts no photons, and a sensitivity needs a background.")
+    expected = expected._corrected(data.correction and data.correction.on(expected.bins))
     return _map(expected, null, integrals, index, refit, region, f"Flux for an expected TS of {ts:g}")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gammalike.fitting.local import FINE
 from gammalike.fitting.newton import maximise
+from gammalike.fitting.systematics import allowing_for_source
 from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.overlap import with_norm
@@ -70,7 +71,15 @@ class UpperLimit(Saved, kind="upper_limit"):
 
 
 @serial_blas
-def upper_limit(data: Dataset, model: Model, name: str, *, confidence: float = 0.95, index: Any = None) -> UpperLimit:
+def upper_limit(
+    data: Dataset,
+    model: Model,
+    name: str,
+    *,
+    confidence: float = 0.95,
+    index: Any = None,
+    systematics: bool | None = None,
+) -> UpperLimit:
     """A limit on a source's photon flux that covers at any number of counts, with the model's free parameters refitted.
 
     Parameters
@@ -78,8 +87,11 @@ def upper_limit(data: Dataset, model: Model, name: str, *, confidence: float = 0
     index
         Assume a power law of this index. Otherwise a source above TS 25 has its free shape refitted, and a fainter
         one keeps the model's, or gets index 2 if that came from a fit.
+    systematics
+        As in `fit`.
     """
-    confidence, target = check_confidence(confidence), target_of(data, model, name, index)
+    confidence, data = check_confidence(confidence), allowing_for_source(data, model, name, systematics)
+    target = target_of(data, model, name, index)
     curve, per_photon = flux_curve(target)
     row = dict(zip(("e_min", "e_max"), data.energy_range, strict=True)) | flux_row(curve, per_photon, confidence)
     photons = np.linspace(curve.crossing(-4), curve.crossing(4), 101)

@@ -13,7 +13,7 @@ from gammalike.errors import InputError, unknown
 from gammalike.fitting.best_fit import fit_with
 from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.position import position_peaks
-from gammalike.fitting.problem import Peak
+from gammalike.fitting.problem import Peak, Problem
 from gammalike.fitting.profile import Profiler
 from gammalike.fitting.refit import Refit, Refitter
 from gammalike.fitting.sizes import (
@@ -27,6 +27,7 @@ from gammalike.fitting.sizes import (
     size_of,
     spread,
 )
+from gammalike.fitting.systematics import allowing_for_errors, wanted, with_image_error
 from gammalike.fitting.table import describe
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
@@ -40,7 +41,7 @@ from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import PER_R68, Extended, Point
 from gammalike.parallel import serial_blas
 from gammalike.significance.calibrating import MAX_SIMULATIONS
-from gammalike.significance.comparison import compare
+from gammalike.significance.comparison import likelihood_ratio_test
 from gammalike.significance.result import Significance
 from gammalike.sky.directions import axes_at, separation, to_lonlat
 from gammalike.sky.values import Array, count, positive
@@ -135,6 +136,7 @@ def extension(
     confidence: float = 0.95,
     simulations: int = SIMULATIONS,
     seed: int | None = None,
+    systematics: bool | None = None,
 ) -> Extension:
     """Fit a source as a point and as a "disk" or "gaussian", with its position and the model's free parameters.
 
@@ -146,6 +148,8 @@ def extension(
         Of the upper limit on the size.
     simulations, seed
         For the significance, where it needs them; see `compare`.
+    systematics
+        As in `fit`.
     """
     require_data_and_model(data, model)
     if not isinstance(shape, str) or (shape := shape.lower()) not in SHAPES:
@@ -158,7 +162,17 @@ def extension(
     if not SMALLEST < largest <= 30:
         raise InputError(f"max_radius must be from {SMALLEST}° to 30°, not {max_radius}.")
     settings = count(simulations, "simulations", MAX_SIMULATIONS), generator(seed)
-    study = _Study(fitted(design, model.replaced(point), name), given.shape.vector, kind, largest, *settings)
+
+    def study_in(design: Design, model: Model) -> _Study:
+        return _Study(fitted(design, model, name), given.shape.vector, kind, largest, *settings)
+
+    study = study_in(design, model.replaced(point))
+    if wanted(data, systematics):
+        # The backgrounds' error is learnt with the source extended, or its extension would pass for one.
+        best, keys = study.best.model, study.best.model.source(name).shape.parameters
+        corrected = allowing_for_errors(data, best.frozen(*(f"{name}.{key}" for key in keys)), True)
+        if (corrected := with_image_error(corrected, study.point.model, name)).correction:
+            study = study_in(Design(corrected), study.point.model)
     return Extension(name, shape, study.ts_extension, confidence, study.best.model, study)
 
 
@@ -249,8 +263,11 @@ class _Study:
         sizes = np.linspace(self._profiler.crossing(3, -1), self._profiler.crossing(3, 1), 21)
         return {"radius": sizes, "delta_ts": [self._profiler.delta_ts(size) for size in sizes]}
 
+    @serial_blas
     def significance(self, ts: float) -> Significance:
         if not ts:
             return Significance(0.0, 0.0, 0.0, "chernoff", "No size fits better than a point.", "local")
         null, extended = self._local.replaced(self.point.model.source(self.name)), self._local
-        return compare(self.design.data, null, extended, simulations=self._simulations, seed=self._random)
+        return likelihood_ratio_test(
+            Problem(self.design.data), null, extended, "auto", 0.1, self._simulations, self._random
+        )

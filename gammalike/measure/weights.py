@@ -76,7 +76,8 @@ def likelihood_weights(data: Dataset, systematic: float = 0.03) -> Weights:
         weighted.append(
             component.with_options(weights=weights * (1 if component.weights is None else component.weights > 0))
         )
-    return Weights(Dataset(weighted, catalogues=data.catalogues, recipes=data.recipes), systematic)
+    options: dict[str, Any] = {"catalogues": data.catalogues, "recipes": data.recipes, "systematics": data.systematics}
+    return Weights(Dataset(weighted, **options), systematic)
 
 
 def _effective_background(component: Component) -> Array:

@@ -90,6 +90,15 @@ def draw_flux_map(flux: SkyMap, title: str, ax: Any) -> Any:
     return ax
 
 
+def draw_correction(correction: SkyMap, title: str, ax: Any) -> Any:
+    reach, label = 100 * np.nanmax(np.abs(correction.data)), "Correction to the backgrounds (%)"
+    ax = draw_map(correction.with_data(100 * correction.data), ax, label=label, cmap="RdBu_r", vmin=-reach, vmax=reach)[
+        0
+    ]
+    ax.set_title(title)
+    return ax
+
+
 def draw_residuals(sigma: SkyMap, ax: Any) -> Any:
     ax = draw_map(sigma, ax, label="Local significance (σ)", cmap="RdBu_r", vmin=-5, vmax=5)[0]
     ax.set_title(f"Counts − model: from {np.nanmin(sigma.data):.1f}σ to {np.nanmax(sigma.data):.1f}σ")

@@ -17,6 +17,8 @@ from gammalike.storage import PathLike
 _FARTHEST = 11.83
 # A 95% radius in degrees, for the pointing errors that our statistical ellipses leave out.
 _SYSTEMATIC = 0.0075
+# In degrees: a catalogue would not list a disk of this radius as a point.
+_LARGE = 0.25
 
 
 def associate(table: Table, catalogues: PathLike | Sequence[PathLike]) -> Table:
@@ -24,6 +26,7 @@ def associate(table: Table, catalogues: PathLike | Sequence[PathLike]) -> Table:
 
     A counterpart's position agrees within the joint 99.7% error ellipse. A point source goes before an extended one
     that merely covers the place, and a more probable one before a less.
+    A large disk is matched to extended sources only.
     """
     return with_counterparts(table, open_catalogues(catalogues))
 
@@ -50,7 +53,10 @@ def _counterpart(row: Table.Row, catalogue: Catalogue) -> str:
     theirs = _covariances(catalogue.regions[near]) * np.where(extended, DROP_95 / _FARTHEST, 1)[:, None, None]
     joint = theirs + _covariances(np.nan_to_num(ellipse)) + _SYSTEMATIC**2 / DROP_95 * np.eye(2)
     distances = np.einsum("ni,nij,nj->n", offsets, np.linalg.inv(joint), offsets)
-    ranks = np.where(distances < _FARTHEST, distances + np.log(np.linalg.det(joint)) + 1e3 * extended, np.inf)
+    possible = extended | ("radius" not in row.colnames or not row["radius"] > _LARGE)
+    ranks = np.where(
+        (distances < _FARTHEST) & possible, distances + np.log(np.linalg.det(joint)) + 1e3 * extended, np.inf
+    )
     return catalogue.names[near[ranks.argmin()]] if np.isfinite(ranks).any() else ""
 
 

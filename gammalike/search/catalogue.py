@@ -5,14 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 from astropy.table import Table
 
 from gammalike.errors import InputError
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import TSMap
+from gammalike.fitting.model_error import Systematics
 from gammalike.fitting.problem import Problem
+from gammalike.fitting.scouting import allowing_in_search
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.fitting.statistic_map import StatisticMap
+from gammalike.fitting.systematics import wanted
 from gammalike.fitting.table import SourceTable, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
@@ -21,10 +25,12 @@ from gammalike.models.model import Model
 from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
 from gammalike.search.association import open_catalogues, with_counterparts
+from gammalike.search.deficits import are_too_many, negative_peaks
 from gammalike.search.finder import Finder, designation
-from gammalike.search.vetting import measure_found
+from gammalike.search.vetting import ExtendedTest, is_detection, measure_found
 from gammalike.significance.calibrating import calibrate_map
 from gammalike.significance.calibration import Calibration, require_calibration
+from gammalike.significance.extended import DiskSignificance
 from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma
 from gammalike.significance.tail import Tail, error_at, error_down_to
@@ -37,11 +43,13 @@ SUMMARY_COLUMNS = (
     "dec",
     "r95",
     "radius",
+    "spectrum_type",
     "flux",
     "flux_error",
     "index",
     "index_error",
     "ts",
+    "ts_statistical",
     "sigma_global",
     "log_bayes_factor",
     "plr",
@@ -72,6 +80,11 @@ class Search(Saved, kind="search"):
         What `p_global` comes from; None if no source needed one.
     flags
         Those of the final fit, and "search_unfinished" if peaks remained after the last round allowed.
+        "<source>: not_measured" marks one that is in the model but not in the table, since the field cannot measure it.
+    systematics
+        What was learnt of the model's errors; None if it was taken as exact.
+    negative_peaks
+        How many deficits are as significant as the weakest source. If noise cannot explain them, that is also a flag.
     """
 
     table: SourceTable
@@ -84,6 +97,8 @@ class Search(Saved, kind="search"):
     flags: tuple[str, ...]
     statistic_map: StatisticMap | None = None
     seed: int | None = None
+    systematics: Systematics | None = None
+    negative_peaks: int | None = None
 
     pictured: ClassVar = True
     shown_columns: ClassVar = SUMMARY_COLUMNS
@@ -108,11 +123,19 @@ class Search(Saved, kind="search"):
         level = f"a search {LABELS[self.statistic]} above {self.min_ts:.1f}"
         return f"{found} with a global p below {self.false_alarm:g} ({level})"
 
+    @property
+    def notes(self) -> list[str]:
+        """What the search found out about the model."""
+        notes = [repr(self.systematics)] if self.systematics else []
+        if self.negative_peaks is not None:
+            notes.append(f"Negative peaks as significant as the weakest source: {self.negative_peaks}")
+        return notes
+
     def __repr__(self) -> str:
         lines = [self.status]
         if len(self.table):
             lines.append(summary(self.table, SUMMARY_COLUMNS))
-        return "\n".join(lines + [f"Flag: {flag}" for flag in self.flags])
+        return "\n".join(lines + self.notes + [f"Flag: {flag}" for flag in self.flags])
 
 
 @serial_blas
@@ -132,8 +155,9 @@ def find_sources(
     significance: bool = True,
     counterparts: Any = None,
     seed: int | None = None,
+    systematics: bool | None = None,
 ) -> Search:
-    """Find the point sources that `model` lacks, each with the chance that noise alone would give it.
+    """Find the sources that `model` lacks, each with the chance that noise alone would give it.
 
     Parameters
     ----------
@@ -157,6 +181,8 @@ def find_sources(
         Catalogues to `associate` the sources with, by name or file. By default those of the configuration.
     seed
         For those simulations.
+    systematics
+        As in `fit`.
     """
     require_data_and_model(data, model)
     if min_ts is not None and false_alarm is not None:
@@ -170,7 +196,12 @@ def find_sources(
     chosen = Statistic.of(data, statistic or (calibration and calibration.statistic) or "ts", flux, zeta, refit)
     if not significance and chosen.name != "ts":
         raise InputError(f"A search by {LABELS[chosen.name]} needs the significances, so do not switch those off.")
-    random, mapper = generator(seed), Mapper(Design(data), targets_in(data, region), statistic=chosen)
+    random, targets, systematics = (
+        generator(seed),
+        targets_in(data, region),
+        wanted(data, systematics) and refit != "none",
+    )
+    mapper = Mapper(Design(allowing_in_search(data, model, "all", systematics)), targets, statistic=chosen)
     searched, settings = (
         SearchRegion.of(region, indices, refit),
         Settings.of(data, mapper.targets, indices, refit, chosen),
@@ -178,10 +209,8 @@ def find_sources(
     if calibration is not None:
         calibration.require_settings(settings)
 
-    def calibrated(null: Model, goal: Callable[[Tail], float], precision: float) -> Calibration:
-        return calibration or calibrate_map(
-            mapper.design, null, mapper.targets, settings, chosen, random, goal, precision
-        )
+    def calibrated(design: Design, null: Model, goal: Callable[[Tail], float], precision: float) -> Calibration:
+        return calibration or calibrate_map(design, null, mapper.targets, settings, chosen, random, goal, precision)
 
     if false_alarm is None:
         threshold = positive(25.0 if min_ts is None else min_ts, "", "min_ts")
@@ -189,27 +218,48 @@ def find_sources(
         false_alarm, threshold = probability(false_alarm, "false_alarm"), math.inf
     else:
         log_p = math.log(false_alarm := probability(false_alarm, "false_alarm"))
-        calibration = calibrated(model, lambda tail: error_at(tail.threshold(log_p))(tail), _THRESHOLD_PRECISION)
+        calibration = calibrated(
+            mapper.design, model, lambda tail: error_at(tail.threshold(log_p))(tail), _THRESHOLD_PRECISION
+        )
         threshold = calibration.threshold(false_alarm=false_alarm)
-    finder = Finder(mapper, model, searched, threshold, on_map=false_alarm is not None)
+    finder = Finder(mapper, model, searched, threshold, on_map=false_alarm is not None, systematics=systematics)
     first, finished = finder.run()
-    result, rows = measure_found(finder, on_map=false_alarm is not None, with_peaks=significance)
+    disks = DiskSignificance(finder.disks, searched, random) if chosen.name == "ts" else None
+    extended = ExtendedTest(disks, false_alarm or 1.0) if disks else None
+    result, rows = measure_found(finder, on_map=false_alarm is not None, with_peaks=significance, extended=extended)
 
-    final = finder.pinned()
+    final, design, deficits = finder.pinned(), finder.design, None
+    unlisted = [name for name, row in rows.items() if not is_detection(finder, row)]
+    flags = [*result.flags, *(f"{name}: not_measured" for name in unlisted), *["search_unfinished"] * (not finished)]
     if rows and significance:
         # Noise is judged against a null that lacks the doubtful sources, whose photons go to the background.
-        doubtful = max(_BEYOND_DOUBT * chosen.per_ts, min(row["ts_search"] for row in rows.values()))
-        null = final.without(*(name for name, row in rows.items() if row["ts_search"] <= doubtful))
-        calibration = calibrated(Problem(data).peak(null).model, error_down_to(from_sigma(_DOWN_TO_SIGMA)), _PRECISION)
-        for row in rows.values():
-            chance = calibration.p_value(row["ts_search"])
+        weakest = min(row["ts_search"] for row in rows.values())
+        doubtful = (
+            name for name, row in rows.items() if row["ts_search"] <= max(_BEYOND_DOUBT * chosen.per_ts, weakest)
+        )
+        null = Problem(design.data).peak(final.without(*doubtful)).model
+        calibration = calibrated(design, null, error_down_to(from_sigma(_DOWN_TO_SIGMA)), _PRECISION)
+        for name, row in rows.items():
+            radius, peak = finder.disks.radius_for(final.source(name)), row["ts_search"]
+            chance = disks.chance(design, null, radius, peak) if disks and radius else calibration.p_value(peak)
             row |= {"p_global": chance.p, "sigma_global": chance.sigma}
             row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))
-    table, final, flags = with_final_names(
-        final, rows, result.flags, "ts" if chosen.name == "ts" else "ts_search", data.energy_range
+        if systematics and math.isfinite(weakest):
+            deficits = negative_peaks(mapper.on(design), final, indices, weakest, random)
+            flags += ["negative_peaks"] if are_too_many(deficits, calibration, weakest) else []
+    learnt, rank = (
+        Systematics.of(design.data, final) if systematics else None,
+        "ts" if chosen.name == "ts" else "ts_search",
     )
-    table = with_counterparts(table, catalogues)
-    flags += [] if finished else ["search_unfinished"]
+    table, final, flags = with_final_names(final, rows, flags, rank, data.energy_range)
+    table = with_counterparts(table[~np.isin(table["name"], [rows[name]["name"] for name in unlisted])], catalogues)
+    if learnt:
+        learnt = replace(
+            learnt,
+            images=tuple(
+                rows[name]["name"] if name in rows else name for name in learnt.images if name in rows or name in final
+            ),
+        )
     tsmap = TSMap.from_layers(first, mapper, refit)
     other = None if chosen.name == "ts" else StatisticMap.from_layers(first, mapper, refit)
     if other:
@@ -225,6 +275,8 @@ def find_sources(
         tuple(flags),
         other,
         recorded(seed),
+        learnt,
+        deficits,
     )
 
 

@@ -8,6 +8,7 @@ from gammalike.fitting.sizes import EXTENDED_TS, fit_size, largest_size, promisi
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
 from gammalike.models.shapes import Disk
+from gammalike.models.sources import Source
 from gammalike.sky.directions import separation
 
 # A halo round a point gains less than the disk that replaces it, which can also move.
@@ -24,6 +25,10 @@ _FILLED, _WIDEST = 0.98, 6.0
 _POINT_COST, _RADIUS_COST = 8.0, 2.0
 # In ln L. The search refits whatever it keeps.
 _TOLERANCE = 0.1
+
+
+def fills_range(disk: Source) -> bool:
+    return size_of(disk) > _FILLED * disk.parameters["radius"].limits[1]
 
 
 def as_disk(refitter: Refitter, name: str, tiles: list[str], *, early: bool) -> Model | None:
@@ -80,7 +85,7 @@ def as_disk(refitter: Refitter, name: str, tiles: list[str], *, early: bool) -> 
         alone = refitter.refit(best.model.replaced(source), _TOLERANCE)
         if 2 * (best.log_likelihood - alone.log_likelihood) < EXTENDED_TS:
             return None
-    if size_of(best.model.source(name)) < _FILLED * largest:
+    if not fills_range(best.model.source(name)):
         return best.model
     # A disk that fills its range is making up for the diffuse model, and is no source. If it has many points to
     # replace, it is still a better account than they are.

@@ -3,27 +3,33 @@
 import logging
 import math
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
+from gammalike.fitting.curved import with_best_spectra
+from gammalike.fitting.disks import DiskSearch
 from gammalike.fitting.mapper import Layers, Mapper, peaks
 from gammalike.fitting.newton import maximise
 from gammalike.fitting.position import position_peaks
 from gammalike.fitting.problem import Peak
 from gammalike.fitting.refit import Refitter
+from gammalike.fitting.scouting import disk_seeds
+from gammalike.fitting.sizes import EXTENDED_TS
+from gammalike.fitting.systematics import learn
+from gammalike.fitting.trial_sources import trial_source
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.likelihood.state import State
 from gammalike.models.model import Model
-from gammalike.models.parameter import Parameter
 from gammalike.models.shapes import Point
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.models.spectra import PowerLaw
 from gammalike.progress import track
-from gammalike.search.extended import as_disk
-from gammalike.sky.directions import separation, to_lonlat
-from gammalike.sky.values import Array
+from gammalike.search.extended import as_disk, fills_range
+from gammalike.sky.directions import separation
 
 log = logging.getLogger("gammalike")
 
@@ -39,14 +45,29 @@ _LOCAL_GAIN, _REACHED = 100.0, 25.0
 # Beyond these fewer widths it cannot lift a TS below this share of the threshold to that of a seed.
 _STIRRED, _DORMANT = 5.0, 0.125
 _SAFE = 1.3
+_DISK_ROUNDS = 3
 
 
 class Finder:
     """The state of one search. Found sources have free positions and provisional names until it ends."""
 
-    def __init__(self, mapper: Mapper, model: Model, searched: SearchRegion, threshold: float, *, on_map: bool) -> None:
-        """With `on_map`, `threshold` is of the search map's statistic. Otherwise it is of the fitted TS."""
+    def __init__(
+        self,
+        mapper: Mapper,
+        model: Model,
+        searched: SearchRegion,
+        threshold: float,
+        *,
+        on_map: bool,
+        systematics: bool = False,
+    ) -> None:
+        """With `on_map`, `threshold` is of the search map's statistic. Otherwise it is of the fitted TS.
+
+        With `systematics`, the errors that the mapper's data allow for are learnt again as sources are found.
+        """
         self.mapper, self.design, self.searched = mapper, mapper.design, searched
+        self.disks, self._systematics = DiskSearch(mapper.design, mapper.targets), systematics
+        self._given = [one.name for one in model.sources if _has_free_power_law(one)]
         self.indices, self.refit, self.min_ts = searched.indices, searched.refit, threshold
         self.threshold, self._on_map = threshold, on_map
         # After the first map, only TS is needed unless the threshold is on the map.
@@ -72,20 +93,63 @@ class Finder:
         first = layers = mapper.finish(mapper.sketch(self.model, self.indices, self.refit))
         if self._on_map and mapper.statistic.name != "ts":
             self.min_ts = self._least_ts(first)
+        finishing = [self._add_disks, self._reconsider]
         for _ in range(MAX_ROUNDS):
             before, gained = self.model, -self._log_likelihood
             self.advance(layers, mapper.targets)
-            changed = [
-                s
-                for one, other in ((before, self.model), (self.model, before))
-                for s in one.sources
-                if s.name not in other
-            ]
-            if not (changed := changed + self._widen(early=bool(changed))):
+            changed = _differences(before, self.model)
+            changed += self._widen(early=bool(changed))
+            while finishing and not changed:
+                changed = finishing.pop(0)()
+            if not changed:
                 return first, True
             mapper = self._mapper_round(changed) if gained + self._log_likelihood < _LOCAL_GAIN else self._later
-            layers = mapper.sketch(self.model, self.indices, self.refit, rough=True)
+            layers = mapper.on(self.design).sketch(self.model, self.indices, self.refit, rough=True)
         return first, False
+
+    def _add_disks(self) -> list[Source]:
+        """Add those whose maps have peaks that the points leave, and return the sources that this changes."""
+        before = self.model
+        for _ in range(_DISK_ROUNDS):
+            count = len(self.found)
+            for seed in disk_seeds(self.disks, self.design, self.model, _SEED * max(self.min_ts, EXTENDED_TS)):
+                source = self._named(seed.source)
+                if len(self.found) == count or not self._is_explained(source, seed.ts):
+                    self._try_adding(source)
+            if len(self.found) == count:
+                break
+            self._settle_in(self.found[count:])
+        return _differences(before, self.model)
+
+    def _reconsider(self) -> list[Source]:
+        """Choose each spectrum and learn the errors again, with all sources in the model. Returns those that change."""
+        before, correction = self.model, self.design.correction
+        self._choose_spectra([*self.found, *(one for one in self._given if _has_free_power_law(before.source(one)))])
+        if self._systematics and (self.found or _differences(before, self.model)):
+            self._learn(diffuse=True)
+        if self.design.correction is not correction or _differences(before, self.model):
+            self._safe.clear()
+            self.prune()
+        return _differences(before, self.model)
+
+    def _settle_in(self, names: list[str]) -> None:
+        """Refit after these sources were added. A bright one must fit well before its residuals are searched."""
+        self._maximise()
+        self._choose_spectra(names)
+        if self._systematics:
+            self._learn(diffuse=False)
+        self.prune()
+
+    def _choose_spectra(self, names: list[str]) -> None:
+        if names and _differences(self.model, model := with_best_spectra(Refitter(self.design, self.model), names)):
+            self.model = model
+            self._maximise()
+
+    def _learn(self, *, diffuse: bool) -> None:
+        data, self.model = learn(self.design.data, self.model, diffuse=diffuse)
+        if data.correction is not self.design.correction:
+            self.design = Design(data)
+            self._maximise()
 
     def _widen(self, *, early: bool) -> list[Source]:
         """Make disks of the found points that prefer it, strongest first, and return those.
@@ -155,25 +219,23 @@ class Finder:
                 )
         # A peak that failed is tried again only once it has grown.
         seeds = candidates[wanted & (best[candidates, TS] > 1.25 * self._tried[targets.pixels[candidates]])]
-        added = False
+        added, count = False, len(self.found)
         for seed in track(seeds, "Fitting peaks", len(seeds)):
-            source = self._new_source(targets.vectors[seed], best[seed, AMPLITUDE], indices[seed])
+            source = self._named(
+                trial_source(self.design, "seed", targets.vectors[seed], best[seed, AMPLITUDE], indices[seed])
+            )
             if added and self._is_explained(source, best[seed, TS]):
                 continue
             pixel = targets.pixels[seed]
             self._tried[[pixel, *targets.grid.neighbours[pixel]]] = best[seed, TS]
             added |= self._try_adding(source)
         if added:
-            self._maximise()
-            self.prune()
+            self._settle_in(self.found[count:])
         log.debug("%d peaks tried, %d sources so far", len(seeds), len(self.found))
 
-    def _new_source(self, vector: Array, flux: float, index: float) -> Source:
+    def _named(self, source: Source) -> Source:
         self._numbered += 1
-        emin, emax = self.design.data.energy_range
-        spectrum = PowerLaw(flux=flux, index=index, emin=emin, emax=emax)
-        shape = Point(*(Parameter(float(angle)) for angle in to_lonlat(vector)))
-        return Source(f"{self._prefix}{self._numbered}", shape, spectrum, searched=self.searched)
+        return replace(source, name=f"{self._prefix}{self._numbered}", searched=self.searched)
 
     def _is_explained(self, source: Source, ts: float) -> bool:
         """Whether sources added since the map was made account for most of its peak."""
@@ -190,12 +252,22 @@ class Finder:
         model = Model([*near, source])
         held = set(self._disk_keys(model))
         free = [name for name in model.free_parameters if name not in held]
-        likelihood = SkyLikelihood(self._state.holding_all_but(near), model, free)
+        likelihood = SkyLikelihood(design := self._state.holding_all_but(near), model, free)
         goal = self._log_likelihood + _KEEP_FOR_JOINT_FIT * self.min_ts / 2
         optimum = maximise(likelihood, tolerance=0.1, goal=goal)
         if optimum.log_likelihood < goal:
             return False
-        self.model = self.model.with_sources(source).replaced(*likelihood.model_at(optimum.values))
+        fitted = likelihood.model_at(optimum.values)
+        if source.shape.size:
+            # A disk that fills its range is making up for the diffuse model, and one that is a point was tried as such.
+            disk = fitted.source(source.name)
+            point = fitted.replaced(replace(disk, shape=Point(disk.shape.ra, disk.shape.dec)))
+            narrow = maximise(
+                SkyLikelihood(design, point, [one for one in free if one in point.parameters]), tolerance=0.1
+            )
+            if fills_range(disk) or 2 * (optimum.log_likelihood - narrow.log_likelihood) < EXTENDED_TS:
+                return False
+        self.model = self.model.with_sources(source).replaced(*fitted)
         self._state, self._log_likelihood = optimum.at, optimum.log_likelihood
         self.found.append(source.name)
         self._safe -= owners
@@ -281,6 +353,20 @@ class Finder:
         places = np.array([self._places[other.name][1] for other in others]).reshape(-1, 4)
         near = separation(places[:, :3], source.shape.vector) < widths * (self._width(source) + places[:, 3])
         return [others[number].name for number in np.flatnonzero(near)]
+
+
+def _has_free_power_law(source: Source) -> bool:
+    return isinstance(source.spectrum, PowerLaw) and all(one.free for one in source.spectrum.parameters.values())
+
+
+def _differences(before: Model, after: Model) -> list[Source]:
+    """The sources that came, went, or changed their kind of spectrum."""
+    pairs = ((one, other) for model, other in ((before, after), (after, before)) for one in model.sources)
+    return [
+        one
+        for one, other in pairs
+        if one.name not in other or type(other.source(one.name).spectrum) is not type(one.spectrum)
+    ]
 
 
 def designation(source: Source, taken: set[str]) -> str:

@@ -20,6 +20,7 @@ from gammalike.fitting.mapper import (
     targets_in,
 )
 from gammalike.fitting.problem import Problem, check_hypothesis
+from gammalike.fitting.scouting import allowing_in_search
 from gammalike.fitting.statistic import ZETA, Statistic
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.targets import Targets
@@ -64,6 +65,7 @@ def calibrate(
     simulations: int | None = None,
     scheduler: Any = None,
     seed: int | None = None,
+    systematics: bool | None = None,
 ) -> Calibration:
     """Simulate the highest pixel of a map when `model` is all there is.
 
@@ -86,6 +88,8 @@ def calibrate(
         20,000 weighted or 100,000 plain ones.
     scheduler
         The address or `Client` of a Dask cluster that is to simulate the maps. The result is the same.
+    systematics
+        As in `fit`.
     """
     method = method or ("plain" if callable(statistic) else "importance")
     if method not in DEFAULT_MOST:
@@ -102,7 +106,7 @@ def calibrate(
         shape = probe_shape(disk, gaussian)
         search = replace(Settings.of(data, targets, check_indices(index), refit, chosen), shape=shape_text(shape))
         return calibrate_map(
-            Design(data),
+            Design(allowing_in_search(data, model, refit, systematics)),
             model,
             targets,
             search,

@@ -8,6 +8,7 @@ import numpy as np
 
 from gammalike.errors import InputError
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
+from gammalike.fitting.systematics import allowing_for_errors
 from gammalike.fitting.testable import added_source
 from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.prediction import generator
@@ -19,7 +20,7 @@ from gammalike.significance.methods import ZERO_TS, check_method, closed_form, s
 from gammalike.significance.nesting import Nesting, nest
 from gammalike.significance.regularity import Choice, choose
 from gammalike.significance.result import Significance
-from gammalike.significance.source import source_significance
+from gammalike.significance.source import significance_of
 from gammalike.significance.tail import sample_until
 from gammalike.sky.values import Array, count, probability
 
@@ -39,6 +40,7 @@ def compare(
     precision: float = 0.1,
     simulations: int = 2000,
     seed: int | None = None,
+    systematics: bool | None = None,
 ) -> Significance:
     """Fit two sky models, or two `Likelihood` objects, and give the chance of so high a TS if the null is true.
 
@@ -51,13 +53,17 @@ def compare(
         "auto", or "wilks", "chernoff" or "simulation" to force one.
     precision, simulations
         Simulations stop at this relative error, or at this number. The test of one added source needs no such cap.
+    systematics
+        As in `fit`.
     """
     null, alternative = check_hypothesis(data, null), check_hypothesis(data, alternative)
     if isinstance(null, Model) != isinstance(alternative, Model):
         raise InputError("The hypotheses must both be sky models, or both be Likelihood objects.")
     method, precision = check_method(method), probability(precision, "precision")
     most, random = count(simulations, "simulations", MAX_SIMULATIONS), generator(seed)
-    return likelihood_ratio_test(Problem(data), null, alternative, method, precision, most, random)
+    return likelihood_ratio_test(
+        Problem(allowing_for_errors(data, alternative, systematics)), null, alternative, method, precision, most, random
+    )
 
 
 def likelihood_ratio_test(
@@ -74,7 +80,7 @@ def likelihood_ratio_test(
     if isinstance(null, Model):
         null = _without_silent_sources(problem, null, alternative)
         if name := added_source(null, alternative):
-            return source_significance(data, alternative, name, method=method, precision=precision, seed=random)
+            return significance_of(data, alternative, name, method, precision, None, random)
         searched = any(source.position_from_data for source in alternative.sources if source.name not in null)
 
     ts, fitted, best, nesting = _test(problem, null, alternative)

@@ -12,6 +12,7 @@ from gammalike.errors import InputError, unknown
 from gammalike.fitting.best_fit import fit
 from gammalike.fitting.mapper import check_indices, check_refit, targets_in
 from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
+from gammalike.fitting.systematics import allowing_for_source
 from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.prediction import generator, require_data_and_model
@@ -105,7 +106,7 @@ def simulate_fits(
     results = np.full((3, total, len(names)), np.nan)
     for row in track(range(total), "Simulated fits", total):
         problem = Problem(simulate(random))
-        best = fit(problem.data, model)
+        best = fit(problem.data, model, systematics=False)
         results[:2, row] = [[column[name] for name in names] for column in (best.values, best.errors)]
         if profile:
             results[2, row] = [
@@ -154,6 +155,7 @@ def detection_probability(
     refit: str = "norms",
     simulations: int = 100,
     seed: int | None = None,
+    systematics: bool | None = None,
 ) -> Detectability:
     """How often a source's `ts_search` reaches a threshold, for each of its possible fluxes.
 
@@ -171,7 +173,7 @@ def detection_probability(
         targets_in(data, None),
         check_refit(refit),
     )
-    detected = np.zeros(len(fluxes))
+    detected, data = np.zeros(len(fluxes)), allowing_for_source(data, model, name, refit != "none" and systematics)
     for row, flux in enumerate(fluxes):
         truth = model.with_values({source.norm_name: flux / per_norm})
         simulate = Problem(data).simulator(truth)

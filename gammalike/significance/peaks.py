@@ -52,7 +52,12 @@ def search_ts(
     near = np.flatnonzero(distances <= distances.min() + max(width, 1.5 * targets.grid.pixel_size))
     if SkyLikelihood(design, null, []).log_likelihood(np.empty(0)) == -math.inf:
         return math.inf
-    if design.is_large and statistic.name == "ts" and search.refit != "all" and not isinstance(design.data, Region):
+    if (
+        (design.is_large or design.correction)
+        and statistic.name == "ts"
+        and search.refit != "all"
+        and not isinstance(design.data, Region)
+    ):
         return _on_cells(design, targets.subset(near), replace(source, shape=shape), null, search)
     mapper = Mapper(design, targets.subset(near), shape, statistic)
     layers = mapper.sketch(null, indices, search.refit)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.fitting.disks import DiskSearch
 from gammalike.fitting.integrals.source_priors import SCALES, useful_range
-from gammalike.fitting.mapper import limited_region, search_grid, targets_in
+from gammalike.fitting.mapper import POINT, limited_region, search_grid, targets_in
 from gammalike.fitting.problem import Peak, Problem
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import TS_STATISTIC
+from gammalike.fitting.systematics import allowing_for_source
 from gammalike.fitting.testable import require_testable
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.maps.targets import Targets
@@ -20,12 +22,13 @@ from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.prediction import generator, require_data_and_model
 from gammalike.models.model import Model
 from gammalike.models.parameter import Parameter, norm_of
-from gammalike.models.shapes import Shape
+from gammalike.models.shapes import Disk, Shape, Template
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.models.spectra import Spectrum
 from gammalike.parallel import serial_blas
 from gammalike.significance.calibrating import DEFAULT_MOST, calibrate_map, null_field
 from gammalike.significance.calibration import Calibration, require_calibration
+from gammalike.significance.extended import DiskSignificance
 from gammalike.significance.methods import ZERO_TS, check_method, closed_form, settle
 from gammalike.significance.nesting import nest
 from gammalike.significance.nulls.sampling import ImportanceSampler
@@ -51,6 +54,7 @@ def source_significance(
     precision: float = 0.1,
     calibration: Calibration | None = None,
     seed: int | np.random.Generator | None = None,
+    systematics: bool | None = None,
 ) -> Significance:
     """The chance that noise would give a source this significant, by the cheapest method that is valid.
 
@@ -65,10 +69,26 @@ def source_significance(
         The relative error of a simulated p-value.
     calibration
         One that was made for the same search, to use in place of new simulations.
+    systematics
+        As in `fit`.
     """
     require_data_and_model(data, model)
     method, precision, random = check_method(method), probability(precision, "precision"), generator(seed)
     require_calibration(calibration)
+    data = allowing_for_source(data, model, name, systematics)
+    return significance_of(data, model, name, method, precision, calibration, random)
+
+
+def significance_of(
+    data: Dataset,
+    model: Model,
+    name: str,
+    method: str,
+    precision: float,
+    calibration: Calibration | None,
+    random: np.random.Generator,
+) -> Significance:
+    """`source_significance` for valid arguments, with any correction that the data have."""
     problem, source = Problem(data), model.source(name)
     norm = model.parameters[source.norm_name]
     require_testable(problem.design, model, source)
@@ -111,7 +131,7 @@ def _with_null_described(result: Significance, model: Model, source: Source) -> 
     given = [norm_of(emitter) for emitter in model if emitter.name != source.name]
     frozen = any(one.fitted and not one.free for one in given)
     if source.position_from_data:
-        frozen |= any(size.fitted for size in list(source.shape.parameters.values())[2:])
+        frozen |= _size_from_data(source) and not isinstance(source.shape, Disk)
     else:
         frozen |= any(one.fitted and not one.free for one in list(source.parameters.values())[1:])
     return replace(result, reason=f"{result.reason} {null}", flags=result.flags + ("frozen_after_fit",) * frozen)
@@ -132,28 +152,33 @@ def _global(
         # No map was searched, so any map that the calibration describes gives a valid statistic.
         search = replace(search, indices=calibration.settings.indices, refit=calibration.settings.refit)
     targets = _searched_targets(problem.data, source, search)
+    disks, fitted = DiskSearch(problem.design, targets), best.model.source(source.name)
+    if calibration is None and _size_from_data(source) and (radius := disks.radius_for(fitted)):
+        extended = DiskSignificance(disks, search, random)
+        found = extended.chance(
+            problem.design, null.model, radius, extended.peak(problem.design, fitted, null.model, radius)
+        )
+        return replace(found, reason=f"{choice.reason} {found.reason}")
+    # A search counts a disk that is smaller than any that it tried as a point.
+    shape = POINT if _size_from_data(source) and source.searched and isinstance(source.shape, Disk) else source.shape
     settings = Settings.of(problem.data, targets, search.indices, search.refit, TS_STATISTIC)
-    ts = search_ts(problem.design, targets, best.model.source(source.name), null.model, search, source.shape)
+    ts = search_ts(problem.design, targets, fitted, null.model, search, shape)
     if calibration is None:
         calibration = calibrate_map(
-            problem.design,
-            null.model,
-            targets,
-            settings,
-            TS_STATISTIC,
-            random,
-            error_at(ts),
-            precision,
-            shape=source.shape,
+            problem.design, null.model, targets, settings, TS_STATISTIC, random, error_at(ts), precision, shape=shape
         )
-    elif len(source.shape.parameters) > 2:
+    elif shape.size or isinstance(shape, Template) or disks.radius_for(fitted):
         raise InputError(f"The calibration is of a point source, but {source.name!r} is extended.")
     else:
         calibration.require_settings(settings)
-    size = "".join(f", at a {key} of {one.value:.3g}°" for key, one in list(source.shape.parameters.items())[2:])
+    size = "".join(f", at a {key} of {one.value:.3g}°" for key, one in list(shape.parameters.items())[2:])
     return replace(
         calibration.p_value(ts), scope="global", reason=f"{choice.reason} The TS is its peak in {settings}{size}."
     )
+
+
+def _size_from_data(source: Source) -> bool:
+    return any(size.free or size.fitted for size in list(source.shape.parameters.values())[2:])
 
 
 def _searched_targets(data: Dataset, source: Source, search: SearchRegion) -> Targets:

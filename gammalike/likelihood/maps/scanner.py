@@ -12,7 +12,7 @@ from gammalike.likelihood.maps.block import Listed, close_ranges
 from gammalike.likelihood.maps.farfield import CROSS, FarField
 from gammalike.likelihood.maps.nuisance import third_moments
 from gammalike.likelihood.maps.outline import Outline, subtract_totals
-from gammalike.likelihood.maps.probe import Null, Probe
+from gammalike.likelihood.maps.probe import Absorption, Null, Probe
 from gammalike.likelihood.maps.split import Split, pixel_averaged, remainder
 from gammalike.likelihood.maps.sweep import COMPLEMENT, DOUBT, EVIDENCE, NO_INTEGRALS, TS, Integrals, Trial, sweep
 from gammalike.likelihood.maps.targets import Nearby, Targets
@@ -72,7 +72,9 @@ class Scanner:
         """For each piece of the positions: the bins near them, then each component's edges."""
         return list(self._listing)
 
-    def estimate(self, spectrum: Spectrum, null: Null, *, rough: bool = False) -> Array:
+    def estimate(
+        self, spectrum: Spectrum, null: Null, absorption: Absorption | None = None, *, rough: bool = False
+    ) -> Array:
         """The columns of `sweep` at each position, with amplitudes as the spectrum's normalisation. See `doubtful`.
 
         `rough` leaves out how the tails of a sharp image couple to the refitted parameters.
@@ -91,7 +93,8 @@ class Scanner:
             for view, edges in zip(instrument.views, bins.edges, strict=True)
         ]
         unit = probe.norm * spectrum.integral_gradient(*self.data.energy_range)[0]
-        trial = Trial(self._listed, probe, split, null, self.accuracy, sums, linear, self.integrals, unit)
+        absorbed = absorption.of(probe, targets) if absorption else np.zeros(len(sums))
+        trial = Trial(self._listed, probe, split, null, self.accuracy, sums, linear, self.integrals, unit, absorbed)
 
         def solve(piece: list[Nearby]) -> None:
             for outline, homes, near in zip(outlines, targets.homes, piece[1:], strict=True):
@@ -130,7 +133,9 @@ class Scanner:
         negligible[ranked] = beyond[ranked].cumsum() < _LEFT_OUT * self.accuracy.lattice_error
         return negligible
 
-    def correct(self, spectrum: Spectrum, null: Null, results: Array, wanted: Array) -> None:
+    def correct(
+        self, spectrum: Spectrum, null: Null, results: Array, wanted: Array, absorption: Absorption | None = None
+    ) -> None:
         """Do the wanted rows of an estimate again, in ever finer passes, until none is doubtful."""
         chosen, accuracy = np.flatnonzero(wanted), self.accuracy
         while len(chosen) and accuracy is not EXACT:
@@ -142,7 +147,7 @@ class Scanner:
                 len(null.gradient),
                 self.integrals,
             )
-            results[chosen] = scanner.estimate(spectrum, null)
+            results[chosen] = scanner.estimate(spectrum, null, absorption)
             chosen, accuracy = chosen[doubtful(results[chosen])], scanner.accuracy
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammalike.likelihood.flux.curve import RIGID, Curve
+from gammalike.likelihood.flux.curve import RIGID, Curve, Response
 from gammalike.likelihood.flux.integral import FluxRule, integrate
 from gammalike.likelihood.flux.limits import detectable_amplitude, upper_amplitude
 from gammalike.likelihood.linear import sum_of_products
@@ -40,6 +40,8 @@ EVIDENCE, COMPLEMENT = range(6, 8)
 FLUX_LEVEL = EVIDENCE
 # The least change in ln B that is worth marginalising for.
 _WORTH_MARGINALISING = 0.01
+# A larger share of the information would be the difference of two sums that are not known so well.
+_MOST_ABSORBED = 0.93
 
 
 @inner
@@ -74,6 +76,8 @@ class Trial(NamedTuple):
     integrals: Integrals
     unit: float
     """The flux of an amplitude of 1."""
+    absorbed: Array
+    """At each position, the information on the amplitude that the diffuse error takes; see `_released`."""
 
 
 @kernel
@@ -87,8 +91,8 @@ def sweep(vectors: Array, near: Nearby, trial: Trial, thirds: Array, ranges: Arr
         listed = near.items[near.starts[number] : near.starts[number + 1]]
         block = gather(vectors[first:last], bins, listed, null.inverse, ranges, rim, split)
         local = gather_local(null, block.bins, block.table[COUNTS], block.planes, thirds, averaged)
-        ones = np.ones(len(block.planes) if out.shape[1] > EVIDENCE else 0)
-        _solve_block(vectors, first, last, trial, block, local, cross, (ones, sums, no_nodes), out)
+        ones = np.ones((2, len(block.planes) if out.shape[1] > EVIDENCE else 0))
+        _solve_block(vectors, first, last, trial, block, local, cross, (ones[0], ones[1], sums, no_nodes), out)
 
 
 @inner
@@ -100,11 +104,11 @@ def _solve_block(
     block: Block,
     local: Local,
     cross: Array,
-    spare: tuple[Array, Array, Array],
+    spare: tuple[Array, Array, Array, Array],
     out: Array,
 ) -> None:
-    (bins, probe, split, null, accuracy, far_sums, near_totals, (rule, confidence, expected_ts), unit) = trial
-    integrating, (ones, running, no_nodes) = out.shape[1] > EVIDENCE, spare
+    (bins, probe, split, null, accuracy, far_sums, near_totals, (rule, confidence, expected_ts), unit, absorbed) = trial
+    integrating, (ones, raised, running, no_nodes) = out.shape[1] > EVIDENCE, spare
     counts, ratios = block.table[COUNTS], block.table[RATIO]
     for target in range(first, last):
         source, photons, sums = row_of(vectors, target), probe.photons[target], far_sums[target]
@@ -161,18 +165,43 @@ def _solve_block(
         lattice = tested * (abs(sums[FIRST_ERROR]) + accuracy.lattice_error * moments)
         doubt = math.sqrt(doubt**2 + lattice**2 + pixels**2)
         ts = 2 * max(value + gain, 0.0) if math.isfinite(value + gain + second + typical) else math.nan
-        row = out[target]
-        row[TS], row[AMPLITUDE], row[ERROR] = ts, amplitude * probe.norm, math.sqrt(variance) * probe.norm
+        stretch, power = _released(absorbed[target], variance, amplitude, ts) if absorbed[target] > 0 else (1.0, 1.0)
+        row, norm = out[target], probe.norm
+        row[TS], row[AMPLITUDE], row[ERROR] = (
+            ts * power,
+            amplitude * stretch * norm,
+            math.sqrt(variance * stretch) * norm,
+        )
         row[DOUBT], row[BEND], row[SHARED] = doubt / tolerance(ts, integrating), bend / tolerance(ts, False), shared
         if integrating:
             row[EVIDENCE:] = math.nan
         if not integrating or math.isnan(ts):
             continue
-        curve = Curve(counts, ratios, ones, local.per_bin[0], linear, second, typical, response)
+        for i in range(len(counts)):
+            raised[i] = counts[i] * power
+        pull, likeness, stiffness, back, forth = response
+        response = Response(pull * power, likeness, stiffness * power, back, forth)
+        curve = Curve(raised, ratios, ones, local.per_bin[0], linear * power, second * power, typical, response)
         if confidence:
-            row[FLUX_LEVEL] = upper_amplitude(curve, amplitude, confidence) * unit
+            row[FLUX_LEVEL] = upper_amplitude(curve, amplitude, confidence) * unit * stretch
         elif expected_ts:
-            row[FLUX_LEVEL] = detectable_amplitude(curve, expected_ts) * unit
+            row[FLUX_LEVEL] = detectable_amplitude(curve, expected_ts) * unit * stretch
         else:
             peak = amplitude if response.lower < response.upper else fixed
-            row[EVIDENCE], row[COMPLEMENT], _ = integrate(curve, rule, unit, peak, (0.0, 0.0), running, no_nodes)
+            found = integrate(curve, rule, unit * stretch, peak, (0.0, 0.0), running, no_nodes)
+            # The null's own integral over the response is narrower by as much.
+            volume = math.log(power) / 2 if response.lower < response.upper else 0.0
+            row[EVIDENCE], row[COMPLEMENT] = found[0] + volume, found[1] + volume
+
+
+@inner
+def _released(absorbed: float, variance: float, amplitude: float, ts: float) -> tuple[float, float]:
+    """The factors on the amplitude and on ln L, for when the diffuse error gives back what it took of a source.
+
+    The sums hold that error at its fit without the source. Were they Gaussian, both factors would be 1 / (1 − s),
+    where s is the share of the information that it absorbs.
+    """
+    stretch = 1 / (1 - min(absorbed * variance, _MOST_ABSORBED))
+    if not ts > 0.1:
+        return stretch, stretch
+    return stretch, 1 + (stretch - 1) * amplitude**2 / variance / ts

@@ -90,7 +90,15 @@ class Region(Dataset):
         )
         instrument = Instrument(components, like=sky.instrument)
         bins = PhotonBins(sky, cells, instrument)
-        vars(self).update(components=components, instrument=instrument, catalogues=(), recipes=(), sky=sky, bins=bins)
+        vars(self).update(
+            components=components,
+            instrument=instrument,
+            catalogues=(),
+            recipes=(),
+            sky=sky,
+            bins=bins,
+            systematics=False,
+        )
 
     @property
     def background_names(self) -> list[str]:

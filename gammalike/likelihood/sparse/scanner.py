@@ -7,7 +7,7 @@ import numpy as np
 
 from gammalike.likelihood.instrument import Instrument
 from gammalike.likelihood.maps.amplitude import exact_amplitude
-from gammalike.likelihood.maps.probe import Null, Probe
+from gammalike.likelihood.maps.probe import Absorption, Null, Probe
 from gammalike.likelihood.maps.sweep import AMPLITUDE, EVIDENCE, TS
 from gammalike.likelihood.maps.targets import Nearby, Targets, nearby
 from gammalike.likelihood.pixel_integrals import column_of, dot, plus, row_of
@@ -67,7 +67,9 @@ class SparseScanner:
     def __init__(self, data: Region, targets: Targets, profiles: Profiles) -> None:
         self.data, self.targets, self.profiles = data, targets, profiles
 
-    def estimate(self, spectrum: Spectrum, null: Null, *, rough: bool = False) -> Array:
+    def estimate(
+        self, spectrum: Spectrum, null: Null, absorption: Absorption | None = None, *, rough: bool = False
+    ) -> Array:
         assert not len(null.gradient), "Nothing is refitted in the map of a region."
         stencil, targets = Stencil.of(self.data.sky.instrument, self.profiles, spectrum), self.targets
         results = np.zeros((len(targets.pixels), EVIDENCE))
@@ -76,7 +78,9 @@ class SparseScanner:
         results[:, AMPLITUDE] = photons * stencil.norm
         return results
 
-    def correct(self, spectrum: Spectrum, null: Null, results: Array, wanted: Array) -> None:
+    def correct(
+        self, spectrum: Spectrum, null: Null, results: Array, wanted: Array, absorption: Absorption | None = None
+    ) -> None:
         """An estimate is exact already."""
 
 

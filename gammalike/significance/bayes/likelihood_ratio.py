@@ -28,7 +28,14 @@ from gammalike.significance.bayes.samplers import (
     log_evidence,
     log_part_below,
 )
-from gammalike.significance.bayes.tested_source import EVIDENCE, POSTERIOR, TestedSource, collect_priors, hypotheses
+from gammalike.significance.bayes.tested_source import (
+    EVIDENCE,
+    POSTERIOR,
+    TestedSource,
+    collect_priors,
+    hypotheses,
+    problem_for,
+)
 from gammalike.sky.values import Array, count, in_unit, number, positive, probability, read_only
 from gammalike.storage import Saved
 
@@ -153,6 +160,7 @@ def plr(
     method: str = "auto",
     steps: int = USUAL_STEPS,
     seed: int | None = None,
+    systematics: bool | None = None,
 ) -> PLR:
     """The posterior distribution of the likelihood ratio between a model without a named source and with it.
 
@@ -169,13 +177,15 @@ def plr(
         them serves both likelihoods, and the ratio loses its ties to the GLR, the Bayes factor and the p-value.
     method, steps
         As in `posterior`.
+    systematics
+        As in `fit`.
     """
     model, name = hypotheses(data, model, name)
     given = collect_priors(model, name, priors, flux=flux, radius=radius, index=index)
     nuisance = nuisance or ("integrated" if isinstance(name, str) else "fixed")
     if nuisance not in _NUISANCES:
         raise unknown("nuisance option", nuisance, _NUISANCES)
-    problem, zeta, random = Problem(data), positive(zeta, "", "zeta"), generator(seed)
+    problem, zeta, random = problem_for(data, model, name, systematics), positive(zeta, "", "zeta"), generator(seed)
     steps = count(steps, "steps", MAX_STEPS)
     if not isinstance(name, str):
         return _of_hypotheses(problem, model, name, given, zeta, nuisance, method, steps, random)

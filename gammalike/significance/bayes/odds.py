@@ -21,7 +21,7 @@ from gammalike.progress import track
 from gammalike.significance.bayes.density import Density, require_known, with_source_defaults
 from gammalike.significance.bayes.records import Priors, describe
 from gammalike.significance.bayes.samplers import choose_method, log_evidence
-from gammalike.significance.bayes.tested_source import EVIDENCE, TestedSource, collect_priors, hypotheses
+from gammalike.significance.bayes.tested_source import EVIDENCE, TestedSource, collect_priors, hypotheses, problem_for
 from gammalike.sky.values import positive, probability
 from gammalike.storage import Saved
 
@@ -118,6 +118,7 @@ def evidence(
     fraction: float | None = None,
     method: str = "auto",
     seed: int | None = None,
+    systematics: bool | None = None,
 ) -> Evidence:
     """The Bayes factor of a model with a named source against the same model without it.
 
@@ -138,10 +139,15 @@ def evidence(
         b, between 0 and 1, for O'Hagan's fractional Bayes factor, which allows improper priors.
     method
         "quadrature" or "nested"; by default the first where it applies. `seed` is for the second.
+    systematics
+        As in `fit`.
     """
     model, name = hypotheses(data, model, name)
     given = collect_priors(model, name, priors, flux=flux, radius=radius, index=index)
-    fraction, problem = None if fraction is None else probability(fraction, "fraction"), Problem(data)
+    fraction, problem = (
+        None if fraction is None else probability(fraction, "fraction"),
+        problem_for(data, model, name, systematics),
+    )
 
     @serial_blas
     def redo(changes: Mapping[str, Any]) -> Evidence:

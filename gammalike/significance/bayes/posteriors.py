@@ -10,16 +10,17 @@ from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
 from gammalike.fitting.integrals.source import SourceIntegral
-from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
+from gammalike.fitting.problem import Hypothesis, check_hypothesis
 from gammalike.fitting.table import summary
 from gammalike.likelihood.prediction import generator
+from gammalike.models.model import Model
 from gammalike.models.position_priors import FieldPrior
 from gammalike.parallel import serial_blas
 from gammalike.significance.bayes.density import Density, position_columns, require_known
 from gammalike.significance.bayes.position_map import PositionMap
 from gammalike.significance.bayes.records import Priors, describe
 from gammalike.significance.bayes.samplers import MAX_STEPS, USUAL_STEPS, choose_method, draw, spread
-from gammalike.significance.bayes.tested_source import POSTERIOR, TestedSource, collect_priors, hypotheses
+from gammalike.significance.bayes.tested_source import POSTERIOR, TestedSource, collect_priors, hypotheses, problem_for
 from gammalike.sky.directions import to_vector
 from gammalike.sky.values import Array, count, probability, read_only
 from gammalike.storage import Saved
@@ -125,6 +126,7 @@ def posterior(
     method: str = "auto",
     steps: int = USUAL_STEPS,
     seed: int | None = None,
+    systematics: bool | None = None,
 ) -> Posterior:
     """The posterior of one named source, or of all free parameters of a sky model or a `Likelihood`.
 
@@ -137,9 +139,15 @@ def posterior(
         "quadrature" or "emcee"; by default the first where it applies.
     steps
         The most that a chain may take. One that has not converged by then is refused.
+    systematics
+        As in `fit`.
     """
     given = collect_priors(model, name, priors, flux=flux, radius=radius, index=index)
-    problem, steps, random = Problem(data), count(steps, "steps", MAX_STEPS), generator(seed)
+    problem, steps, random = (
+        problem_for(data, model, name if name is None or isinstance(model, Model) else None, systematics),
+        count(steps, "steps", MAX_STEPS),
+        generator(seed),
+    )
     recorded: dict[str, Any] = {}
     if name is None:
         require_known(given, model := check_hypothesis(data, model))

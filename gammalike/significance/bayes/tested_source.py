@@ -15,6 +15,7 @@ from gammalike.fitting.integrals.trials import Trials
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import flux_rule
+from gammalike.fitting.systematics import allowing_for_errors, allowing_for_source
 from gammalike.fitting.testable import added_source, fits_kernels, require_testable
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
@@ -160,6 +161,13 @@ def collect_priors(model: Any, name: Any, priors: Mapping[str, Any] | None, **sh
             raise InputError(f"The prior on the {key} is given twice: by its own argument, and in priors.")
         given[f"{name}.{key}"] = prior
     return given
+
+
+def problem_for(data: Any, model: Hypothesis, name: Any, systematics: bool | None) -> Problem:
+    """With the errors that are learnt under the alternative. `model` and `name` are from `hypotheses`."""
+    if isinstance(name, str):
+        return Problem(allowing_for_source(data, model, name, systematics))
+    return Problem(allowing_for_errors(data, model if name is None else name, systematics))
 
 
 def hypotheses(data: Any, model: Any, name: Any) -> tuple[Hypothesis, Any]:

@@ -42,6 +42,8 @@ class NullCells(NamedTuple):
     """(parameters, cells): ∂ln λ."""
     room: Array
     """(2, parameters): how far each can move down and up."""
+    errors: Array | None
+    """(modes, cells): ∂ln λ for the model's errors, in units of their prior."""
 
 
 def focus_round(positions: Array, core: Array, rim: float) -> Focus:
@@ -70,6 +72,14 @@ class NullField:
             )
         self._means = bins.quadtree.sums(self.means)
         self._areas = bins.quadtree.sums(bins.counts * bins.pixels.geometry[AREA].take(bins.pixels.column))
+
+        self._correction = likelihood.design.correction
+        if self._correction:
+            self.factor = likelihood.at(values).coupling.factor
+            """The Cholesky factor of the errors' curvature."""
+            diffuse = self._correction.diffuse
+            weighted = bins.counts * (diffuse.listed(bins) if diffuse else 0.0)
+            self._backgrounds = weighted, bins.quadtree.sums(weighted)
 
         trust_radii = likelihood.trust_radii(values)
         self._room = np.clip([likelihood.lower - values, likelihood.upper - values], -trust_radii, trust_radii)
@@ -112,8 +122,18 @@ class NullField:
             for place, (_, recipe, order, coefficients) in zip(places, terms, strict=True)
         ]
         slopes = Jacobian(parts, len(parameters), design.lattice).matrix()
-        slopes *= np.divide(factors, means, out=np.zeros(len(means)), where=means > 0)
-        return NullCells(cells.first, design.bins, means, factors, parameters, slopes, self._room[:, parameters])
+        per_count = np.divide(factors, means, out=np.zeros(len(means)), where=means > 0)
+        slopes *= per_count
+        errors = None
+        if self._correction:
+            errors = self._correction.on(design.bins, cells.pick(*self._backgrounds) / factors).matrix()
+            errors *= per_count.astype(np.float32)
+        room = self._room[:, parameters]
+        return NullCells(cells.first, design.bins, means, factors, parameters, slopes, room, errors)
+
+    @property
+    def error_count(self) -> int:
+        return self._correction.size if self._correction else 0
 
 
 class _Responder(NamedTuple):

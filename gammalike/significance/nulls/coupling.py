@@ -1,7 +1,10 @@
 """Reduces a tile to the parameters and the cells that its fits need."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from gammalike.likelihood.systematics.correction import solved
 from gammalike.sky.values import Array
 
 _LEAST_CORRELATION = 0.02
@@ -43,6 +46,32 @@ def with_faint_cells_reduced(ratios: Array, slopes: Array, means: Array) -> tupl
         np.hstack([slopes.compress(~faint, axis=1), reduced[len(ratios) :]]),
         np.r_[means[~faint], np.full(reduced.shape[1], _GAUSSIAN_MEAN)],
     )
+
+
+class Followed(NamedTuple):
+    changes: Array
+    means: Array
+    mixing: Array
+    """(the cells that were added, modes): their standard normal scatter, from a draw of the errors."""
+
+
+def with_errors_following(changes: Array, means: Array, errors: Array, factor: Array) -> Followed:
+    """Rows of ∂ln λ, less the response of the model's errors to each, and with a few more cells for its penalty.
+
+    A Gaussian penalty acts as a measurement. So to simulate those cells is to draw the errors from their prior.
+    `errors` are as in `NullCells`, and `factor` as in `NullField`.
+    """
+    changes = changes.astype(np.float32)
+    responses = solved(factor, errors @ (changes * means.astype(np.float32)).T).astype(np.float32)
+    changes -= responses.T @ errors
+    norms = np.hypot(_norms(changes, means), np.linalg.norm(responses, axis=0))
+    scaled = responses / norms
+    variances, axes = np.linalg.eigh((scaled.T @ scaled).astype(float))
+    kept = variances > _LEFT_OUT / 10
+    mixing = (scaled @ axes[:, kept] / np.sqrt(variances[kept])).T
+    penalties = -(mixing @ responses).T / _GAUSSIAN_MEAN**0.5
+    means = np.r_[means, np.full(len(mixing), _GAUSSIAN_MEAN)]
+    return Followed(np.hstack([changes, penalties], dtype=np.float32), means, mixing)
 
 
 def coupled_parameters(ratios: Array, slopes: Array, room: Array, means: Array) -> tuple[Array, Array]:

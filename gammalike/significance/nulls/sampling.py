@@ -127,12 +127,13 @@ def plain_sampler(
 
 
 def _plain_maxima(shared: tuple[NullField, Space], seeds: list[np.random.SeedSequence]) -> Array:
-    (field, space), randoms = shared, map(np.random.default_rng, seeds)
+    (field, space), randoms = shared, list(map(np.random.default_rng, seeds))
     draws = list(thread_map(partial(_draw, field.means, np.cumsum(field.means)), randoms))
     starts, tiles = np.cumsum([0] + [len(bins) for bins, _ in draws]), space.tiles(_PLAIN_TILE)
     bins, counts = (np.concatenate(arrays) for arrays in zip(*draws, strict=True))
     del draws
-    chain = partial(_highest_over, field, space, starts, bins, counts)
+    errors = np.array([random.normal(size=field.error_count) for random in randoms])
+    chain = partial(_highest_over, field, space, starts, bins, counts, errors)
     chains = thread_map(chain, [tiles[start::_CHAINS] for start in range(_CHAINS)])
     return np.max(list(track(chains, "Null simulations", _CHAINS)), axis=0)
 
@@ -147,7 +148,7 @@ def _draw(means: Array, cumulative: Array, random: np.random.Generator) -> tuple
 
 
 def _highest_over(
-    field: NullField, space: Space, starts: Array, bins: Array, counts: Array, tiles: list[Array]
+    field: NullField, space: Space, starts: Array, bins: Array, counts: Array, errors: Array, tiles: list[Array]
 ) -> Array:
     highest = np.full(len(starts) - 1, space.statistic.lowest)
     for own in tiles:
@@ -157,6 +158,8 @@ def _highest_over(
         by_cell, offsets = np.ascontiguousarray(sources.logs.T), sources.offsets + sources.logs @ tile.means
         for first in range(0, len(highest), 16):
             merged, sums = _merge_and_sum(starts[first : first + 17], bins, counts, cell_of, by_cell)
+            merged[:, len(tile.starts) :] = penalties = tile.penalty_counts(errors[first : first + 16])
+            sums += penalties @ by_cell[len(tile.starts) :]
             tile.raise_to_highest(
                 merged, (sums - offsets)[:, :, None], sources.strengths[:, None], highest[first : first + 16]
             )

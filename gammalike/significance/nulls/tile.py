@@ -14,7 +14,7 @@ from gammalike.parallel import kernel
 from gammalike.response.radial import Profiles
 from gammalike.significance.nulls import peak
 from gammalike.significance.nulls.cells import NullField, focus_round
-from gammalike.significance.nulls.coupling import coupled_parameters, with_faint_cells_reduced
+from gammalike.significance.nulls.coupling import coupled_parameters, with_errors_following, with_faint_cells_reduced
 from gammalike.significance.nulls.space import Space
 from gammalike.sky.values import Array
 
@@ -69,12 +69,17 @@ class NullTile:
             first += len(spectra)
         ratios = ratios.reshape(totals.size, -1)
 
-        slopes, room = coupled_parameters(ratios, cells.slopes, cells.room, self.means)
-        photons = totals.ravel()
+        slopes, photons = cells.slopes, totals.ravel() - ratios @ self.means
+        self._mixing = np.zeros((0, 0))
+        if cells.errors is not None:
+            changes, self.means, self._mixing = with_errors_following(
+                np.vstack([ratios, slopes]), self.means, cells.errors, field.factor
+            )
+            ratios, slopes = changes[: len(ratios)], changes[len(ratios) :].astype(float)
+        slopes, room = coupled_parameters(ratios, slopes, cells.room, self.means)
         if alone:
-            photons -= ratios @ self.means
             ratios, slopes, self.means = with_faint_cells_reduced(ratios, slopes, self.means)
-            photons += ratios @ self.means
+        photons += ratios @ self.means
         self.tested = peak.TileModel(
             ratios, photons, units, slopes, slopes @ self.means, room, _links(space, positions), len(own)
         )
@@ -84,6 +89,11 @@ class NullTile:
         self._regression = (weighted.T @ np.linalg.pinv(weighted @ slopes[loose].T, 1e-8, hermitian=True)).astype(
             np.float32
         )
+
+    def penalty_counts(self, errors: Array) -> Array:
+        """Those of its last cells, from (simulations, modes) draws of the model's errors. It must not be `alone`."""
+        means = self.means[len(self.starts) :]
+        return np.asarray(means + np.sqrt(means) * (errors @ self._mixing.T))
 
     @property
     def own_rows(self) -> Array:
