@@ -10,7 +10,7 @@ from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import image_width
 from gammalike.likelihood.sparse.region import Region
-from gammalike.models.shapes import Disk
+from gammalike.models.shapes import Disk, Gaussian
 from gammalike.models.sources import Source
 from gammalike.sky.directions import separation, to_lonlat
 from gammalike.sky.wcs_grid import WcsGrid
@@ -21,6 +21,11 @@ _RADII = (0.125, 0.25, 0.5, 1.0, 2.0)
 _RESOLVED, _WIDEST = 1.2, 1 / 6
 # Positions to a radius; and in degrees, how far from its middle a field can be projected.
 _STEPS, _FLAT = 5, 45.0
+
+
+def blurred_disk(radius: float) -> Gaussian:
+    """The test source that stands for a disk. It finds nearly as much TS, and has no rim for sums to resolve."""
+    return Gaussian(0, 0, sigma=radius / 2)
 
 
 class DiskSearch:
@@ -68,5 +73,5 @@ class DiskSearch:
 
     def mapper(self, design: Design, radius: float) -> Mapper:
         if radius not in self._mappers:
-            self._mappers[radius] = Mapper(design, self.targets(radius), Disk(0, 0, radius=radius))
+            self._mappers[radius] = Mapper(design, self.targets(radius), blurred_disk(radius))
         return self._mappers[radius].on(design)

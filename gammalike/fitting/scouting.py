@@ -92,7 +92,7 @@ def _peaks(mapper: Mapper, model: Model) -> list[Candidate]:
         source = trial_source(
             mapper.design, "candidate", targets.vectors[peak], results[peak, AMPLITUDE], TYPICAL_INDEX
         )
-        if size := mapper.shape.size:
+        if size := 2 * (mapper.shape.size or 0):
             source = spread(source, Disk, size, max(largest_size(mapper.design, source, Disk), size))
         found.append(Candidate(results[peak, TS] - _DISK_HANDICAP * bool(size), source))
     return found

@@ -84,7 +84,7 @@ class KeptInformation:
         is_stale = not self._guessed_steps and (moved & ~likelihood.is_norm).any()
         self._is_fresh = self._matrix is None or is_stale or not likelihood.is_large
         if self._matrix is None or self._is_fresh:
-            self._matrix, self._made_at = state.information, values
+            self._matrix, self._made_at = state.rough_information, values
         return self._matrix
 
     def serves(self, gain: float, tolerance: float) -> bool:

@@ -48,7 +48,7 @@ def other_starts(likelihood: SkyLikelihood, values: Array, at: State) -> Iterato
 
 def _revived(likelihood: SkyLikelihood, values: Array, at: State) -> Array:
     """With new values for the weak sources that gain from another shape while all else is held."""
-    weak = [one for one in likelihood.varying if is_weak(one, values, at.information)]
+    weak = [one for one in likelihood.varying if is_weak(one, values, at.rough_information)]
     changed, each = values.copy(), thread_map if likelihood.is_large else map
     for better in each(partial(_better_shape, likelihood, values, at), weak):
         changed = np.where(better != values, better, changed)

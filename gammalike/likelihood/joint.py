@@ -194,6 +194,10 @@ class SumState:
     def photons(self) -> Array:
         return self._sum.summed([state.photons for state in self.states], self._sum.sky)
 
+    @property
+    def rough_information(self) -> Array:
+        return self.information
+
     @cached_property
     def information(self) -> Array:
         """A user's part gives its Hessian, with any negative curvature turned over."""

@@ -15,13 +15,14 @@ from gammalike.likelihood.linear import Linear, maximise_linear
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.quadtree import Focus
 from gammalike.likelihood.sums import rest_of
-from gammalike.likelihood.systematics.correction import Correction, Coupling, Solution
+from gammalike.likelihood.systematics.correction import Correction, Coupling, Solution, never_negative, solved
 from gammalike.models.sources import Emitter
 from gammalike.parallel import thread_map
 from gammalike.sky.values import Array
 
 # The fineness of the cells on which a large design's information is summed. Errors are then right to about 0.5%.
 _FINENESS = 3.5
+_FEW_PARAMETERS = 20
 
 
 class State:
@@ -114,6 +115,20 @@ class State:
     def information(self) -> Array:
         """The Gauss-Newton matrix, Σ n ∂λ ∂λ / λ²: never negative, and close to the Hessian of −ln L."""
         return self.coupling.followed() if self.design.correction else self.information_alone
+
+    @cached_property
+    def rough_information(self) -> Array:
+        """Enough to choose a step. With few parameters, a correction follows them as it did at a state close by."""
+        correction, solution, size = self.design.correction, self.solution, len(self.values)
+        if not correction or not solution or solution.factor is None or size > _FEW_PARAMETERS:
+            return self.information
+        responses, roots = solved(solution.factor, cross := self.cross_with(correction)), np.sqrt(self.weights)
+        changes = np.array([correction.counts(one) * roots for one in responses.T], np.float32).reshape(
+            size, len(roots)
+        )
+        own, shared = self.information_alone, cross.T @ responses
+        left = own - shared - shared.T + responses.T @ responses + np.matmul(changes, changes.T, dtype=float)
+        return never_negative(left, own)
 
     @cached_property
     def information_alone(self) -> Array:

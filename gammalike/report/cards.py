@@ -8,10 +8,11 @@ from astropy.table import Table
 
 from gammalike.fitting.table import ellipses_of
 from gammalike.measure.flux_points import BRIEF_CONFIDENCE as CONFIDENCE
+from gammalike.models.spectra import PowerLaw, Spectrum
 from gammalike.report.words import explained
 from gammalike.sky.values import Array
 
-__all__ = ["CONFIDENCE", "card", "power_law_band"]
+__all__ = ["CONFIDENCE", "card", "fitted_band"]
 
 # The plotting area within the chart's 270 × 240 units.
 _ACROSS, _UP = (58.0, 248.0), (200.0, 10.0)
@@ -41,13 +42,13 @@ class _Axis(NamedTuple):
         return [(label, float(self(value))) for label, value in self.ticks.items()]
 
 
-def card(number: int, row: Any, points: Table) -> dict[str, Any]:
+def card(number: int, row: Any, points: Table, spectrum: Spectrum) -> dict[str, Any]:
     flags = explained(filter(None, row["flags"].split(",")))
     return dict(row) | {
         "number": number,
         "flags": flags,
         "position": _position(row),
-        "spectrum": _spectrum(row, points),
+        "spectrum": _spectrum(points, fitted_band(row, points, spectrum)),
     }
 
 
@@ -63,18 +64,17 @@ def _position(row: Any) -> dict[str, Any] | None:
     return {"x": east.marks(), "y": north.marks(), "lines": lines}
 
 
-def power_law_band(row: Any, points: Table) -> Table:
-    """As `Sed.band`, across the flux points. A parameter that has no error is held."""
-    energies = np.geomspace(points["e_min"][0], points["e_max"][-1], 16)
-    logs = np.log(energies / row["pivot_energy"])
-    dnde = row["flux_density"] * np.exp(-row["index"] * logs)
+def fitted_band(row: Any, points: Table, spectrum: Spectrum) -> Table:
+    """As `Sed.band`, across the flux points. A row has the errors of a power law alone, and holds any that it lacks."""
+    energies = np.geomspace(points["e_min"][0], points["e_max"][-1], 16 if isinstance(spectrum, PowerLaw) else 48)
+    logs, dnde = np.log(energies / row["pivot_energy"]), spectrum(energies)
     relative = np.hypot(
         row["flux_density_error"] / max(row["flux_density"], 1e-300), np.nan_to_num(row["index_error"]) * logs
     )
     return Table({"e_ref": energies, "dnde": dnde, "dnde_err": dnde * np.nan_to_num(relative)})
 
 
-def _spectrum(row: Any, points: Table) -> dict[str, Any] | None:
+def _spectrum(points: Table, band: Table) -> dict[str, Any] | None:
     low, middle, high, value, below, above, limit, weak = (
         np.asarray(points[name])
         for name in ("e_min", "e_ref", "e_max", "e2dnde", "e2dnde_errn", "e2dnde_errp", "e2dnde_ul", "is_ul")
@@ -85,7 +85,7 @@ def _spectrum(row: Any, points: Table) -> dict[str, Any] | None:
         _Axis.decades(low[0], high[-1], _ACROSS),
         _Axis.decades(heights[seen].min() / 12, heights[seen].max() * 6, _UP),
     )
-    energies, dnde, error = (np.asarray(column) for column in power_law_band(row, points).columns.values())
+    energies, dnde, error = (np.asarray(column) for column in band.columns.values())
     model, factor = energies**2 * dnde, np.exp(np.minimum(error / np.maximum(dnde, 1e-300), 30))
     # The line stops where it leaves the chart.
     shown = (model > y.ends[0]) & (model < y.ends[1])

@@ -72,11 +72,12 @@ class Report:
         return draw_ellipses(name, to_vector(row["ra"], row["dec"]), ellipses_of(row), None, ax)
 
     def plot_spectrum(self, name: str, ax: Any = None) -> Any:
-        """Draw a found source's flux points and its power law."""
+        """Draw a found source's flux points and its fitted spectrum."""
         from gammalike.plots.measurements import draw_sed
 
         row, points = self._row(name), self._subject.spectra[name]
-        return draw_sed(name, points, cards.power_law_band(row, points), cards.CONFIDENCE, ax)
+        band = cards.fitted_band(row, points, self.found.model.source(name).spectrum)
+        return draw_sed(name, points, band, cards.CONFIDENCE, ax)
 
     def _row(self, name: str) -> Any:
         if name not in (names := list(self.found.table["name"])):
@@ -90,6 +91,7 @@ class Report:
         plots = {"ts": self.plot_ts, "counts": self.plot_counts, "model": self.plot_model}
         plots |= {"residuals": self.plot_residuals} if subject.has_photons else {}
         plots |= {"calibration": self.plot_calibration} if subject.calibrated else {}
+        plots |= {"correction": subject.systematics.plot} if subject.systematics and subject.systematics.size else {}
         return _template().render(
             title=self._title,
             subject=subject,
@@ -100,7 +102,10 @@ class Report:
             statistic=LABELS[subject.statistic],
             flags=words.explained(self.found.flags),
             pictures={name: png_address(plot) for name, plot in plots.items()},
-            cards=[cards.card(number, row, subject.spectra[row["name"]]) for number, row in enumerate(table, start=1)],
+            cards=[
+                cards.card(number, row, subject.spectra[row["name"]], self.found.model.source(row["name"]).spectrum)
+                for number, row in enumerate(table, start=1)
+            ],
             inputs=subject.inputs | self._notes,
             seed=self.found.seed,
             versions={"gammalike": __version__, "Python": platform.python_version()}

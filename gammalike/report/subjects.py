@@ -12,6 +12,7 @@ from gammalike.errors import InputError
 from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import LABELS
+from gammalike.fitting.systematics import allowing_for_errors
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.prediction import predict
@@ -45,10 +46,14 @@ class Field:
         self.found, self.data = found, data
         self.statistic, self.calibrated = found.statistic, found.calibration is not None
         self.has_photons = bool(data.bins.counts.any())
+        self.systematics, self.notes = found.systematics, found.notes
 
     @cached_property
     def spectra(self) -> dict[str, Table]:
-        refitter = Refitter(Design(self.data), self.found.model)
+        data = allowing_for_errors(
+            self.data, self.found.model, self.systematics is not None and len(self.found.table) > 0
+        )
+        refitter = Refitter(Design(data), self.found.model)
         return {name: styled(brief_spectrum(refitter, name)) for name in self.found.table["name"]}
 
     @property
@@ -125,6 +130,7 @@ class Field:
 class WholeSky:
     whole_sky, title = True, "Gamma-ray sources in the whole sky"
     statistic, calibrated, has_photons, known, place = "ts", True, True, (), "the sky"
+    systematics, notes = None, ()
 
     def __init__(self, found: SkySearch) -> None:
         self.found = found

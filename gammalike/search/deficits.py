@@ -7,16 +7,13 @@ from scipy.special import gammainc
 
 from gammalike.fitting.mapper import Mapper, peaks
 from gammalike.likelihood.design import Counts, Design
+from gammalike.likelihood.mirror import mirrored_counts
 from gammalike.likelihood.prediction import predict
 from gammalike.models.model import Model
-from gammalike.parallel import kernel
 from gammalike.significance.calibration import Calibration
-from gammalike.sky.values import Array
 
 # So many negative peaks are too many if noise would give them this rarely.
 _UNLIKELY = 0.01
-# From this mean on, Poisson counts are symmetric enough to be mirrored in it.
-_SYMMETRIC = 400.0
 
 
 def negative_peaks(
@@ -30,7 +27,7 @@ def negative_peaks(
     pairs = zip(data.components, cubes, strict=True)
     mirrored = data.with_counts(
         [
-            _mirrored(one.counts.data.ravel().astype(float), means.ravel(), random.random(means.size)).reshape(
+            mirrored_counts(one.counts.data.ravel().astype(float), means.ravel(), random.random(means.size)).reshape(
                 means.shape
             )
             for one, means in pairs
@@ -51,25 +48,3 @@ def negative_peaks(
 def are_too_many(count: int, calibration: Calibration, level: float) -> bool:
     expected = -math.log1p(-min(calibration.p_value(level).p, 1 - 1e-9))
     return count > 0 and bool(gammainc(count, expected) < _UNLIKELY)
-
-
-@kernel
-def _mirrored(counts: Array, means: Array, uniform: Array) -> Array:
-    """The counts that are as high in their Poisson distribution as these are low. `uniform` breaks the ties."""
-    out = np.empty(len(counts))
-    for i, mean in enumerate(means):
-        if mean > _SYMMETRIC:
-            out[i] = max(round(2 * mean - counts[i]), 0)
-            continue
-        nothing = chance = math.exp(-mean)
-        below = 0.0
-        for count in range(min(round(counts[i]), 1000)):
-            below += chance
-            chance *= mean / (count + 1)
-        wanted, chance, total, count = 1 - below - uniform[i] * chance, nothing, nothing, 0
-        while total < min(wanted, 1 - 1e-12):
-            count += 1
-            chance *= mean / count
-            total += chance
-        out[i] = count
-    return out

@@ -45,7 +45,7 @@ _LOCAL_GAIN, _REACHED = 100.0, 25.0
 # Beyond these fewer widths it cannot lift a TS below this share of the threshold to that of a seed.
 _STIRRED, _DORMANT = 5.0, 0.125
 _SAFE = 1.3
-_DISK_ROUNDS = 3
+_DISK_SEED, _DISK_ROUNDS = 0.65, 2
 
 
 class Finder:
@@ -93,7 +93,8 @@ class Finder:
         first = layers = mapper.finish(mapper.sketch(self.model, self.indices, self.refit))
         if self._on_map and mapper.statistic.name != "ts":
             self.min_ts = self._least_ts(first)
-        finishing = [self._add_disks, self._reconsider]
+        # A model that is taken as exact would get a disk for each patch where it is too low.
+        finishing = [self._add_disks, self._reconsider] if self._systematics else [self._reconsider]
         for _ in range(MAX_ROUNDS):
             before, gained = self.model, -self._log_likelihood
             self.advance(layers, mapper.targets)
@@ -112,7 +113,7 @@ class Finder:
         before = self.model
         for _ in range(_DISK_ROUNDS):
             count = len(self.found)
-            for seed in disk_seeds(self.disks, self.design, self.model, _SEED * max(self.min_ts, EXTENDED_TS)):
+            for seed in disk_seeds(self.disks, self.design, self.model, _DISK_SEED * max(self.min_ts, EXTENDED_TS)):
                 source = self._named(seed.source)
                 if len(self.found) == count or not self._is_explained(source, seed.ts):
                     self._try_adding(source)

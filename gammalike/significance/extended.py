@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gammalike.fitting.disks import DiskSearch
+from gammalike.fitting.disks import DiskSearch, blurred_disk
 from gammalike.fitting.mapper import shape_text
 from gammalike.fitting.statistic import TS_STATISTIC
 from gammalike.likelihood.design import Design
 from gammalike.models.model import Model
-from gammalike.models.shapes import Disk
 from gammalike.models.sources import SearchRegion, Source
 from gammalike.significance.calibrating import calibrate_map
 from gammalike.significance.calibration import Calibration
@@ -34,12 +33,12 @@ class DiskSignificance:
 
     def peak(self, design: Design, source: Source, null: Model, radius: float) -> float:
         """As `search_ts`."""
-        return search_ts(design, self.disks.targets(radius), source, null, self._search, Disk(0, 0, radius=radius))
+        return search_ts(design, self.disks.targets(radius), source, null, self._search, blurred_disk(radius))
 
     def chance(self, design: Design, null: Model, radius: float, ts: float) -> Significance:
         """The first `null` that is given for a radius serves for all later ones."""
         if radius not in self._calibrations:
-            targets, shape, search = self.disks.targets(radius), Disk(0, 0, radius=radius), self._search
+            targets, shape, search = self.disks.targets(radius), blurred_disk(radius), self._search
             settings = Settings.of(design.data, targets, search.indices, search.refit, TS_STATISTIC)
             settings, goal = replace(settings, shape=shape_text(shape)), error_down_to(from_sigma(4))
             self._calibrations[radius] = calibrate_map(

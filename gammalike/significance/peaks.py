@@ -9,8 +9,9 @@ import numpy as np
 from gammalike.fitting.integrals.marginal import HEIGHT, Marginal, Shapes
 from gammalike.fitting.integrals.source_priors import SourcePriors
 from gammalike.fitting.integrals.trials import placed
-from gammalike.fitting.local import FINE, Expansion
+from gammalike.fitting.local import FINE, TOLERANCE, Expansion
 from gammalike.fitting.mapper import POINT, Mapper, fit_null, probe_spectrum
+from gammalike.fitting.newton import maximise
 from gammalike.fitting.statistic import TS_STATISTIC, Statistic
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import TS
@@ -85,11 +86,19 @@ def _on_cells(design: Design, targets: Targets, source: Source, null: Model, sea
         shapes = Shapes(vectors[chosen].repeat(len(search.indices), axis=0), indices)
         return marginal.at([shapes], None)[0][:, HEIGHT].reshape(len(chosen), -1)
 
-    return max(2 * (_climb(heights, targets, source.shape.vector) - expansion.log_likelihood), 0.0)
+    height, target, column = _climb(heights, targets, source.shape.vector)
+    if design.correction:
+        # The errors have taken much of a bright source, and a few modes cannot give all of that back.
+        test = placed(
+            replace(source, spectrum=probe_spectrum(design.data, search.indices[column], flux)), vectors[target]
+        )
+        test = Model([test]).frozen().freed(test.norm_name).sources[0]
+        height = maximise(SkyLikelihood(design, model.replaced(test)), tolerance=TOLERANCE).log_likelihood
+    return max(2 * (height - expansion.log_likelihood), 0.0)
 
 
-def _climb(heights: Callable[[Array], Array], targets: Targets, start: Array) -> float:
-    """The highest of the (positions, indices) `heights`, from a coarse scan and the position nearest to `start`."""
+def _climb(heights: Callable[[Array], Array], targets: Targets, start: Array) -> tuple[float, int, int]:
+    """The highest of the (positions, indices) `heights` and its place, from a coarse scan and from `start`."""
     count, step = len(targets.pixels), 1.5 * targets.grid.pixel_size
     wanted = (np.arange(count) % math.ceil(count / _SCANNED) == 0) | _beside(targets, start, step)
     found: dict[int, Array] = {}
@@ -98,7 +107,8 @@ def _climb(heights: Callable[[Array], Array], targets: Targets, start: Array) ->
         table = np.array(list(found.values()))
         for best in np.array(list(found))[table.argmax(axis=0)]:
             wanted |= _beside(targets, targets.vectors[best], step)
-    return float(table.max())
+    row, column = np.unravel_index(table.argmax(), table.shape)
+    return float(table.max()), list(found)[row], int(column)
 
 
 def _beside(targets: Targets, vector: Array, step: float) -> Array:

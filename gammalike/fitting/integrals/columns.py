@@ -1,6 +1,7 @@
 """The `log_bayes_factor` and `plr` columns of a source table, with the default priors."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from gammalike.fitting.integrals.area import Precision
@@ -13,7 +14,7 @@ from gammalike.fitting.testable import fits_kernels, is_seen
 from gammalike.likelihood.poisson import image_width
 from gammalike.likelihood.sparse.region import Region
 from gammalike.models.position_priors import DiskPrior, FieldPrior
-from gammalike.models.shapes import Extended
+from gammalike.models.shapes import Extended, Point
 
 _PRECISION = Precision(0.07, at_peak=True)
 # Above this ln B, the PLR is 1 to every digit of a table.
@@ -50,9 +51,10 @@ class BayesColumns:
         levelled = self._rule._replace(level=-math.log(ZETA))
         if isinstance(priors.position, FieldPrior):
             index = priors.shape.get("index") or source.spectrum.typical_index
-            key = priors.position, index, type(source.shape), source.shape.size
+            # The rest of the field adds little, and much the same for any size, so a point stands for a disk there.
+            key, point = (priors.position, index), replace(source, shape=Point(0, 0))
             if key not in self._plateaus:
-                self._plateaus[key] = Plateau(design, self.model.frozen(), priors, levelled)
+                self._plateaus[key] = Plateau(design, self.model.frozen(), priors._replace(source=point), levelled)
             plateau = self._plateaus[key]
         certain = self.refitter.log_likelihood - null_height > 2 * _CERTAIN
         integral = SourceIntegral(

@@ -148,5 +148,5 @@ class Absorption:
         if (key := probe.typical_photons.tobytes()) not in self._images:
             self._images[key] = self._diffuse.absorbed(self._coverage, self._factor, probe.image, probe.typical_photons)
         image = self._images[key]
-        places = self._diffuse.basis.places(targets.vectors.T) * np.array(image.shape)[:, None] - 0.5
+        places = self._diffuse.basis.places(targets.vectors.T) * (np.array(image.shape)[:, None] - 1)
         return np.asarray(map_coordinates(image, places, order=1, mode="nearest") * probe.photons.sum(axis=1) ** 2)

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from typing import NamedTuple, Self
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from scipy.special import j0
@@ -10,27 +11,18 @@ from scipy.special import j0
 from gammalike.likelihood.bins import Bins, Rows
 from gammalike.likelihood.lattice import latitude_longitude, tight_frame
 from gammalike.likelihood.systematics.prior import ErrorPrior
-from gammalike.parallel import kernel
+from gammalike.likelihood.systematics.waves import Series, Waves, wave_products
 from gammalike.response.radial import NODES, Profiles
 from gammalike.sky.values import Array
 
-MOST_MODES = 1200
+MOST_MODES = 1000
 # In degrees: half of the shortest wavelength, and the most by which the box exceeds the field on each side.
 _FINEST, _MOST_PADDING = 0.25, 1.5
-_PADDING, _MOST_WAVES, _NODES_PER_WAVE = 0.2, 90, 4
+_PADDING, _MOST_WAVES, _NODES_PER_WAVE = 0.2, 90, 3
 # In ln E: the width of a band, and the range over which the error stays alike.
 _BAND, _ENERGY_SCALE, _ENERGY_ORDERS = 0.8, 2.0, 3
 # Modes are ranked by their signal-to-noise ratio squared under these priors, and left out below this.
 _GENEROUS, _LEAST_SIGNAL = [ErrorPrior(0.2, scale, 0.75, 0.12) for scale in (0.3, 1.0, 3.0)], 0.1
-
-
-class Waves(NamedTuple):
-    """Products of a cosine down the box and one across it."""
-
-    down: Array
-    across: Array
-    factors: Array
-    """(waves, bands)"""
 
 
 class Basis:
@@ -47,7 +39,8 @@ class Basis:
         self._frame = tight_frame(instrument.geometry, used)
         angles = self._angles(instrument.geometry[:3, used])
         extent = np.ptp(angles, axis=1) + max(view.grid.pixel_size for view in instrument.views)
-        self._box = extent + 2 * np.minimum(_PADDING * extent, _MOST_PADDING)
+        self._padding = np.minimum(_PADDING * extent, _MOST_PADDING)
+        self._box = extent + 2 * self._padding
         self._origin = (angles.min(axis=1) + angles.max(axis=1) - self._box) / 2
 
         logs, widths = np.log(instrument.rule.centres), np.degrees(np.sqrt(instrument.psf.core))
@@ -80,6 +73,7 @@ class Basis:
         self.order, self.information = self.order[chosen], self.information[chosen]
         self.waves = Waves(*(np.ascontiguousarray(one[chosen]) for one in self.waves))
         self.size = len(self.order)
+        self._orders = [slice(*ends) for ends in pairwise(np.searchsorted(self.order, np.arange(_ENERGY_ORDERS + 2)))]
         self._counts = int(self.waves.down.max()) + 1, int(self.waves.across.max()) + 1
 
     def subset(self, chosen: Array) -> Self:
@@ -141,13 +135,16 @@ class Basis:
         """On the sites."""
         (down, across, factors), (rows, columns) = self.waves, self._counts
         spectra = np.zeros((rows, columns, factors.shape[1]))
-        np.add.at(spectra, (down, across), factors * coefficients[:, None])
+        for span in self._orders:
+            spectra[down[span], across[span]] += factors[span] * coefficients[span, None]
         first, second = self._cosines
-        return np.asarray((first[:, :rows] @ spectra.transpose(2, 0, 1) @ second[:, :columns].T).ravel())
+        along = first[:, :rows] @ np.ascontiguousarray(spectra.transpose(2, 0, 1))
+        return np.asarray((along.reshape(-1, columns) @ second[:, :columns].T).ravel())
 
     def _transform(self, sites: Array, first: Array, second: Array) -> Array:
         """(functions down, functions across, bands), for (nodes, functions) along each axis."""
-        return np.ascontiguousarray((first.T @ (sites.reshape(-1, *self.shape) @ second)).transpose(1, 2, 0))
+        across = (sites.reshape(-1, len(second)) @ second).reshape(-1, len(first), second.shape[1])
+        return np.ascontiguousarray((first.T @ across).transpose(1, 2, 0))
 
     def project(self, sites: Array) -> Array:
         """The transpose of `field`."""
@@ -159,7 +156,7 @@ class Basis:
         """The sum over the sites of these weights times each mode and each other wave, which may have sines."""
         triples = zip((down, across), self._middles, self._counts, strict=True)
         functions = (function(np.outer(angles, np.arange(-count, 2 * count))) for function, angles, count in triples)
-        return _products(self._transform(sites, *functions), self.waves, others, others is self.waves)
+        return wave_products(self._transform(sites, *functions), self.waves, others, others is self.waves)
 
     def gram(self, sites: Array) -> Array:
         """The sum over the sites of these weights times each pair of modes."""
@@ -169,28 +166,28 @@ class Basis:
         """(modes, these sites), in single precision."""
         (down, across, factors), (first, second) = self.waves, (one.T.astype(np.float32) for one in self._cosines)
         band, row, column = np.unravel_index(sites, (factors.shape[1], *self.shape))
-        return np.asarray(first[:, row][down] * second[:, column][across] * factors.astype(np.float32)[:, band])
+        first, second, factors = first.take(row, axis=1), second.take(column, axis=1), factors.astype(np.float32)
+        matrix = np.empty((self.size, len(sites)), np.float32)
+        for mode, values in enumerate(matrix):
+            np.multiply(first[down[mode]], second[across[mode]], out=values)
+            values *= factors[mode].take(band)
+        return matrix
 
-    def overlaps(self, sites: Array, profiles: Profiles, photons: Array) -> Array:
-        """(modes, waves down, waves across): each mode's weighted product with a source, as a series in its position.
-
-        The source has these photons in each plane. With cosines alone, its image would be mirrored in the box's sides.
-        """
+    def overlaps(self, sites: Array, profiles: Profiles, photons: Array) -> Series:
+        """Each mode's weighted product with a source that has these photons in each plane."""
         down, across = np.indices(self._counts).reshape(2, -1)
-        factors = self.smoothed(profiles, down, across) * self._scales(down, across)[:, None]
-        waves = Waves(down, across, factors * np.bincount(self.band, photons) / 4)
-        kinds = np.cos, np.sin
-        return np.block([[self._products(sites, waves, y, x).reshape(-1, *self._counts) for x in kinds] for y in kinds])
-
-    def squares(self, series: Array) -> Array:
-        """For a source on each node, the sum of squares of some series like `overlaps`."""
-        angles = (np.outer(*pair) for pair in zip(self._middles, map(np.arange, self._counts), strict=True))
-        first, second = (np.hstack([np.cos(one), np.sin(one)], dtype=np.float32) for one in angles)
-        total = np.zeros(self.shape)
-        for part in np.array_split(series.astype(np.float32), math.ceil(len(series) / 32)):
-            values = first @ (part.reshape(-1, part.shape[2]) @ second.T).reshape(len(part), -1, len(second))
-            total += np.einsum("mij,mij->ij", values, values)
-        return total
+        per_band = np.bincount(self.band, photons)
+        factors = self.smoothed(profiles, down, across) * self._scales(down, across)[:, None] * per_band
+        telling = np.abs(factors).sum(axis=1) > 0.02 * factors[0].sum()
+        counts = int(down[telling].max(initial=0)) + 1, int(across[telling].max(initial=0)) + 1
+        kept = (down < counts[0]) & (across < counts[1])
+        # Cosines alone mirror the image in the box's sides. Sines take that away, where it would reach the field.
+        inside = profiles.enclosed[np.searchsorted(NODES, math.radians(2 * self._padding.min()) ** 2)] @ photons
+        kinds = (np.cos,) if inside > 0.98 * photons.sum() else (np.cos, np.sin)
+        waves = Waves(down[kept], across[kept], factors[kept] / len(kinds) ** 2)
+        blocks = [[self._products(sites, waves, y, x).reshape(-1, *counts) for x in kinds] for y in kinds]
+        angles = (np.outer(np.linspace(0, np.pi, 3 * count + 6), np.arange(count)) for count in counts)
+        return Series(np.block(blocks), *(np.hstack([kind(one) for kind in kinds]) for one in angles))
 
     def unsmoothed(self, coefficients: Array, centres: Array) -> Array:
         """The part of a field that is the same at all energies, before the PSF, at (3, n) directions."""
@@ -212,23 +209,3 @@ def _energy_functions(logs: Array, photons: Array) -> Array:
     functions = (axes[:, telling] * np.sqrt(variances[telling]) / np.sqrt(weights)[:, None]).T
     # An eigenvector's sign is arbitrary.
     return np.vstack([np.ones(len(logs)), functions * np.where(functions[:, -1:] < 0, -1, 1)])
-
-
-@kernel
-def _products(spectra: Array, left: Waves, right: Waves, symmetric: bool) -> Array:
-    """cos(a)·f(b) is the mean of f(b + a) and f(b − a), if f is a cosine or a sine. Zero is a third into `spectra`."""
-    out = np.empty((len(left.down), len(right.down)))
-    for i in range(len(left.down)):
-        for j in range(i + 1 if symmetric else len(right.down)):
-            row, column = right.down[j] + spectra.shape[0] // 3, right.across[j] + spectra.shape[1] // 3
-            up, down = np.uint64(row + left.down[i]), np.uint64(row - left.down[i])
-            on, back = np.uint64(column + left.across[i]), np.uint64(column - left.across[i])
-            total = 0.0
-            for band in range(spectra.shape[2]):
-                four = spectra[up, on, band] + spectra[up, back, band]
-                four += spectra[down, on, band] + spectra[down, back, band]
-                total += four * left.factors[i, band] * right.factors[j, band]
-            out[i, j] = total / 4
-            if symmetric:
-                out[j, i] = total / 4
-    return out

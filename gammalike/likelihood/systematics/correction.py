@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf
 
 from gammalike.likelihood.bins import Rows
@@ -143,15 +144,22 @@ class Coupling(NamedTuple):
     def followed(self) -> Array:
         """The parameters' information with the errors following them."""
         whitened = solve_triangular(self.factor, self.cross, lower=True, check_finite=False)
-        scale = np.sqrt(np.diag(self.alone).clip(1e-300))
-        scaled = (self.alone - whitened.T @ whitened) / scale / scale[:, None]
-        if len(scale) and dpotrf(scaled + 1e-9 * np.eye(len(scale)))[1]:
-            # Sums on cells are not exact, and can take more than there is.
-            curvatures, axes = np.linalg.eigh(scaled)
-            scaled = axes * np.abs(curvatures) @ axes.T
-        used = np.diag(self.alone) > 0
-        return np.asarray(scaled * np.outer(scale * used, scale * used))
+        return never_negative(self.alone - whitened.T @ whitened, self.alone)
+
+
+def never_negative(left: Array, alone: Array) -> Array:
+    """What is `left` of an information matrix. Sums on cells are not exact, and can take more than there is."""
+    scale = np.sqrt(np.diag(alone).clip(1e-300))
+    scaled = left / scale / scale[:, None]
+    if len(scale) and dpotrf(scaled + 1e-9 * np.eye(len(scale)))[1]:
+        curvatures, axes = np.linalg.eigh(scaled)
+        scaled = axes * np.abs(curvatures) @ axes.T
+    scale *= np.diag(alone) > 0
+    return np.asarray(scaled * np.outer(scale, scale))
 
 
 def solved(factor: Array, columns: Array) -> Array:
+    if columns.ndim == 1 and factor.flags.f_contiguous:
+        # LAPACK's routine for many columns takes several times as long over one.
+        return np.asarray(dtrsv(factor, dtrsv(factor, columns, lower=True), lower=True, trans=1))
     return np.asarray(cho_solve((factor, True), columns, check_finite=False))

@@ -16,7 +16,7 @@ from gammalike.response.radial import Profiles
 from gammalike.sky.values import Array
 
 # A mode whose prior variance is below this share of its noise is left out.
-_LEAST_SIGNAL = 0.02
+_LEAST_SIGNAL = 0.06
 
 
 class DiffuseModes:
@@ -120,11 +120,11 @@ class DiffuseModes:
         return np.asarray(areas / planes * np.degrees(1) ** 2 * shares)
 
     def absorbed(self, coverage: Array, factor: Array, profiles: Profiles, photons: Array) -> Array:
-        """On the nodes: the information on a source's amplitude that the modes take, if it has these photons by plane.
+        """Over the box: the information on a source's amplitude that the modes take, if it has these photons by plane.
 
         `factor` is the lower Cholesky factor of their curvature.
         """
         series = self.basis.overlaps(coverage, profiles, photons)
-        cross = series.reshape(self.size, -1) * self.amplitudes[:, None]
-        whitened = solve_triangular(factor.astype(np.float32), cross.astype(np.float32), lower=True, check_finite=False)
-        return self.basis.squares(whitened.reshape(series.shape))
+        cross = (series.coefficients.reshape(self.size, -1) * self.amplitudes[:, None]).astype(np.float32)
+        whitened = solve_triangular(factor.astype(np.float32), cross, lower=True, check_finite=False)
+        return series._replace(coefficients=whitened.reshape(series.coefficients.shape)).sum_of_squares()
