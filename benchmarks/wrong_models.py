@@ -88,8 +88,8 @@ def true_sky(error, name, random):
             return intensity(pixel, edges, 0.1)
         case "a 5° hard patch missing":
             y, x = (np.indices((WHOLE, WHOLE)) - WHOLE / 2) * pixel - random.uniform(-2.5, 2.5, (2, 1, 1))
-            # Its index is 2, and it has a quarter of the ridge's brightness at 10 GeV.
-            return sky + 3e-6 * -np.diff(1e3 / edges)[:, None, None] * (np.hypot(x, y) < 2.5)
+            # It has a tenth of the ridge's brightness at 1 GeV, and an index that is lower by 0.5.
+            return sky + 0.1 * sky.max(axis=(1, 2), keepdims=True) * np.exp(logs / 2) * (np.hypot(x, y) < 2.5)
 
 
 ERRORS = [

@@ -21,7 +21,9 @@ def blobs(field, size, scale, seed):
     error = gaussian_filter(np.random.default_rng(seed).normal(size=(128, 128)), scale / pixel / 2**0.5, mode="wrap")
     error *= size / error.std()
     widths = 1.3 * field.sigma(np.sqrt(field.edges[1:] * field.edges[:-1])) / pixel
-    return error[:rows, :columns], np.array([gaussian_filter(error, one, mode="wrap")[:rows, :columns] for one in widths])
+    return error[:rows, :columns], np.array(
+        [gaussian_filter(error, one, mode="wrap")[:rows, :columns] for one in widths]
+    )
 
 
 def observed(field, background, *sources, seed=0):
@@ -45,4 +47,6 @@ def elongated(field, photons, reach=0.02):
 
 
 def disk(field, radius, photons):
-    return gl.Source("disk", gl.Disk(offset(field.centre, 0.2, -0.3), radius=radius), field.source("any", 0, 0, photons).spectrum)
+    return gl.Source(
+        "disk", gl.Disk(offset(field.centre, 0.2, -0.3), radius=radius), field.source("any", 0, 0, photons).spectrum
+    )

@@ -4,6 +4,7 @@ Those sources, the backgrounds and the few neighbours that respond unevenly stay
 rest is a fixed offset, and responds to second order along a few modes.
 """
 
+import copy
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from gammalike.likelihood.cells import LocalDesign, focus_on
 from gammalike.likelihood.design import Design, Modes
 from gammalike.likelihood.logarithm import log_term
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.sums import plane_logarithms, plane_totals, rest_of
+from gammalike.likelihood.sums import listed_counts, plane_logarithms, plane_totals, rest_of
 from gammalike.models.model import Model
 from gammalike.models.parameter import owner_of
 from gammalike.models.sources import Source
@@ -37,6 +38,8 @@ _REACH = 4.0
 _RIDGE = 1e-9
 # The errors respond to the images of so many changed sources.
 _MOST_CHANGING = 8
+# The share of the backgrounds that a correction in the rest may take away.
+_MOST_TAKEN = 0.8
 
 
 class Local(NamedTuple):
@@ -185,12 +188,15 @@ class Expansion:
         foci += [focus_on(self.design, one.shape, 0.4 * fineness + 0.6) for one in emitters if isinstance(one, Source)]
         design, expected = self.state.near(foci)
         rest = rest_of(design, expected, emitters, 0.0)
-        if isinstance(design, LocalDesign):
-            # A cell's mean and its middle differ, so the rest can come out below zero. Each cell keeps its n / λ.
-            raised = expected - np.minimum(rest.sites, 0)
-            design.bins.counts, design.expected = design.bins.counts * raised / expected, raised
-            expected = raised
-            rest.sites.clip(0, out=rest.sites)
+        if isinstance(design, LocalDesign) or self.design.correction:
+            # A cell's mean and its middle differ, and an image's error may be negative, so the rest can come out lower
+            # than the backgrounds make up for. Where it is raised, each row keeps its n / λ.
+            least = -_MOST_TAKEN * listed_counts(design, self.model.backgrounds) if self.design.correction else 0.0
+            raised = expected + np.maximum(least - rest.sites, 0)
+            design.bins = copy.copy(design.bins)
+            design.bins.counts = design.bins.counts * raised / np.where(expected, expected, 1)
+            design.expected = expected = raised
+            rest.sites.clip(least, out=rest.sites)
         rest.totals[0] += log_term(design.bins.counts, expected)[0] - self.log_likelihood
         model, explicit = Model(emitters), self.owned_by([one.name for one in emitters])
         responses = self._responses(self.owned_by(names if responding else ()), explicit)

@@ -23,11 +23,12 @@ class Systematics(Saved, kind="systematics"):
     Attributes
     ----------
     size
-        The root mean square of the backgrounds' error, as a share of them. It is 0 if the data show none.
+        The root mean square of the backgrounds' error, as a share of them, at the photons' typical energy. It is 0 if
+        the data show none.
     scale
         In degrees, the distance over which that error stays alike.
     energy_size
-        As `size`, for the further part that changes with energy.
+        As `size`, for the further part that wanders with energy.
     correction
         The fitted error, before the PSF and at the photons' typical energy. 0.03 means 3% more than the model.
     images
@@ -58,7 +59,8 @@ class Systematics(Saved, kind="systematics"):
             homes = view.grid.locate(places)
             used |= (homes >= 0) & view.used[homes] & grid.on_sky
         image = SkyMap(np.where(used, values, np.nan).reshape(grid.shape), grid)
-        return cls(diffuse.prior.size, diffuse.prior.scale, diffuse.prior.energy_size, image, images)
+        prior = diffuse.prior
+        return cls(math.hypot(prior.size, prior.hard_size), prior.scale, prior.energy_size, image, images)
 
     @property
     def headline(self) -> str:

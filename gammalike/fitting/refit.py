@@ -104,9 +104,8 @@ class Refitter(Expansion):
         found = maximise(near, tolerance=tolerance)
         if found.log_likelihood > enough:
             return Refit(found.log_likelihood, near, found, model)
-        tolerance = max(
-            tolerance, 1.5 * TOLERANCE, _RELATIVE * min(abs(found.log_likelihood - self.log_likelihood), 1e9)
-        )
+        change = abs(found.log_likelihood - self.log_likelihood)
+        tolerance = max(tolerance, 1.5 * TOLERANCE, _RELATIVE * change if math.isfinite(change) else 0.0)
         steps = local.responses @ found.at.shifts[: local.responses.shape[1]]
         joined = self._joining(steps, tolerance) - names
         part, curvature = near.model_at(found.values), dict(zip(near.names, np.diag(found.at.information), strict=True))

@@ -11,7 +11,7 @@ from gammalike.fitting.mapper import Mapper, peaks, targets_in
 from gammalike.fitting.newton import maximise
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.sizes import largest_size, spread
-from gammalike.fitting.systematics import allowing_for_errors, learn, structure_of, wanted, with_correction
+from gammalike.fitting.systematics import allowing_for_errors, error_size, learn, structure_of, wanted, with_correction
 from gammalike.fitting.trial_sources import trial_source
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
@@ -23,13 +23,15 @@ from gammalike.models.shapes import Disk
 from gammalike.models.sources import Source
 from gammalike.sky.directions import separation
 
-# In TS with the errors allowed for: the best peak is a candidate from the first, and any other from the second.
-_BEST, _CLEAR = 9.0, 25.0
+# In TS: the lowest peak that is looked at; and with the errors allowed for, one that is surely a source.
+_LOWEST, _CLEAR = 9.0, 25.0
+# An error that keeps this share of its size without the highest peak hides no other.
+_UNCHANGED = 0.7
 # In TS: what a disk must have over a point, for its size and since it is more like an error.
 _DISK_HANDICAP = 4.0
 # In widths of two images, summed: a peak so near a higher one waits for the next round.
 _APART = 2.0
-_MOST_ROUNDS, _MOST_AT_ONCE, _TOLERANCE = 4, 40, 0.3
+_MOST_ROUNDS, _MOST_AT_ONCE, _TOLERANCE = 5, 40, 0.3
 
 
 class Candidate(NamedTuple):
@@ -56,27 +58,38 @@ def _scouted(data: Dataset, given: Model) -> Dataset:
         return data
     points = Mapper(Design(data), targets_in(data, None))
     disks, prefix = DiskSearch(points.design, points.targets), "?" * (1 + max(map(len, given.names)))
-    for number in range(_MOST_ROUNDS):
-        likelihood = SkyLikelihood(design := Design(data), model)
-        model = likelihood.model_at(maximise(likelihood, tolerance=_TOLERANCE).values) if not number else model
+
+    def candidates(design: Design, model: Model) -> list[Candidate]:
         mappers = [points.on(design), *(disks.mapper(design, radius) for radius in disks.radii)]
-        if not (chosen := _chosen(design, [one for mapper in mappers for one in _peaks(mapper, model)], not number)):
+        return sorted((one for mapper in mappers for one in _peaks(mapper, model)), key=lambda one: -one.ts)
+
+    model, hidden = _fitted(points.design, model), False
+    for _ in range(_MOST_ROUNDS):
+        design = Design(before := data)
+        chosen = _apart(design, [one for one in candidates(design, model) if one.ts > _CLEAR])
+        if not chosen and not hidden:
+            # An error that was learnt from one extended source hides it. The highest plain peak may be that source.
+            plain = Design(data._corrected(None))
+            chosen, hidden = candidates(plain, _fitted(plain, model))[:1], True
+        if not chosen:
             break
         names = [f"{prefix}{len(model) + place}" for place in range(len(chosen))]
-        likelihood = SkyLikelihood(
-            design, model.with_sources(*(replace(s, name=n) for s, n in zip(chosen, names, strict=True)))
-        )
-        model = likelihood.model_at(maximise(likelihood, tolerance=_TOLERANCE).values)
-        model = with_best_spectra(Refitter(design, model), names)
-        shapes = [f"{name}.{key}" for name in names for key in model.source(name).shape.parameters]
-        data, model = learn(data, model)
-        model = model.frozen(*shapes)
+        model = model.with_sources(*(replace(one.source, name=name) for one, name in zip(chosen, names, strict=True)))
+        data, model = learn(data, with_best_spectra(Refitter(design, _fitted(design, model)), names))
+        model = model.frozen(*(f"{name}.{key}" for name in names for key in model.source(name).shape.parameters))
         if not (data.correction and data.correction.diffuse):
+            break
+        if hidden and error_size(data.correction) > _UNCHANGED * error_size(before.correction):
             break
     if not data.correction:
         return data
     images = [one for one in data.correction.images if one.source.name in given]
     return with_correction(data, Model(model[name] for name in given.names), data.correction.diffuse, images)
+
+
+def _fitted(design: Design, model: Model) -> Model:
+    likelihood = SkyLikelihood(design, model)
+    return likelihood.model_at(maximise(likelihood, tolerance=_TOLERANCE).values) if likelihood.names else model
 
 
 def disk_seeds(disks: DiskSearch, design: Design, model: Model, above: float) -> list[Candidate]:
@@ -88,7 +101,7 @@ def disk_seeds(disks: DiskSearch, design: Design, model: Model, above: float) ->
 def _peaks(mapper: Mapper, model: Model) -> list[Candidate]:
     results, targets = mapper.sketch(model, [TYPICAL_INDEX], "none", rough=True).results[0], mapper.targets
     found = []
-    for peak in peaks(targets.grid, targets.pixels, results[:, TS], _BEST)[:_MOST_AT_ONCE]:
+    for peak in peaks(targets.grid, targets.pixels, results[:, TS], _LOWEST)[:_MOST_AT_ONCE]:
         source = trial_source(
             mapper.design, "candidate", targets.vectors[peak], results[peak, AMPLITUDE], TYPICAL_INDEX
         )
@@ -96,13 +109,6 @@ def _peaks(mapper: Mapper, model: Model) -> list[Candidate]:
             source = spread(source, Disk, size, max(largest_size(mapper.design, source, Disk), size))
         found.append(Candidate(results[peak, TS] - _DISK_HANDICAP * bool(size), source))
     return found
-
-
-def _chosen(design: Design, candidates: list[Candidate], first_round: bool) -> list[Source]:
-    """The clear ones that stand apart from any higher peak. In the first round the best is one of them."""
-    ranked = sorted(candidates, key=lambda one: -one.ts)
-    clear = [one for place, one in enumerate(ranked) if one.ts > _CLEAR or (first_round and not place)]
-    return [one.source for one in _apart(design, clear)]
 
 
 def _apart(design: Design, ranked: list[Candidate]) -> list[Candidate]:

@@ -89,7 +89,7 @@ def learn(data: Dataset, model: Model, *, diffuse: bool = True) -> tuple[Dataset
         images = _image_errors(state, model)
         smooth = _diffuse_error(likelihood, state, model, images) if diffuse else old and old.diffuse
         data = with_correction(data, model, smooth, images)
-        if abs(_size(data.correction) - _size(old)) < _LINEAR and (
+        if abs(error_size(data.correction) - error_size(old)) < _LINEAR and (
             not diffuse or _imaged(data.correction) == _imaged(old)
         ):
             break
@@ -119,9 +119,9 @@ def with_image_error(data: Dataset, model: Model, name: str) -> Dataset:
     return with_correction(data, model, diffuse, [*others, nominal[0].scaled(amplitudes)])
 
 
-def _size(correction: Correction | None) -> float:
+def error_size(correction: Correction | None) -> float:
     prior = correction and correction.diffuse and correction.diffuse.prior
-    return math.hypot(prior.size, prior.energy_size) if prior else 0.0
+    return math.hypot(prior.size, prior.energy_size, prior.hard_size) if prior else 0.0
 
 
 def _imaged(correction: Correction | None) -> set[str]:

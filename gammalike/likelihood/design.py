@@ -44,6 +44,8 @@ class Design:
     """In a local problem: the counts of all that its model leaves out."""
     modes: Modes | None = None
     """In a local problem: how that rest responds."""
+    expected: Array
+    """In a local problem: the fitted counts in its rows."""
     correction: Correction | None = None
     """The model's errors. A local problem has their response among its modes instead."""
 

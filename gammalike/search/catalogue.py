@@ -84,7 +84,7 @@ class Search(Saved, kind="search"):
     systematics
         What was learnt of the model's errors; None if it was taken as exact.
     negative_peaks
-        How many deficits are as significant as the weakest source. If noise cannot explain them, that is also a flag.
+        How many deficits pass the threshold. If noise cannot explain them, that is also a flag.
     """
 
     table: SourceTable
@@ -128,7 +128,7 @@ class Search(Saved, kind="search"):
         """What the search found out about the model."""
         notes = [repr(self.systematics)] if self.systematics else []
         if self.negative_peaks is not None:
-            notes.append(f"Negative peaks as significant as the weakest source: {self.negative_peaks}")
+            notes.append(f"Negative peaks beyond the threshold: {self.negative_peaks}")
         return notes
 
     def __repr__(self) -> str:
@@ -244,9 +244,10 @@ def find_sources(
             chance = disks.chance(design, null, radius, peak) if disks and radius else calibration.p_value(peak)
             row |= {"p_global": chance.p, "sigma_global": chance.sigma}
             row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))
-        if systematics and math.isfinite(weakest):
-            deficits = negative_peaks(mapper.on(design), final, indices, weakest, random)
-            flags += ["negative_peaks"] if are_too_many(deficits, calibration, weakest) else []
+        level = threshold if false_alarm or chosen.name == "ts" else weakest
+        if systematics and math.isfinite(level):
+            deficits = negative_peaks(mapper.on(design), final, indices, level, random)
+            flags += ["negative_peaks"] if are_too_many(deficits, calibration, level) else []
     learnt, rank = (
         Systematics.of(design.data, final) if systematics else None,
         "ts" if chosen.name == "ts" else "ts_search",

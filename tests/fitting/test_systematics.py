@@ -84,7 +84,9 @@ def test_measurements_allow_for_as_much_as_the_fit(fitted):
     assert gl.source_significance(data, model, "soft", seed=1).ts == pytest.approx(row["ts"], abs=0.1)
     # Laplace's integral over a log-uniform prior.
     expected = row["ts"] / 2 + np.log((2 * np.pi) ** 0.5 * row["flux_error"] / row["flux"] / np.log(1e4))
-    assert gl.evidence(data, model, "soft", flux=(1e-10, 1e-6)).log_bayes_factor == pytest.approx(expected, abs=0.2 + 0.01 * row["ts"])
+    assert gl.evidence(data, model, "soft", flux=(1e-10, 1e-6)).log_bayes_factor == pytest.approx(
+        expected, abs=0.2 + 0.01 * row["ts"]
+    )
     assert gl.localize(data, model, "soft").r95 > 1.03 * gl.localize(data, model, "soft", systematics=False).r95
 
 

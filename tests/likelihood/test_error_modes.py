@@ -76,7 +76,7 @@ def test_null_simulations_draw_errors_of_the_size_of_the_prior():
     field = Field(gl.WcsGrid.around((10, 20), 30, 0.2), np.array([2e4, 3e4]), 1e7, 0.2)
     data, model = field.observe()
     modes = DiffuseModes(data.bins, model.backgrounds)
-    modes = modes.with_prior(ErrorPrior(0.05, 0.8, 3.0, 0.0), modes.basis.information)
+    modes = modes.with_prior(ErrorPrior(0.05, 0.8, 3.0, 0.0, 0.0), modes.basis.information)
     simulate, random = null_simulator(with_correction(data, model, modes, []), model), np.random.default_rng(0)
     errors = np.array([simulate(random).components[0].counts.data / field.background - 1 for _ in range(60)])
     assert errors[..., 5:-5, 5:-5].std() == pytest.approx(0.05, rel=0.1)

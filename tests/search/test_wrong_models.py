@@ -83,19 +83,25 @@ def test_a_source_beyond_the_field_is_modelled_but_not_listed():
     field = Field(gl.WcsGrid.around((280, -5), 30, 0.1), np.geomspace(1e3, 1e5, 7), 1e4, 0.3)
     found = gl.find_sources(field.observe(field.source("outside", 2.3, 0, 2e5))[0], BACKGROUND, significance=False)
     assert not len(found.table)
-    assert [flag.partition(": ")[0] for flag in found.flags if flag.endswith("not_measured")] == [found.model.sources[0].name]
+    assert [flag.partition(": ")[0] for flag in found.flags if flag.endswith("not_measured")] == [
+        found.model.sources[0].name
+    ]
 
 
 def test_deficits_that_are_too_sharp_to_correct_are_counted():
     field = plane()
     holes = gl.Model([field.source(f"hole {n}", 0.9 * n - 0.9, -0.9, 300, index=2.5) for n in range(3)])
-    source = field.source("real", 0.5, 0.9, 400)
+    source = field.source("real", 0.5, 0.9, 1500)
     right = gl.find_sources(wrong_skies.observed(field, field.background, source), BACKGROUND, seed=1)
     assert (right.negative_peaks, right.flags) == (0, ())
     missing = gl.predict(field.empty, holes)[0].data
     # The catalogue lists three sources that are not there.
-    model = BACKGROUND.with_sources(*(replace(one, spectrum=field.source("any", 0, 0, 1500, 1.8).spectrum) for one in holes.sources))
-    wrong = gl.find_sources(wrong_skies.observed(field, field.background + missing, source), model.frozen(*holes.names), seed=1)
+    model = BACKGROUND.with_sources(
+        *(replace(one, spectrum=field.source("any", 0, 0, 1500, 1.8).spectrum) for one in holes.sources)
+    )
+    wrong = gl.find_sources(
+        wrong_skies.observed(field, field.background + missing, source), model.frozen(*holes.names), seed=1
+    )
     assert wrong.negative_peaks >= 3 and "negative_peaks" in wrong.flags
 
 

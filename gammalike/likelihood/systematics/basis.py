@@ -10,7 +10,7 @@ from scipy.special import j0
 
 from gammalike.likelihood.bins import Bins, Rows
 from gammalike.likelihood.lattice import latitude_longitude, tight_frame
-from gammalike.likelihood.systematics.prior import ErrorPrior
+from gammalike.likelihood.systematics.prior import ORDERS, ErrorPrior, energy_functions
 from gammalike.likelihood.systematics.waves import Series, Waves, wave_products
 from gammalike.response.radial import NODES, Profiles
 from gammalike.sky.values import Array
@@ -19,10 +19,10 @@ MOST_MODES = 1000
 # In degrees: half of the shortest wavelength, and the most by which the box exceeds the field on each side.
 _FINEST, _MOST_PADDING = 0.25, 1.5
 _PADDING, _MOST_WAVES, _NODES_PER_WAVE = 0.2, 90, 3
-# In ln E: the width of a band, and the range over which the error stays alike.
-_BAND, _ENERGY_SCALE, _ENERGY_ORDERS = 0.8, 2.0, 3
+# In ln E.
+_BAND = 0.8
 # Modes are ranked by their signal-to-noise ratio squared under these priors, and left out below this.
-_GENEROUS, _LEAST_SIGNAL = [ErrorPrior(0.2, scale, 0.75, 0.12) for scale in (0.3, 1.0, 3.0)], 0.1
+_GENEROUS, _LEAST_SIGNAL = [ErrorPrior(0.2, scale, 0.75, 0.1, 0.05) for scale in (0.3, 1.0, 3.0)], 0.1
 
 
 class Basis:
@@ -49,7 +49,7 @@ class Basis:
         """Of each plane."""
         self._plane_photons = np.bincount(bins.plane, bins.counts, instrument.plane_count) + 1e-3
         photons = np.bincount(self.band, self._plane_photons)
-        energy = _energy_functions(np.bincount(self.band, self._plane_photons * logs) / photons, photons)
+        energy = energy_functions(np.bincount(self.band, self._plane_photons * logs) / photons, photons)
 
         shape = np.minimum(self._box / _FINEST, _MOST_WAVES).astype(int) + 1
         order, down, across = np.indices((len(energy), *shape)).reshape(3, -1)
@@ -73,7 +73,7 @@ class Basis:
         self.order, self.information = self.order[chosen], self.information[chosen]
         self.waves = Waves(*(np.ascontiguousarray(one[chosen]) for one in self.waves))
         self.size = len(self.order)
-        self._orders = [slice(*ends) for ends in pairwise(np.searchsorted(self.order, np.arange(_ENERGY_ORDERS + 2)))]
+        self._orders = [slice(*ends) for ends in pairwise(np.searchsorted(self.order, np.arange(ORDERS + 1)))]
         self._counts = int(self.waves.down.max()) + 1, int(self.waves.across.max()) + 1
 
     def subset(self, chosen: Array) -> Self:
@@ -95,7 +95,7 @@ class Basis:
 
     def variances(self, prior: ErrorPrior) -> Array:
         """Of each mode's coefficient."""
-        return prior.variances(self._wavenumbers(self.waves.down, self.waves.across), self.order > 0)
+        return prior.variances(self._wavenumbers(self.waves.down, self.waves.across), self.order)
 
     def _scales(self, down: Array, across: Array) -> Array:
         """They make the waves orthonormal over the box."""
@@ -190,22 +190,10 @@ class Basis:
         return Series(np.block(blocks), *(np.hstack([kind(one) for kind in kinds]) for one in angles))
 
     def unsmoothed(self, coefficients: Array, centres: Array) -> Array:
-        """The part of a field that is the same at all energies, before the PSF, at (3, n) directions."""
-        (down, across, _), even = self.waves, self.order == 0
+        """A field at the photons' typical energy, before the PSF, at (3, n) directions."""
+        (down, across, _), even = self.waves, self.order < 2
         spectrum = np.zeros(self._counts)
-        spectrum[down[even], across[even]] = (coefficients * self._scales(down, across))[even]
+        np.add.at(spectrum, (down[even], across[even]), (coefficients * self._scales(down, across))[even])
         pairs = zip(self.places(centres), self._counts, strict=True)
         first, second = (np.cos(np.outer(place, np.pi * np.arange(count))) for place, count in pairs)
         return np.asarray((first @ spectrum * second).sum(axis=1))
-
-
-def _energy_functions(logs: Array, photons: Array) -> Array:
-    """(orders, bands): a constant, then the main ways in which a smooth function of ln E departs from its mean."""
-    weights = np.sqrt(photons) / np.sqrt(photons).sum()
-    centring = np.eye(len(logs)) - photons / photons.sum()
-    kernel = centring @ np.exp(-(((logs[:, None] - logs) / _ENERGY_SCALE) ** 2) / 2) @ centring.T
-    variances, axes = np.linalg.eigh(kernel * np.sqrt(np.outer(weights, weights)))
-    telling = np.flatnonzero(variances > 1e-4)[::-1][:_ENERGY_ORDERS]
-    functions = (axes[:, telling] * np.sqrt(variances[telling]) / np.sqrt(weights)[:, None]).T
-    # An eigenvector's sign is arbitrary.
-    return np.vstack([np.ones(len(logs)), functions * np.where(functions[:, -1:] < 0, -1, 1)])

@@ -16,11 +16,18 @@ from gammalike.sky.values import Array
 # A model that is right passes the first in a few fields of a hundred.
 _DIFFUSE_GAIN, _IMAGE_GAIN = 2.5, 5.0
 _IMAGE_FACTORS = np.array([0.25, 0.5, 1.0, 2.0])
-# The logarithms of the size, the scale, the smoothness, and the ratio of the two sizes: their limits, and a Gaussian
-# prior that decides what the data do not.
-_LOWEST, _HIGHEST = np.log([1e-4, 0.25, 0.3, 0.05]), np.log([0.5, 10.0, 8.0, 8.0])
-_USUAL, _SPREAD = np.log([0.05, 1.0, 1.5, 0.5]), np.array([100.0, 1.2, 0.8, 1.2])
-_STARTS = np.log(list(product(np.geomspace(0.003, 0.4, 8), (0.3, 0.7, 1.5, 4.0), [1.5], (0.4, 2.5))))
+# The logarithms of the size, the scale, the smoothness, and the other two sizes over the first: their limits, and a
+# Gaussian prior that decides what the data do not.
+_LOWEST, _HIGHEST = np.log([1e-4, 0.25, 0.3, 0.05, 0.005]), np.log([0.5, 10.0, 8.0, 8.0, 10.0])
+_USUAL, _SPREAD = np.log([0.05, 1.0, 1.5, 0.5, 0.15]), np.array([100.0, 1.2, 0.8, 1.2, 1.5])
+_STARTS = np.log(
+    [
+        (size, scale, 1.5, *ratios)
+        for size, scale, ratios in product(
+            np.geomspace(0.003, 0.4, 8), (0.3, 0.7, 1.5, 4.0), [(0.4, 0.1), (2, 0.1), (0.4, 1.5)]
+        )
+    ]
+)
 _SETTLED, _MOST_STEPS = 0.05, 20
 # A size that is too small costs more false sources than one as much too large loses real ones. So each mode's variance
 # is raised by this many of its errors.
@@ -28,8 +35,8 @@ _CAUTION = 0.5
 
 
 def _prior(logs: Array) -> ErrorPrior:
-    size, scale, smoothness, ratio = np.exp(logs).tolist()
-    return ErrorPrior(size, scale, smoothness, min(size * ratio, 1.0))
+    size, scale, smoothness, *ratios = np.exp(logs).tolist()
+    return ErrorPrior(size, scale, smoothness, *(min(size * ratio, 1.0) for ratio in ratios))
 
 
 def _penalty(logs: Array) -> float:
@@ -38,16 +45,15 @@ def _penalty(logs: Array) -> float:
 
 def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> ErrorPrior | None:
     """From the modes' gradient and information with no error, and with the fitted parameters following. Or None."""
-    own, leakage = np.diag(information).clip(1e-300), information**2
-
-    def taken_singly(logs: Array) -> float:
-        excess = leakage @ basis.variances(_prior(logs)) / own
-        return float(np.sum(gradient**2 / own * excess / (1 + excess) - np.log1p(excess)) / 2) - _penalty(logs)
-
-    logs = max(_STARTS, key=taken_singly)
-    # The modes overlap, so that sum counts each gain more than once.
-    if taken_singly(logs) < _DIFFUSE_GAIN / 2:
+    own = np.diag(information).clip(1e-300)
+    excess = (np.array([basis.variances(_prior(logs)) for logs in _STARTS]) @ information**2).clip(0) / own
+    singly = (gradient**2 / own * excess / (1 + excess) - np.log1p(excess)).sum(axis=1) / 2 - list(
+        map(_penalty, _STARTS)
+    )
+    # That sum takes each mode singly. They overlap, so it counts each gain more than once.
+    if singly.max() < _DIFFUSE_GAIN / 2:
         return None
+    logs = _STARTS[singly.argmax()]
     value, factor, shifts = _log_marginal(basis, logs, gradient, information)
     for _ in range(_MOST_STEPS):
         step, gain, precision = _scoring_step(basis, logs, factor, shifts)
@@ -62,7 +68,7 @@ def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> ErrorP
         logs, (value, factor, shifts) = trial, found
     if value < _DIFFUSE_GAIN:
         return None
-    return _prior(logs + np.array([_CAUTION * precision**-0.5, 0, 0, 0]))
+    return _prior(logs + np.array([_CAUTION * precision**-0.5, 0, 0, 0, 0]))
 
 
 def _log_marginal(basis: Basis, logs: Array, gradient: Array, information: Array) -> tuple[float, Array, Array]:
