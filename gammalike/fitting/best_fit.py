@@ -10,13 +10,13 @@ import numpy as np
 from astropy.table import Table
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_for_errors, wanted
 from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.minuit import Maximum, find_maximum
 from gammalike.fitting.model_error import Systematics
 from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
 from gammalike.fitting.profile import Profile, Profiler
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.systematics import allowing_for_errors, wanted
 from gammalike.fitting.table import describe, read_source_table, source_table, summary
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.objective import Objective

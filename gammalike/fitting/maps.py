@@ -8,6 +8,7 @@ import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.table import Table
 
+from gammalike.fitting.allowance import allowing_in_search, wanted
 from gammalike.fitting.mapper import (
     Layers,
     Mapper,
@@ -19,8 +20,6 @@ from gammalike.fitting.mapper import (
     targets_in,
 )
 from gammalike.fitting.model_error import Systematics
-from gammalike.fitting.scouting import allowing_in_search
-from gammalike.fitting.systematics import wanted
 from gammalike.fitting.table import column
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design

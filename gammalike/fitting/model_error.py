@@ -53,12 +53,13 @@ class Systematics(Saved, kind="systematics"):
         if not diffuse or not solution:
             return cls(images=images)
         grid = search_grid(data)
-        values = diffuse.basis.unsmoothed(solution.shifts[: diffuse.size] * diffuse.amplitudes, grid.centres.T)
-        used, places = np.zeros(grid.size, bool), np.nan_to_num(grid.centres, nan=1.0)
+        values, places = np.full(grid.size, np.nan), np.nan_to_num(grid.centres, nan=1.0)
         for view in data.instrument.views:
             homes = view.grid.locate(places)
-            used |= (homes >= 0) & view.used[homes] & grid.on_sky
-        image = SkyMap(np.where(used, values, np.nan).reshape(grid.shape), grid)
+            inside = (homes >= 0) & view.used[homes] & grid.on_sky & np.isnan(values)
+            if inside.any():
+                values[inside] = diffuse.relative(solution.shifts[: diffuse.size], view)[homes[inside]]
+        image = SkyMap(values.reshape(grid.shape), grid)
         prior = diffuse.prior
         return cls(math.hypot(prior.size, prior.hard_size), prior.scale, prior.energy_size, image, images)
 

@@ -11,6 +11,7 @@ from astropy.coordinates import Angle, SkyCoord
 from astropy.table import Table
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_for_errors
 from gammalike.fitting.best_fit import Fit, fit_with, row_of, with_statistical_ts
 from gammalike.fitting.contours import Regions, position_regions
 from gammalike.fitting.ellipse import DROP_68, DROP_95, Ellipse
@@ -18,7 +19,6 @@ from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.fitting.mapper import peaks, scanner_for, search_grid
 from gammalike.fitting.problem import Peak, Problem
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.systematics import allowing_for_errors
 from gammalike.fitting.table import SourceTable, ellipse_columns, source_table
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design

@@ -1,4 +1,4 @@
-"""Learns a model's errors for a search, in which a source that the model lacks must not be taken for an error."""
+"""Keeps a source that a model lacks from being taken for an error of its backgrounds."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,13 +11,12 @@ from gammalike.fitting.mapper import Mapper, peaks, targets_in
 from gammalike.fitting.newton import maximise
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.sizes import largest_size, spread
-from gammalike.fitting.systematics import allowing_for_errors, error_size, learn, structure_of, wanted, with_correction
+from gammalike.fitting.systematics import error_size, learn, with_correction
 from gammalike.fitting.trial_sources import trial_source
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
-from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
 from gammalike.models.shapes import Disk
 from gammalike.models.sources import Source
@@ -39,23 +38,9 @@ class Candidate(NamedTuple):
     source: Source
 
 
-def allowing_in_search(data: Dataset, model: Model, refit: str, systematics: bool | None) -> Dataset:
-    """As `allowing_for_errors`, for a map with this `refit`. Its candidate sources are in the model meanwhile."""
-    require_data_and_model(data, model)
-    if not wanted(data, systematics) or refit == "none":
-        return data._corrected(None)
-    if refit == "norms":
-        norms = {f"{one.name}.{next(iter(one.parameters))}" for one in model}
-        model = model.frozen(*shapes) if (shapes := set(model.free_parameters) - norms) else model
-    return data._corrected(
-        data.bins.learnt.get(("search", structure_of(model)), lambda: _scouted(data, model).correction)
-    )
-
-
-def _scouted(data: Dataset, given: Model) -> Dataset:
-    data, model = allowing_for_errors(data, given, True), given
-    if not (data.correction and data.correction.diffuse):
-        return data
+def scouted(data: Dataset, given: Model) -> Dataset:
+    """The data with their diffuse error learnt again, while the sources that the model seems to lack are in it."""
+    model = given
     points = Mapper(Design(data), targets_in(data, None))
     disks, prefix = DiskSearch(points.design, points.targets), "?" * (1 + max(map(len, given.names)))
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from astropy.table import Table
 
+from gammalike.fitting.allowance import allowing_in_search
 from gammalike.fitting.mapper import Layers, Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import SearchMap
-from gammalike.fitting.scouting import allowing_in_search
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design

@@ -1,18 +1,14 @@
 """Learns from a field how wrong its model is, so that an analysis can allow for that."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from gammalike.errors import InputError
 from gammalike.fitting.newton import maximise
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
-from gammalike.likelihood.joint import Joint
 from gammalike.likelihood.poisson import SkyLikelihood
-from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.likelihood.state import State
 from gammalike.likelihood.sums import parts_of, plane_information
 from gammalike.likelihood.systematics.correction import Correction
@@ -32,52 +28,12 @@ _LEAST_PHOTONS = 50
 # An error is learnt to first order about the last one. That is repeated if its size changes by more than this.
 _LINEAR, _MOST_ROUNDS = 0.08, 3
 _TOLERANCE = 0.03
+# An error whose hard part is above this share of its even part may be emission that the model lacks.
+_MISSING = 0.7
 
 
-def allowing_for_errors(
-    data: Any, model: Any, systematics: bool | None, start: Callable[[], Model] | None = None
-) -> Any:
-    """The data with the correction that this hypothesis needs, or without any. A user's likelihood gets none.
-
-    `start` gives the model's plain fit, for a caller who may need that anyway.
-    """
-    if isinstance(model, Joint):
-        return [allowing_for_errors(own, part, systematics) for part, own in model.paired(model.parameters, data)]
-    if not isinstance(model, Model):
-        return data
-    require_data_and_model(data, model)
-    plain = data._corrected(None)
-    if not wanted(data, systematics):
-        return plain
-    learnt = data.bins.learnt.get(structure_of(model), lambda: learn(plain, start() if start else model)[0].correction)
-    return data._corrected(learnt)
-
-
-def allowing_for_source(data: Dataset, model: Model, name: str, systematics: bool | None) -> Dataset:
-    """As `allowing_for_errors`, for a measurement that frees this source's normalisation."""
-    require_data_and_model(data, model)
-    return allowing_for_errors(data, model.freed(model.source(name).norm_name), systematics)
-
-
-def wanted(data: Dataset, systematics: Any) -> bool:
-    """Whether an analysis with this argument allows for errors."""
-    if systematics is not None and not isinstance(systematics, bool | np.bool_):
-        raise InputError(f"systematics must be True or False, not {systematics!r}. The error's size is always learnt.")
-    return data.systematics if systematics is None else bool(systematics)
-
-
-def structure_of(model: Model) -> tuple:
-    """What its maximum depends on: all but the values of its free parameters, apart from roughly the positions."""
-    places = (one.shape.vector.round(3).tobytes() for one in model.sources)
-    parameters = ((one.link, one.limits) if one.free else one.value for one in model.parameters.values())
-    return *(one.fingerprint[0] for one in model), *places, *parameters
-
-
-def learn(data: Dataset, model: Model, *, diffuse: bool = True) -> tuple[Dataset, Model]:
-    """The data with the likeliest correction, starting from theirs; and the model at the last fit on the way.
-
-    Without `diffuse`, only the errors of images are learnt again.
-    """
+def learn(data: Dataset, model: Model) -> tuple[Dataset, Model]:
+    """The data with the likeliest correction, starting from theirs; and the model at the last fit on the way."""
     if not model.backgrounds or data.bins.photons < _LEAST_PHOTONS:
         return data._corrected(None), model
     for _ in range(_MOST_ROUNDS):
@@ -87,13 +43,16 @@ def learn(data: Dataset, model: Model, *, diffuse: bool = True) -> tuple[Dataset
             break
         model = likelihood.model_at(values)
         images = _image_errors(state, model)
-        smooth = _diffuse_error(likelihood, state, model, images) if diffuse else old and old.diffuse
-        data = with_correction(data, model, smooth, images)
-        if abs(error_size(data.correction) - error_size(old)) < _LINEAR and (
-            not diffuse or _imaged(data.correction) == _imaged(old)
-        ):
+        data = with_correction(data, model, _diffuse_error(likelihood, state, model, images), images)
+        if abs(error_size(data.correction) - error_size(old)) < _LINEAR and _imaged(data.correction) == _imaged(old):
             break
     return data, model
+
+
+def with_image_errors(data: Dataset, state: State, model: Model) -> Dataset:
+    """With only those learnt again, at this state of a fitted model."""
+    images = _image_errors(state, model) if model.backgrounds else []
+    return with_correction(data, model, data.correction and data.correction.diffuse, images)
 
 
 def with_correction(data: Dataset, model: Model, diffuse: DiffuseModes | None, images: Sequence[ImageModes]) -> Dataset:
@@ -156,8 +115,9 @@ def _image_errors(state: State, model: Model) -> list[ImageModes]:
     for modes in nominal:
         gradient, information = modes.project(pulls) - modes.totals, modes.gram(weights)
         amplitudes, moves = np.zeros(modes.size), modes.source.shape.ra.free and modes.source.shape.dec.free
-        for group in (SHAPE, slice(PLACE.start + 2 * moves, PLACE.stop)):
-            amplitudes[group] = likeliest_factor(gradient[group], information[group, group])
+        # More freedom of shape than the nominal would hide close pairs. A catalogue's position can be further off.
+        for group, largest in ((SHAPE, 1.0), (slice(PLACE.start + 2 * moves, PLACE.stop), 2.0)):
+            amplitudes[group] = likeliest_factor(gradient[group], information[group, group], largest)
         if amplitudes.any():
             needed.append(modes.scaled(amplitudes))
     return needed
@@ -166,9 +126,20 @@ def _image_errors(state: State, model: Model) -> list[ImageModes]:
 def _diffuse_error(
     likelihood: SkyLikelihood, state: State, model: Model, images: Sequence[ImageModes]
 ) -> DiffuseModes | None:
-    """With the fitted parameters and the images' errors marginalised."""
+    """The likeliest, or None. Where it seems to be missing emission, a flatter one is tried too."""
+    bins = likelihood.design.data.bins
+    gain, modes = _likeliest(likelihood, state, DiffuseModes(bins, model.backgrounds), images)
+    if modes and modes.prior and modes.prior.hard_size > _MISSING * modes.prior.size:
+        other_gain, other = _likeliest(likelihood, state, DiffuseModes(bins, model.backgrounds, flat=True), images)
+        return other if other_gain > gain else modes
+    return modes
+
+
+def _likeliest(
+    likelihood: SkyLikelihood, state: State, modes: DiffuseModes, images: Sequence[ImageModes]
+) -> tuple[float, DiffuseModes | None]:
+    """These modes with their best prior, and its gain. Fitted parameters and the images' errors are marginalised."""
     bins, values = likelihood.design.data.bins, np.array(state.values)
-    modes = DiffuseModes(bins, model.backgrounds)
     every, size = Correction(bins.size, modes, images), modes.size
     pulls = _pulls(state, state.solution and state.solution.shifts)
     gradient, information = every.project(pulls) - every.totals, every.information(state.weights)
@@ -189,5 +160,5 @@ def _diffuse_error(
     response = np.linalg.pinv(scaled + np.tril(scaled, -1).T, 1e-10, hermitian=True) @ shared
 
     left = information[:size, :size] - shared.T @ response
-    prior = likeliest_prior(modes.basis, gradient[:size] - (their_gradient * scale) @ response, left)
-    return prior and modes.with_prior(prior, np.diag(information)[:size])
+    gain, prior = likeliest_prior(modes.basis, gradient[:size] - (their_gradient * scale) @ response, left)
+    return gain, modes.with_prior(prior, np.diag(information)[:size]) if prior else None

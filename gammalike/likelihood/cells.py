@@ -116,8 +116,7 @@ class CellDesign(Design):
         """The whole design's, on the cells. `expected` is the model there."""
         if not (diffuse := correction.diffuse):
             return correction.on(self.bins)
-        recipe = tuple(one.fingerprint for one in diffuse.backgrounds)
-        whole = self.whole.in_every_row(diffuse.counts[None], np.empty(0), np.empty(0), recipe)
+        whole = self.whole.in_every_row(diffuse.counts[None], np.empty(0), np.empty(0), diffuse.recipe)
         return correction.on(self.bins, averages.shares_in(self.cells, whole)[0] * expected)
 
     def averaged(self, footprint: Footprint, averages: Averages, expected: Array) -> Footprint:

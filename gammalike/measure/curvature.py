@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_for_errors
 from gammalike.fitting.mapper import probe_spectrum
 from gammalike.fitting.problem import Problem
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.systematics import allowing_for_errors
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.prediction import generator, require_data_and_model

@@ -9,11 +9,11 @@ import numpy as np
 from astropy.table import Table
 
 from gammalike.errors import InputError, unknown
+from gammalike.fitting.allowance import allowing_for_source
 from gammalike.fitting.best_fit import Fit, fit_with
 from gammalike.fitting.error_response import ErrorResponse
 from gammalike.fitting.local import FINE
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.systematics import allowing_for_source
 from gammalike.fitting.table import summary
 from gammalike.likelihood.component import ENERGY_TOLERANCE
 from gammalike.likelihood.dataset import Dataset

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_in_search
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, fit_null, targets_in
-from gammalike.fitting.scouting import allowing_in_search
 from gammalike.fitting.statistic import Statistic
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design

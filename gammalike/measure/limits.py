@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gammalike.fitting.allowance import allowing_for_source
 from gammalike.fitting.local import FINE
 from gammalike.fitting.newton import maximise
-from gammalike.fitting.systematics import allowing_for_source
 from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.overlap import with_norm

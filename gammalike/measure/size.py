@@ -10,6 +10,7 @@ from astropy.coordinates import Angle, SkyCoord
 from scipy.special import ndtri
 
 from gammalike.errors import InputError, unknown
+from gammalike.fitting.allowance import allowing_for_errors, wanted
 from gammalike.fitting.best_fit import fit_with
 from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.position import position_peaks
@@ -27,7 +28,7 @@ from gammalike.fitting.sizes import (
     size_of,
     spread,
 )
-from gammalike.fitting.systematics import allowing_for_errors, wanted, with_image_error
+from gammalike.fitting.systematics import with_image_error
 from gammalike.fitting.table import describe
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design

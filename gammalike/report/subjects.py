@@ -9,10 +9,10 @@ import numpy as np
 from astropy.table import Table
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_for_errors
 from gammalike.fitting.mapper import search_grid
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import LABELS
-from gammalike.fitting.systematics import allowing_for_errors
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.prediction import predict

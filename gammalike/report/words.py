@@ -19,7 +19,7 @@ _FLAGS = {
     "p_upper_limit": "no simulation came this high, so the global p-value is an upper limit",
     "extrapolated": "this diffuse model was continued beyond the energies of its file",
     "psf_types_unused": "all photons were given one PSF, which costs sensitivity",
-    "negative_peaks": "there are more significant deficits than noise explains, so some of the sources may be false too",
+    "negative_peaks": "there are more deficits than noise explains, so some of the sources may be false too",
     "not_measured": "it is in the model but not in the table, since it lies off the field or its fit is degenerate",
     "search_unfinished": "peaks remained when the search stopped",
 }

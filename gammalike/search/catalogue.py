@@ -9,14 +9,13 @@ import numpy as np
 from astropy.table import Table
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_in_search, wanted
 from gammalike.fitting.mapper import Mapper, check_indices, check_refit, targets_in
 from gammalike.fitting.maps import TSMap
 from gammalike.fitting.model_error import Systematics
 from gammalike.fitting.problem import Problem
-from gammalike.fitting.scouting import allowing_in_search
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.fitting.statistic_map import StatisticMap
-from gammalike.fitting.systematics import wanted
 from gammalike.fitting.table import SourceTable, source_table, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design

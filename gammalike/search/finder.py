@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gammalike.fitting.allowance import allowing_for_errors
 from gammalike.fitting.curved import with_best_spectra
 from gammalike.fitting.disks import DiskSearch
 from gammalike.fitting.mapper import Layers, Mapper, peaks
@@ -16,8 +17,9 @@ from gammalike.fitting.problem import Peak
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.scouting import disk_seeds
 from gammalike.fitting.sizes import EXTENDED_TS
-from gammalike.fitting.systematics import learn
+from gammalike.fitting.systematics import with_correction, with_image_errors
 from gammalike.fitting.trial_sources import trial_source
+from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets
@@ -105,8 +107,15 @@ class Finder:
             if not changed:
                 return first, True
             mapper = self._mapper_round(changed) if gained + self._log_likelihood < _LOCAL_GAIN else self._later
-            layers = mapper.on(self.design).sketch(self.model, self.indices, self.refit, rough=True)
+            layers = mapper.on(self._without_images()).sketch(self.model, self.indices, self.refit, rough=True)
         return first, False
+
+    def _without_images(self) -> Design:
+        """A map holds positions, so with the errors of images allowed for it would hardly show a close neighbour."""
+        correction = self.design.correction
+        if not correction or not correction.images:
+            return self.design
+        return Design(with_correction(self.design.data, self.model, correction.diffuse, []))
 
     def _add_disks(self) -> list[Source]:
         """Add those whose maps have peaks that the points leave, and return the sources that this changes."""
@@ -127,7 +136,7 @@ class Finder:
         before, correction = self.model, self.design.correction
         self._choose_spectra([*self.found, *(one for one in self._given if _has_free_power_law(before.source(one)))])
         if self._systematics and (self.found or _differences(before, self.model)):
-            self._learn(diffuse=True)
+            self._use(allowing_for_errors(self.design.data, self.model, True))
         if self.design.correction is not correction or _differences(before, self.model):
             self._safe.clear()
             self.prune()
@@ -138,7 +147,7 @@ class Finder:
         self._maximise()
         self._choose_spectra(names)
         if self._systematics:
-            self._learn(diffuse=False)
+            self._use(with_image_errors(self.design.data, self._state, self.model))
         self.prune()
 
     def _choose_spectra(self, names: list[str]) -> None:
@@ -146,8 +155,8 @@ class Finder:
             self.model = model
             self._maximise()
 
-    def _learn(self, *, diffuse: bool) -> None:
-        data, self.model = learn(self.design.data, self.model, diffuse=diffuse)
+    def _use(self, data: Dataset) -> None:
+        """With another correction."""
         if data.correction is not self.design.correction:
             self.design = Design(data)
             self._maximise()

@@ -9,6 +9,7 @@ import numpy as np
 
 from gammalike.errors import InputError, unknown
 from gammalike.executor import IN_LINE, THREADS, executor_for
+from gammalike.fitting.allowance import allowing_in_search
 from gammalike.fitting.mapper import (
     POINT,
     check_indices,
@@ -20,7 +21,6 @@ from gammalike.fitting.mapper import (
     targets_in,
 )
 from gammalike.fitting.problem import Problem, check_hypothesis
-from gammalike.fitting.scouting import allowing_in_search
 from gammalike.fitting.statistic import ZETA, Statistic
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.targets import Targets

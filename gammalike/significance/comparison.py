@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_for_errors
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
-from gammalike.fitting.systematics import allowing_for_errors
 from gammalike.fitting.testable import added_source
 from gammalike.likelihood.objective import Objective
 from gammalike.likelihood.prediction import generator

@@ -9,10 +9,10 @@ from astropy.table import Table
 from scipy.special import chdtri
 
 from gammalike.errors import InputError, unknown
+from gammalike.fitting.allowance import allowing_for_source
 from gammalike.fitting.best_fit import fit
 from gammalike.fitting.mapper import check_indices, check_refit, targets_in
 from gammalike.fitting.problem import Hypothesis, Problem, check_hypothesis
-from gammalike.fitting.systematics import allowing_for_source
 from gammalike.fitting.table import summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.prediction import generator, require_data_and_model

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_for_source
 from gammalike.fitting.disks import DiskSearch
 from gammalike.fitting.integrals.source_priors import SCALES, useful_range
 from gammalike.fitting.mapper import POINT, limited_region, search_grid, targets_in
 from gammalike.fitting.problem import Peak, Problem
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import TS_STATISTIC
-from gammalike.fitting.systematics import allowing_for_source
 from gammalike.fitting.testable import require_testable
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.maps.targets import Targets

@@ -1,5 +1,7 @@
 """TS maps against a slow plain sum and against full iminuit fits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from iminuit import Minuit
@@ -11,6 +13,9 @@ from gammalike.likelihood.maps import accuracy, scanner
 from gammalike.likelihood.poisson import SkyLikelihood
 from tests import fields
 from tests.fields import FIELDS
+
+# Plain sums and fits take the model as exact.
+ts_map, fit = (partial(verb, systematics=False) for verb in (gl.ts_map, gl.fit))
 
 
 def prefer_lattices(data, profiles, targets, parameters, choice):
@@ -65,7 +70,7 @@ def test_fixed_model_matches_plain_sum(name, brightness):
         field.source("b", -apart, -apart, photons, 2.6),
     )
     data, _ = field.observe(*sources)
-    tsmap = gl.ts_map(data, gl.Model([gl.Background()]), index=2.2, refit="none")
+    tsmap = ts_map(data, gl.Model([gl.Background()]), index=2.2, refit="none")
     pixels = sample_pixels(tsmap, 14, sources)
     counts, positions = data.components[0].counts.data, field.grid.coordinates.ravel()
     ts, flux = np.transpose(
@@ -106,7 +111,7 @@ def neighbourhood(name, brightness=1):
 )
 def test_refitted_norms_match_iminuit(name, brightness, samples):
     field, data, model, known = neighbourhood(name, brightness)
-    tsmap = gl.ts_map(data, model)
+    tsmap = ts_map(data, model)
     counts, weights = data.components[0].counts.data.ravel(), field.bin_weights.ravel()
     templates = [field.background.ravel()] + [field.plain_counts(s.position, s.spectrum).ravel() for s in known]
 
@@ -128,10 +133,10 @@ def test_refitted_norms_match_iminuit(name, brightness, samples):
 @pytest.mark.parametrize("name", ["sparse", "dense", "wide high-latitude CAR", "HEALPix"])
 def test_refitting_everything_matches_iminuit(name):
     field, data, model, known = neighbourhood(name)
-    fitted = gl.fit(data, model.freed("background.tilt", "faint.position", "bright.position")).model
+    fitted = fit(data, model.freed("background.tilt", "faint.position", "bright.position")).model
     region = np.zeros(field.grid.size, bool)
-    region[pixels := sample_pixels(gl.ts_map(data, fitted), 6, known)] = True
-    tsmap = gl.ts_map(data, fitted, refit="all", region=region.reshape(field.grid.shape))
+    region[pixels := sample_pixels(ts_map(data, fitted), 6, known)] = True
+    tsmap = ts_map(data, fitted, refit="all", region=region.reshape(field.grid.shape))
     folder, positions = Design(data), field.grid.coordinates.ravel()
 
     def best(model):
@@ -176,16 +181,16 @@ def soft_and_hard():
 
 def test_several_indices_give_the_best_of_their_maps(soft_and_hard):
     data, model, soft, hard = soft_and_hard
-    both = gl.ts_map(data, model, index=[1.5, 3.0])
+    both = ts_map(data, model, index=[1.5, 3.0])
     assert_within_tolerance(
-        both.ts.data, np.maximum(*(gl.ts_map(data, model, index=index).ts.data for index in (1.5, 3.0)))
+        both.ts.data, np.maximum(*(ts_map(data, model, index=index).ts.data for index in (1.5, 3.0)))
     )
     assert (both.index.at(soft.position), both.index.at(hard.position)) == (3.0, 1.5)
 
 
 def test_a_region_gives_its_part_of_the_whole_map(soft_and_hard):
     data, model, _, hard = soft_and_hard
-    part, whole = gl.ts_map(data, model, region=(hard.position, 1.0)), gl.ts_map(data, model)
+    part, whole = ts_map(data, model, region=(hard.position, 1.0)), ts_map(data, model)
     inside = whole.ts.coordinates.separation(hard.position).deg < 1
     assert np.array_equal(np.isfinite(part.ts.data), inside)
     assert_within_tolerance(part.ts.data[inside], whole.ts.data[inside])
@@ -195,17 +200,17 @@ def test_the_number_of_threads_changes_nothing(soft_and_hard, monkeypatch):
     maps = []
     for threads in "13":
         monkeypatch.setenv("GAMMALIKE_THREADS", threads)
-        maps.append(gl.ts_map(*soft_and_hard[:2]).ts.data)
+        maps.append(ts_map(*soft_and_hard[:2]).ts.data)
     assert np.array_equal(*maps)
 
 
 def test_flux_errors_are_those_of_a_fit():
     field, data, model, known = neighbourhood("dense")
-    tsmap = gl.ts_map(data, model)
+    tsmap = ts_map(data, model)
     spectrum = gl.PowerLaw(flux=1e-9, index=gl.Parameter(2, False), emin=field.edges[0], emax=field.edges[-1])
     norms = model.frozen(*(f"{source.name}.index" for source in known))
     fitted = (
-        gl.fit(data, norms.with_sources(gl.Source("test", gl.Point(tsmap.peak), spectrum))).model["test"].spectrum.flux
+        fit(data, norms.with_sources(gl.Source("test", gl.Point(tsmap.peak), spectrum))).model["test"].spectrum.flux
     )
     assert tsmap.flux.at(tsmap.peak) == pytest.approx(fitted.value, rel=0.01, abs=0)
     assert tsmap.flux_error.at(tsmap.peak) == pytest.approx(fitted.error, rel=0.03, abs=0)
@@ -226,7 +231,7 @@ def test_components_with_different_grids_make_one_map_that_matches_the_plain_sum
     data = gl.simulate(
         gl.Dataset([part.component for part in parts]), gl.Model([gl.Background(), inner, outer]), seed=1
     )
-    tsmap = gl.ts_map(data, gl.Model([gl.Background()]), refit="none")
+    tsmap = ts_map(data, gl.Model([gl.Background()]), refit="none")
     assert tsmap.peak.separation(inner.position).deg < 0.06
     assert tsmap.ts.at(outer.position) > 25
 
@@ -257,9 +262,9 @@ def test_a_map_of_the_whole_sky_has_no_seams(grid, monkeypatch):
     ]
     model = gl.Model([gl.Background()])
     data = gl.simulate(gl.Dataset(component), model.with_sources(*sources), seed=1)
-    fast = gl.ts_map(data, model).ts.data
+    fast = ts_map(data, model).ts.data
     monkeypatch.setattr(scanner, "cost", lambda *arguments: arguments[-1] is not accuracy.EXACT)
-    assert_within_tolerance(fast, gl.ts_map(data, model).ts.data)
+    assert_within_tolerance(fast, ts_map(data, model).ts.data)
 
 
 def test_no_result_is_claimed_where_there_is_no_exposure():
@@ -269,7 +274,7 @@ def test_no_result_is_claimed_where_there_is_no_exposure():
     component = field.component.with_options(exposure=1e11 * exposed, background=field.background * exposed)
     source, model = field.source("s", 0.62, 0, 300), gl.Model([gl.Background()])
     data = gl.simulate(gl.Dataset(component), model.with_sources(source), seed=1)
-    tsmap, found = gl.ts_map(data, model), gl.find_sources(data, model)
+    tsmap, found = ts_map(data, model), gl.find_sources(data, model)
     others = gl.evidence_map(data, model).values, gl.limit_map(data, model).flux, gl.sensitivity_map(data, model).flux
     for image in (tsmap.ts, *others):
         assert np.array_equal(np.isfinite(image.data), exposed)
@@ -279,13 +284,13 @@ def test_no_result_is_claimed_where_there_is_no_exposure():
 
 
 def test_a_map_of_no_photons_is_zero():
-    tsmap = gl.ts_map(fields.sparse().empty, gl.Model([gl.Background()]))
+    tsmap = ts_map(fields.sparse().empty, gl.Model([gl.Background()]))
     assert not tsmap.ts.data.any()
     assert not tsmap.flux.data.any()
 
 
 def test_a_map_reopens_and_plots(soft_and_hard, tmp_path):
-    tsmap = gl.ts_map(*soft_and_hard[:2], index=[2, 3])
+    tsmap = ts_map(*soft_and_hard[:2], index=[2, 3])
     tsmap.write(tmp_path / "map.fits")
     again = gl.read(tmp_path / "map.fits")
     assert (again.indices, again.refit, repr(again)) == ((2, 3), "norms", repr(tsmap))
@@ -304,15 +309,15 @@ def test_a_map_reopens_and_plots(soft_and_hard, tmp_path):
 )
 def test_bad_settings_are_refused(soft_and_hard, options, message):
     with pytest.raises(gl.InputError, match=message):
-        gl.ts_map(*soft_and_hard[:2], **options)
+        ts_map(*soft_and_hard[:2], **options)
 
 
 @pytest.mark.parametrize("photons", np.geomspace(5e3, 3e5, 8))
 def test_a_source_that_outshines_the_whole_background_has_the_ts_of_a_fit(photons):
     field = fields.sparse(shape=(30, 31))
     data, truth = field.observe(field.source("s", 0.01, 0.02, photons))
-    tsmap = gl.ts_map(data, truth.without("s"))
-    (row,) = gl.fit(
+    tsmap = ts_map(data, truth.without("s"))
+    (row,) = fit(
         data, truth.replaced(gl.Source("s", gl.Point(tsmap.peak), truth["s"].spectrum)).frozen("s.index")
     ).table
     assert tsmap.ts.at(tsmap.peak) == pytest.approx(row["ts"], rel=1e-3)
@@ -333,9 +338,9 @@ def test_awkward_psfs_keep_the_tolerance(name):
     data = gl.simulate(
         gl.Dataset(field.component.with_options(psf=AWKWARD_PSFS[name]())), model.with_sources(source), seed=1
     )
-    tsmap, positions = gl.ts_map(data, model), field.grid.coordinates.ravel()
+    tsmap, positions = ts_map(data, model), field.grid.coordinates.ravel()
     pixels = sample_pixels(tsmap, 30)
     models = [
         model.with_sources(gl.Source("s", gl.Point(positions[p]), source.spectrum)).frozen("s.index") for p in pixels
     ]
-    assert_within_tolerance(tsmap.ts.data.ravel()[pixels], [gl.fit(data, one).table["ts"][0] for one in models])
+    assert_within_tolerance(tsmap.ts.data.ravel()[pixels], [fit(data, one).table["ts"][0] for one in models])

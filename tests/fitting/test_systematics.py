@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gammalike as gl
+from gammalike.fitting.allowance import allowing_in_search
 from gammalike.fitting.newton import maximise
-from gammalike.fitting.scouting import allowing_in_search
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import SkyLikelihood
 from tests import wrong_skies
@@ -54,8 +54,12 @@ def test_a_right_model_pays_nothing_even_for_a_source_that_it_lacks():
     source = plane().source("missing", -0.5, 0.6, 1500, index=2.6)
     data, model = plane().observe(source)
     default, plain = (gl.ts_map(data, BACKGROUND, index=2.6, systematics=one) for one in (None, False))
-    assert gl.fit(data, BACKGROUND).systematics.size > 0
-    assert default.systematics.size == gl.fit(data, model).systematics.size == 0
+    assert (
+        default.systematics.size
+        == gl.fit(data, model).systematics.size
+        == gl.fit(data, BACKGROUND).systematics.size
+        == 0
+    )
     np.testing.assert_array_equal(default.ts.data, plain.ts.data)
 
 

@@ -8,7 +8,8 @@ from scipy import stats
 from scipy.optimize import minimize
 
 import gammalike as gl
-from gammalike.fitting.systematics import allowing_for_errors, image_modes, with_correction
+from gammalike.fitting.allowance import allowing_for_errors
+from gammalike.fitting.systematics import image_modes, with_correction
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.mirror import mirrored_counts
 from gammalike.likelihood.poisson import SkyLikelihood

@@ -59,7 +59,7 @@ def test_curvature_is_found_where_it_is():
 def test_terzan_5(real_data):
     data = gl.load(real_data / "galactic-centre/config.yaml")[0]
     source = gl.Source("s", gl.Point(266.9958, -24.7776), gl.PowerLaw(flux=1e-10, emin=1e4, emax=5e5))
-    table = gl.sed(data, gl.Model([gl.Background(), source]).frozen("background"), "s").table
+    table = gl.sed(data, gl.Model([gl.Background(), source]).frozen("background"), "s", systematics=False).table
     assert table["e_max"][0] == pytest.approx(29064, rel=1e-3) and table["flux"][0] == pytest.approx(
         9.9e-11, rel=0.03, abs=0
     )

@@ -93,7 +93,7 @@ def test_a_masked_source_is_not_found():
 
 
 def test_the_galactic_centre(real_data):
-    found = gl.find_sources(*gl.load(real_data / "galactic-centre/config.yaml"), seed=1)
+    found = gl.find_sources(*gl.load(real_data / "galactic-centre/config.yaml"), seed=1, systematics=False)
     hard, deep = (
         Table.read(real_data / "catalogs" / name, hdu=1, unit_parse_strict="silent")
         for name in ("gll_psch_v13.fit.gz", "gll_psc_v35.fit")

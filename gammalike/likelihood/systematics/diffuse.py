@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -22,13 +22,20 @@ _LEAST_SIGNAL = 0.06
 class DiffuseModes:
     """On some rows. Until it is given a prior, each mode has a coefficient of 1."""
 
-    def __init__(self, bins: Bins, backgrounds: Sequence[Background]) -> None:
-        """The modes multiply these `backgrounds` as they are, whatever a later fit makes of their parameters."""
+    def __init__(self, bins: Bins, backgrounds: Sequence[Background], *, flat: bool = False) -> None:
+        """The modes multiply these `backgrounds` as they are, whatever a later fit makes of their parameters.
+
+        Missing emission does not follow the model's, so `flat` modes multiply its geometric mean with its plane's mean.
+        """
         self.instrument: Instrument = bins.instrument
         self.basis: Basis = bins.cache.get(Basis, lambda: Basis(bins))
         self.backgrounds = tuple(backgrounds)
         self.prior: ErrorPrior | None = None
         self.amplitudes = np.ones(self.basis.size)
+        self._levels: Array | None = None
+        if flat:
+            pairs = zip(self.instrument.views, self._cubes(), strict=True)
+            self._levels = np.concatenate([cube @ view.used / max(view.used.sum(), 1) for view, cube in pairs])
         cubes = zip(self.instrument.views, self._cubes(), strict=True)
         self.totals = self.basis.project(np.sum([self._summed(view, cube * view.weights) for view, cube in cubes], 0))
         """Of each mode's weighted counts over all bins."""
@@ -42,13 +49,25 @@ class DiffuseModes:
     def listed(self, bins: Bins) -> Array:
         """The backgrounds' counts in these bins."""
         parts = (self._factors(one)[bins.plane] * bins.background(one.name)[0] for one in self.backgrounds)
-        return sum(parts, np.zeros(bins.size))
+        return self._flattened(sum(parts, np.zeros(bins.size)), bins.plane)
+
+    def _flattened(self, counts: Array, planes: Any) -> Array:
+        return counts if self._levels is None else np.sqrt(counts * self._levels[planes])
+
+    def relative(self, shifts: Array, view: View) -> Array:
+        """At one component's pixels: the error at the photons' typical energy, as a share of the backgrounds."""
+        values = self.basis.unsmoothed(shifts * self.amplitudes, view.geometry[:3])
+        if self._levels is None:
+            return values
+        flat = list(self._cubes())[self.instrument.views.index(view)]
+        whole = flat**2 / self._levels[view.planes, None].clip(1e-300)
+        return np.asarray(values * flat.sum(axis=0) / whole.sum(axis=0).clip(1e-300))
 
     def _cubes(self) -> Iterator[Array]:
         for view in self.instrument.views:
             own = [one for one in self.backgrounds if one.name in view.backgrounds]
             parts = (self._factors(one)[view.planes, None] * view.backgrounds[one.name] for one in own)
-            yield sum(parts, np.zeros(view.weights.shape))
+            yield self._flattened(sum(parts, np.zeros(view.weights.shape)), np.s_[view.planes, None])
 
     def _summed(self, view: View, cube: Array) -> Array:
         return self.basis.summed(view.planes, view.geometry[:3], cube)
@@ -58,8 +77,13 @@ class DiffuseModes:
         return self.basis.size
 
     @property
+    def recipe(self) -> tuple:
+        """What `counts` depend on."""
+        return self._levels is None, *(one.fingerprint for one in self.backgrounds)
+
+    @property
     def fingerprint(self) -> tuple:
-        return self.prior, self.size, *(one.fingerprint for one in self.backgrounds)
+        return self.prior, self.size, self.recipe
 
     @property
     def nbytes(self) -> int:

@@ -15,7 +15,7 @@ from gammalike.sky.values import Array
 # In the logarithm of the marginal likelihood: what the backgrounds' error, or an image's, must gain over none.
 # A model that is right passes the first in a few fields of a hundred.
 _DIFFUSE_GAIN, _IMAGE_GAIN = 2.5, 5.0
-_IMAGE_FACTORS = np.array([0.25, 0.5, 1.0, 2.0])
+_IMAGE_FACTORS = np.array([0.25, 0.5, 1.0])
 # The logarithms of the size, the scale, the smoothness, and the other two sizes over the first: their limits, and a
 # Gaussian prior that decides what the data do not.
 _LOWEST, _HIGHEST = np.log([1e-4, 0.25, 0.3, 0.05, 0.005]), np.log([0.5, 10.0, 8.0, 8.0, 10.0])
@@ -31,7 +31,7 @@ _STARTS = np.log(
 _SETTLED, _MOST_STEPS = 0.05, 20
 # A size that is too small costs more false sources than one as much too large loses real ones. So each mode's variance
 # is raised by this many of its errors.
-_CAUTION = 0.5
+_CAUTION = 1.0
 
 
 def _prior(logs: Array) -> ErrorPrior:
@@ -43,8 +43,11 @@ def _penalty(logs: Array) -> float:
     return float(np.sum(((logs - _USUAL) / _SPREAD) ** 2) / 2)
 
 
-def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> ErrorPrior | None:
-    """From the modes' gradient and information with no error, and with the fitted parameters following. Or None."""
+def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> tuple[float, ErrorPrior | None]:
+    """From the modes' gradient and information with no error, and with the fitted parameters following.
+
+    Returns what it gains, and the prior unless that is too little.
+    """
     own = np.diag(information).clip(1e-300)
     excess = (np.array([basis.variances(_prior(logs)) for logs in _STARTS]) @ information**2).clip(0) / own
     singly = (gradient**2 / own * excess / (1 + excess) - np.log1p(excess)).sum(axis=1) / 2 - list(
@@ -52,7 +55,7 @@ def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> ErrorP
     )
     # That sum takes each mode singly. They overlap, so it counts each gain more than once.
     if singly.max() < _DIFFUSE_GAIN / 2:
-        return None
+        return 0.0, None
     logs = _STARTS[singly.argmax()]
     value, factor, shifts = _log_marginal(basis, logs, gradient, information)
     for _ in range(_MOST_STEPS):
@@ -67,8 +70,8 @@ def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> ErrorP
             break
         logs, (value, factor, shifts) = trial, found
     if value < _DIFFUSE_GAIN:
-        return None
-    return _prior(logs + np.array([_CAUTION * precision**-0.5, 0, 0, 0, 0]))
+        return value, None
+    return value, _prior(logs + np.array([_CAUTION * precision**-0.5, 0, 0, 0, 0]))
 
 
 def _log_marginal(basis: Basis, logs: Array, gradient: Array, information: Array) -> tuple[float, Array, Array]:
@@ -97,10 +100,11 @@ def _scoring_step(basis: Basis, logs: Array, factor: Array, shifts: Array) -> tu
     return step, gain, max(information[0, 0], 1.0)
 
 
-def likeliest_factor(gradient: Array, information: Array) -> float:
+def likeliest_factor(gradient: Array, information: Array, largest: float) -> float:
     """On the nominal size of some of an image's modes, or 0."""
     curvatures, axes = np.linalg.eigh(information)
-    variances = _IMAGE_FACTORS[:, None] ** 2
+    factors = largest * _IMAGE_FACTORS
+    variances = factors[:, None] ** 2
     signals = variances * curvatures.clip(0)
     gains = ((gradient @ axes) ** 2 * variances / (1 + signals) - np.log1p(signals)).sum(axis=1) / 2
-    return float(_IMAGE_FACTORS[gains.argmax()]) if gains.max() > _IMAGE_GAIN else 0.0
+    return float(factors[gains.argmax()]) if gains.max() > _IMAGE_GAIN else 0.0

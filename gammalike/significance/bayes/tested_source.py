@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from gammalike.errors import InputError
+from gammalike.fitting.allowance import allowing_for_errors, allowing_for_source
 from gammalike.fitting.integrals.area import MOST_DIMENSIONS, Precision
 from gammalike.fitting.integrals.plateau import Plateau
 from gammalike.fitting.integrals.source import SourceIntegral
@@ -15,7 +16,6 @@ from gammalike.fitting.integrals.trials import Trials
 from gammalike.fitting.problem import Hypothesis, Peak, Problem, check_hypothesis
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.statistic import flux_rule
-from gammalike.fitting.systematics import allowing_for_errors, allowing_for_source
 from gammalike.fitting.testable import added_source, fits_kernels, require_testable
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.models.model import Model
