@@ -28,7 +28,8 @@ _STARTS = np.log(
         )
     ]
 )
-_SETTLED, _MOST_STEPS = 0.05, 20
+_SETTLED, _MOST_STEPS = 0.15, 20
+_ROOM, _LEAST_SIGNAL = np.log([1.3, 1.0, 0.7, 1.0, 1.0]), 0.03
 # A size that is too small costs more false sources than one as much too large loses real ones. So each mode's variance
 # is raised by this many of its errors.
 _CAUTION = 1.0
@@ -56,7 +57,21 @@ def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> tuple[
     # That sum takes each mode singly. They overlap, so it counts each gain more than once.
     if singly.max() < _DIFFUSE_GAIN / 2:
         return 0.0, None
-    logs = _STARTS[singly.argmax()]
+    logs, value, precision = _STARTS[singly.argmax()], 0.0, 1.0
+    for _ in range(2):
+        # The work grows as the cube of the modes, and most have no signal under any prior near this one.
+        signals = basis.variances(_prior(np.clip(logs + _ROOM, _LOWEST, _HIGHEST))) * own
+        kept = np.flatnonzero(signals >= min(_LEAST_SIGNAL, signals.max()))
+        logs, value, precision = _climb(basis.subset(kept), logs, gradient[kept], information[np.ix_(kept, kept)])
+        if value < _DIFFUSE_GAIN or (basis.variances(_prior(logs)) * own < 2 * np.maximum(signals, _LEAST_SIGNAL)).all():
+            break
+    if value < _DIFFUSE_GAIN:
+        return value, None
+    return value, _prior(logs + np.array([_CAUTION * precision**-0.5, 0, 0, 0, 0]))
+
+
+def _climb(basis: Basis, logs: Array, gradient: Array, information: Array) -> tuple[Array, float, float]:
+    """To the highest marginal likelihood. Returns the place, its height, and the information on the size."""
     value, factor, shifts = _log_marginal(basis, logs, gradient, information)
     for _ in range(_MOST_STEPS):
         step, gain, precision = _scoring_step(basis, logs, factor, shifts)
@@ -69,9 +84,7 @@ def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> tuple[
         else:
             break
         logs, (value, factor, shifts) = trial, found
-    if value < _DIFFUSE_GAIN:
-        return value, None
-    return value, _prior(logs + np.array([_CAUTION * precision**-0.5, 0, 0, 0, 0]))
+    return logs, value, precision
 
 
 def _log_marginal(basis: Basis, logs: Array, gradient: Array, information: Array) -> tuple[float, Array, Array]:
@@ -90,12 +103,13 @@ def _log_marginal(basis: Basis, logs: Array, gradient: Array, information: Array
 def _scoring_step(basis: Basis, logs: Array, factor: Array, shifts: Array) -> tuple[Array, float, float]:
     """Fisher's step and its gain; and the information on the logarithm of the size, with the rest held."""
     measured = -dpotri(factor, lower=True)[0]
-    measured += np.tril(measured, -1).T
     measured[np.diag_indices_from(measured)] += 1
     around = np.log([basis.variances(_prior(logs + step)) for step in 1e-4 * np.eye(len(logs) + 1, len(logs))])
     slopes = (around[:-1] - around[-1]) / 1e-4
     gradient = slopes @ (shifts**2 - np.diag(measured)) / 2 - (logs - _USUAL) / _SPREAD**2
-    information = slopes @ measured**2 @ slopes.T / 2 + np.diag(_SPREAD**-2)
+    # Only the lower triangle of `measured` is filled.
+    lower = slopes @ measured**2 @ slopes.T
+    information = (lower + lower.T - slopes * np.diag(measured) ** 2 @ slopes.T) / 2 + np.diag(_SPREAD**-2)
     step, gain = bounded_step(information, gradient, _LOWEST - logs, _HIGHEST - logs)
     return step, gain, max(information[0, 0], 1.0)
 
