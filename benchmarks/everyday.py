@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
+from scipy.ndimage import gaussian_filter
 
 import gammalike as gl
 
@@ -38,6 +39,16 @@ def load(folder):
     return gl.load(folder / "config.yaml")
 
 
+def with_wrong_diffuse(data, truth):
+    """New counts, with the backgrounds off by 3% over 1.4°, as far as a PSF shows that."""
+    random = np.random.default_rng(1)
+    error = gaussian_filter(random.normal(size=data.components[0].grid.shape), 10, mode="wrap")
+    widths = 25 * (data.components[0].energy_edges[1:] / 100) ** -0.8
+    errors = np.array([gaussian_filter(0.03 * error / error.std(), pixels, mode="wrap") for pixels in widths])
+    pairs = zip(gl.predict(data, truth), gl.predict(data, gl.Model(truth.backgrounds)), strict=True)
+    return data.with_counts([random.poisson(whole.data + diffuse.data * errors) for whole, diffuse in pairs])
+
+
 def timed(label, work):
     start = time.perf_counter()
     result = work()
@@ -49,11 +60,18 @@ def timed(label, work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="the rows to run after the fit; by default all")
-    only = parser.parse_args().only
+    parser.add_argument("--exact", action="store_true", help="take the model as exact")
+    parser.add_argument("--wrong", action="store_true", help="simulate diffuse emission that is 3%% off")
+    options = parser.parse_args()
+    only = options.only
     print("| Function | Time | Peak memory so far |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         empty, truth = timed("`load`", lambda: load(Path(folder)))
     data = timed("`simulate`", lambda: gl.simulate(empty, truth, seed=1))
+    if options.wrong:
+        data = with_wrong_diffuse(data, truth)
+    if options.exact:
+        data = gl.Dataset(data.components, systematics=False)
     fitted = timed("`fit`", lambda: gl.fit(data, truth))
     model, centre = fitted.model, np.nanmean(data.components[0].grid.centres, axis=0)
     free = [one for one in model.sources if isinstance(one.shape, gl.Point) and one.parameters["index"].free]

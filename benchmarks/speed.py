@@ -34,9 +34,12 @@ def seconds(work, prepare=tuple, repeats=1):
 
 
 def ours(work, data):
-    """With the kernels loaded, but on a new dataset each time, so that no earlier call helps."""
-    work(data)
-    return seconds(work, lambda: [gl.Dataset(data.components)], repeats=7)
+    """With the kernels loaded, but on a new dataset each time, so that no earlier call helps.
+
+    The model is taken as exact, which is the work that gammapy does.
+    """
+    work(gl.Dataset(data.components, systematics=False))
+    return seconds(work, lambda: [gl.Dataset(data.components, systematics=False)], repeats=7)
 
 
 def gammapy_map(data, model, kernel_width):

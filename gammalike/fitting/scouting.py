@@ -16,6 +16,7 @@ from gammalike.fitting.trial_sources import trial_source
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
+from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
 from gammalike.models.shapes import Disk
@@ -40,22 +41,15 @@ class Candidate(NamedTuple):
 
 def scouted(data: Dataset, given: Model) -> Dataset:
     """The data with their diffuse error learnt again, while the sources that the model seems to lack are in it."""
-    model = given
     points = Mapper(Design(data), targets_in(data, None))
     disks, prefix = DiskSearch(points.design, points.targets), "?" * (1 + max(map(len, given.names)))
-
-    def candidates(design: Design, model: Model) -> list[Candidate]:
-        mappers = [points.on(design), *(disks.mapper(design, radius) for radius in disks.radii)]
-        return sorted((one for mapper in mappers for one in _peaks(mapper, model)), key=lambda one: -one.ts)
-
-    model, hidden = _fitted(points.design, model), False
+    model, hidden = _fitted(points.design, given), False
     for _ in range(_MOST_ROUNDS):
         design = Design(before := data)
-        chosen = _apart(design, [one for one in candidates(design, model) if one.ts > _CLEAR])
+        seen = _peaks(points.on(design), model)
+        chosen = _apart(design, [one for one in seen if one.ts > _CLEAR]) or disk_seeds(disks, design, model, _CLEAR)
         if not chosen and not hidden:
-            # An error that was learnt from one extended source hides it. The highest plain peak may be that source.
-            plain = Design(data._corrected(None))
-            chosen, hidden = candidates(plain, _fitted(plain, model))[:1], True
+            chosen, hidden = _highest_plain_peak(data, model, points.targets, seen, disks), True
         if not chosen:
             break
         names = [f"{prefix}{len(model) + place}" for place in range(len(chosen))]
@@ -70,6 +64,18 @@ def scouted(data: Dataset, given: Model) -> Dataset:
         return data
     images = [one for one in data.correction.images if one.source.name in given]
     return with_correction(data, Model(model[name] for name in given.names), data.correction.diffuse, images)
+
+
+def _highest_plain_peak(
+    data: Dataset, model: Model, points: Targets, seen: list[Candidate], disks: DiskSearch
+) -> list[Candidate]:
+    """With the model taken as exact. An error that was learnt from one source hides it, above all if it is a disk."""
+    model = _fitted(plain := Design(data._corrected(None)), model)
+    found = disk_seeds(disks, plain, model, 0.0)
+    if seen:
+        pixels = np.unique([np.argmax(points.vectors @ one.source.shape.vector) for one in seen])
+        found += _peaks(Mapper(plain, points.subset(pixels)), model)
+    return sorted(found, key=lambda one: -one.ts)[:1]
 
 
 def _fitted(design: Design, model: Model) -> Model:

@@ -97,7 +97,9 @@ def test_an_index_that_was_fitted_to_noise_is_not_assumed():
 def test_limit_and_sensitivity_maps_match_plain_sums(name, refit):
     make, photons, _ = fields.FIELDS[name]
     data = (field := make()).observe(field.source("s", 0.1, 0, photons), seed=1)[0]
-    limits, reach = (one(data, BACKGROUND, refit=refit, systematics=False).flux for one in (gl.limit_map, gl.sensitivity_map))
+    limits, reach = (
+        one(data, BACKGROUND, refit=refit, systematics=False).flux for one in (gl.limit_map, gl.sensitivity_map)
+    )
     counts, weights, background = data.components[0].counts.data, field.bin_weights, field.background
     null = background * ((weights * counts).sum() / (weights * background).sum() if refit == "norms" else 1)
 

@@ -66,9 +66,16 @@ def cost(data: Dataset, profiles: Profiles, targets: Targets, parameters: int, a
 def lattice_spacing(view: View, bins: Bins, profiles: Profiles, targets: Grid, accuracy: Accuracy) -> float:
     """In radians. It balances the near sums, which grow as its square, against the lattice, which shrinks so."""
     pixel = math.radians(view.grid.pixel_size)
-    listed = sharp_bins(view, bins, profiles, 12 * pixel) / (view.used_area / pixel**2)
-    cost_ratio = view.plane_count / max(listed * (view.grid.pixel_size / targets.pixel_size) ** 2, 1e-9)
-    balanced = pixel * min(0.72 * cost_ratio**0.25, 8)
+
+    def balanced_for(cut: float) -> float:
+        listed = sharp_bins(view, bins, profiles, cut) / (view.used_area / pixel**2)
+        cost_ratio = view.plane_count / max(listed * (view.grid.pixel_size / targets.pixel_size) ** 2, 1e-9)
+        return float(pixel * min(0.72 * cost_ratio**0.25, 8))
+
+    # An image that is smooth on a fine lattice is sharp on the coarse one that this seems to allow.
+    balanced = balanced_for(12 * pixel)
+    if balanced > 2 * pixel:
+        balanced = max(balanced_for(QUICK.cut_in_nodes * balanced), 2 * pixel)
     return accuracy.stretch * max(balanced, 1.55 * view.longest_side, profiles.rim / 3)
 
 

@@ -63,7 +63,10 @@ def likeliest_prior(basis: Basis, gradient: Array, information: Array) -> tuple[
         signals = basis.variances(_prior(np.clip(logs + _ROOM, _LOWEST, _HIGHEST))) * own
         kept = np.flatnonzero(signals >= min(_LEAST_SIGNAL, signals.max()))
         logs, value, precision = _climb(basis.subset(kept), logs, gradient[kept], information[np.ix_(kept, kept)])
-        if value < _DIFFUSE_GAIN or (basis.variances(_prior(logs)) * own < 2 * np.maximum(signals, _LEAST_SIGNAL)).all():
+        if (
+            value < _DIFFUSE_GAIN
+            or (basis.variances(_prior(logs)) * own < 2 * np.maximum(signals, _LEAST_SIGNAL)).all()
+        ):
             break
     if value < _DIFFUSE_GAIN:
         return value, None
