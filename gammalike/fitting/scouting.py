@@ -12,16 +12,18 @@ from gammalike.fitting.newton import maximise
 from gammalike.fitting.refit import Refitter
 from gammalike.fitting.sizes import largest_size, spread
 from gammalike.fitting.systematics import error_size, learn, with_correction
-from gammalike.fitting.trial_sources import trial_source
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
 from gammalike.likelihood.maps.targets import Targets
 from gammalike.likelihood.poisson import SkyLikelihood, image_width
 from gammalike.models.model import Model
-from gammalike.models.shapes import Disk
+from gammalike.models.parameter import Parameter
+from gammalike.models.shapes import Disk, Point
 from gammalike.models.sources import Source
-from gammalike.sky.directions import separation
+from gammalike.models.spectra import PowerLaw
+from gammalike.sky.directions import separation, to_lonlat
+from gammalike.sky.values import Array
 
 # In TS: the lowest peak that is looked at; and with the errors allowed for, one that is surely a source.
 _LOWEST, _CLEAR = 9.0, 25.0
@@ -37,6 +39,13 @@ _MOST_ROUNDS, _MOST_AT_ONCE, _TOLERANCE = 5, 40, 0.3
 class Candidate(NamedTuple):
     ts: float
     source: Source
+
+
+def trial_source(design: Design, name: str, vector: Array, flux: float, index: float) -> Source:
+    """A point whose position, flux and index are free."""
+    emin, emax = design.data.energy_range
+    shape = Point(*(Parameter(float(angle)) for angle in to_lonlat(vector)))
+    return Source(name, shape, PowerLaw(flux=flux, index=index, emin=emin, emax=emax))
 
 
 def scouted(data: Dataset, given: Model) -> Dataset:

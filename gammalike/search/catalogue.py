@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from astropy.table import Table
 
 from gammalike.errors import InputError
 from gammalike.fitting.allowance import allowing_in_search, wanted
@@ -16,7 +15,7 @@ from gammalike.fitting.model_error import Systematics
 from gammalike.fitting.problem import Problem
 from gammalike.fitting.statistic import LABELS, ZETA, Statistic
 from gammalike.fitting.statistic_map import StatisticMap
-from gammalike.fitting.table import SourceTable, source_table, summary
+from gammalike.fitting.table import SourceTable, summary
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.prediction import generator, recorded, require_data_and_model
@@ -25,11 +24,13 @@ from gammalike.models.sources import SearchRegion
 from gammalike.parallel import serial_blas
 from gammalike.search.association import open_catalogues, with_counterparts
 from gammalike.search.deficits import are_too_many, negative_peaks
-from gammalike.search.finder import Finder, designation
+from gammalike.search.finder import Finder
+from gammalike.search.names import with_final_names
 from gammalike.search.vetting import ExtendedTest, is_detection, measure_found
 from gammalike.significance.calibrating import calibrate_map
 from gammalike.significance.calibration import Calibration, require_calibration
 from gammalike.significance.extended import DiskSignificance
+from gammalike.significance.result import Significance
 from gammalike.significance.settings import Settings
 from gammalike.significance.sigma import from_sigma
 from gammalike.significance.tail import Tail, error_at, error_down_to
@@ -195,21 +196,15 @@ def find_sources(
     chosen = Statistic.of(data, statistic or (calibration and calibration.statistic) or "ts", flux, zeta, refit)
     if not significance and chosen.name != "ts":
         raise InputError(f"A search by {LABELS[chosen.name]} needs the significances, so do not switch those off.")
-    random, targets, systematics = (
-        generator(seed),
-        targets_in(data, region),
-        wanted(data, systematics) and refit != "none",
-    )
+    random, targets = generator(seed), targets_in(data, region)
+    systematics = wanted(data, systematics) and refit != "none"
     mapper = Mapper(Design(allowing_in_search(data, model, "all", systematics)), targets, statistic=chosen)
-    searched, settings = (
-        SearchRegion.of(region, indices, refit),
-        Settings.of(data, mapper.targets, indices, refit, chosen),
-    )
+    searched, settings = SearchRegion.of(region, indices, refit), Settings.of(data, targets, indices, refit, chosen)
     if calibration is not None:
         calibration.require_settings(settings)
 
     def calibrated(design: Design, null: Model, goal: Callable[[Tail], float], precision: float) -> Calibration:
-        return calibration or calibrate_map(design, null, mapper.targets, settings, chosen, random, goal, precision)
+        return calibration or calibrate_map(design, null, targets, settings, chosen, random, goal, precision)
 
     if false_alarm is None:
         threshold = positive(25.0 if min_ts is None else min_ts, "", "min_ts")
@@ -229,37 +224,32 @@ def find_sources(
 
     final, design, deficits = finder.pinned(), finder.design, None
     unlisted = [name for name, row in rows.items() if not is_detection(finder, row)]
-    flags = [*result.flags, *(f"{name}: not_measured" for name in unlisted), *["search_unfinished"] * (not finished)]
+    flags = [
+        *result.flags,
+        *(f"{name}: not_measured" for name in unlisted),
+        *([] if finished else ["search_unfinished"]),
+    ]
     if rows and significance:
-        # Noise is judged against a null that lacks the doubtful sources, whose photons go to the background.
         weakest = min(row["ts_search"] for row in rows.values())
-        doubtful = (
-            name for name, row in rows.items() if row["ts_search"] <= max(_BEYOND_DOUBT * chosen.per_ts, weakest)
-        )
-        null = Problem(design.data).peak(final.without(*doubtful)).model
+        null = _without_doubtful(finder, rows, max(_BEYOND_DOUBT * chosen.per_ts, weakest))
         calibration = calibrated(design, null, error_down_to(from_sigma(_DOWN_TO_SIGMA)), _PRECISION)
         for name, row in rows.items():
             radius, peak = finder.disks.radius_for(final.source(name)), row["ts_search"]
-            chance = disks.chance(design, null, radius, peak) if disks and radius else calibration.p_value(peak)
-            row |= {"p_global": chance.p, "sigma_global": chance.sigma}
-            row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))
+            _add_chance(
+                row, disks.chance(design, null, radius, peak) if disks and radius else calibration.p_value(peak)
+            )
         level = threshold if false_alarm or chosen.name == "ts" else weakest
         if systematics and math.isfinite(level):
             deficits = negative_peaks(mapper.on(design), final, indices, level, random)
             flags += ["negative_peaks"] if are_too_many(deficits, calibration, level) else []
-    learnt, rank = (
-        Systematics.of(design.data, final) if systematics else None,
-        "ts" if chosen.name == "ts" else "ts_search",
+    learnt = Systematics.of(design.data, final) if systematics else None
+    table, final, flags = with_final_names(
+        final, rows, flags, "ts" if chosen.name == "ts" else "ts_search", data.energy_range
     )
-    table, final, flags = with_final_names(final, rows, flags, rank, data.energy_range)
     table = with_counterparts(table[~np.isin(table["name"], [rows[name]["name"] for name in unlisted])], catalogues)
     if learnt:
-        learnt = replace(
-            learnt,
-            images=tuple(
-                rows[name]["name"] if name in rows else name for name in learnt.images if name in rows or name in final
-            ),
-        )
+        names = (rows[name]["name"] if name in rows else name for name in learnt.images)
+        learnt = replace(learnt, images=tuple(name for name in names if name in final))
     tsmap = TSMap.from_layers(first, mapper, refit)
     other = None if chosen.name == "ts" else StatisticMap.from_layers(first, mapper, refit)
     if other:
@@ -280,16 +270,12 @@ def find_sources(
     )
 
 
-def with_final_names(
-    model: Model, rows: dict[str, dict[str, Any]], flags: Sequence[str], rank: str, energies: tuple[float, float]
-) -> tuple[Table, Model, list[str]]:
-    """Give the found sources their final names, highest `rank` first, in the table, the model and the flags."""
-    named, ranked = model.without(*rows), sorted(rows, key=lambda name: (-rows[name][rank], -rows[name]["ts"]))
-    taken = set(named.names)
-    for name in ranked:
-        rows[name]["name"] = designation(model.source(name), taken)
-        taken.add(rows[name]["name"])
-    named = named.with_sources(*(replace(model.source(name), name=rows[name]["name"]) for name in ranked))
-    split = (flag.rpartition(": ") for flag in flags)
-    renamed = [(rows[owner]["name"] if owner in rows else owner) + colon + flag for owner, colon, flag in split]
-    return source_table([rows[name] for name in ranked], energies), named, renamed
+def _without_doubtful(finder: Finder, rows: dict[str, dict[str, Any]], height: float) -> Model:
+    """Noise is judged against a null that lacks the sources up to this height, whose photons go to the background."""
+    doubtful = (name for name, row in rows.items() if row["ts_search"] <= height)
+    return Problem(finder.design.data).peak(finder.pinned().without(*doubtful)).model
+
+
+def _add_chance(row: dict[str, Any], chance: Significance) -> None:
+    row |= {"p_global": chance.p, "sigma_global": chance.sigma}
+    row["flags"] = ",".join(filter(None, [row["flags"], *(f"p_{flag}" for flag in chance.flags)]))

@@ -15,10 +15,9 @@ from gammalike.fitting.newton import maximise
 from gammalike.fitting.position import position_peaks
 from gammalike.fitting.problem import Peak
 from gammalike.fitting.refit import Refitter
-from gammalike.fitting.scouting import disk_seeds
+from gammalike.fitting.scouting import disk_seeds, trial_source
 from gammalike.fitting.sizes import EXTENDED_TS
 from gammalike.fitting.systematics import with_correction, with_image_errors
-from gammalike.fitting.trial_sources import trial_source
 from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.maps.sweep import AMPLITUDE, TS
@@ -377,15 +376,3 @@ def _differences(before: Model, after: Model) -> list[Source]:
         for one, other in pairs
         if one.name not in other or type(other.source(one.name).spectrum) is not type(one.spectrum)
     ]
-
-
-def designation(source: Source, taken: set[str]) -> str:
-    """A name from the position, truncated as in the LAT catalogues."""
-    tenths, minutes = int(source.shape.ra.value % 360 * 40), int(abs(source.shape.dec.value) * 60)
-    sign = "-" if math.copysign(1, source.shape.dec.value) < 0 else "+"
-    name = stem = f"GL J{tenths // 600:02d}{tenths % 600 / 10:04.1f}{sign}{minutes // 60:02d}{minutes % 60:02d}"
-    count = 1
-    while name in taken:
-        count += 1
-        name = f"{stem}_{count}"
-    return name

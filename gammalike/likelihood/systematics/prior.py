@@ -40,7 +40,7 @@ def energy_functions(logs: Array, photons: Array) -> Array:
     They are a constant, √E, and then the main ways in which a smooth function of ln E departs from its mean.
     """
     shares, ranked = photons / photons.sum(), np.argsort(-logs)
-    highest = logs[ranked][min(np.searchsorted(photons[ranked].cumsum(), _HIGHEST_PHOTONS), len(logs) - 1)]
+    highest = logs[ranked][min(int(np.searchsorted(photons[ranked].cumsum(), _HIGHEST_PHOTONS)), len(logs) - 1)]
     hard = np.exp((np.minimum(logs, highest) - logs @ shares) / 2)
     weights, centring = np.sqrt(shares) / np.sqrt(shares).sum(), np.eye(len(logs)) - shares
     kernel = centring @ np.exp(-(((logs[:, None] - logs) / _ENERGY_SCALE) ** 2) / 2) @ centring.T

@@ -21,7 +21,7 @@ from gammalike.models.model import Model
 from gammalike.models.sources import SEARCH_INDICES
 from gammalike.parallel import serial_blas
 from gammalike.search.association import open_catalogues, with_counterparts
-from gammalike.search.catalogue import with_final_names
+from gammalike.search.names import with_final_names
 from gammalike.search.sky.candidates import directions, measuring_task, merged, worth_measuring
 from gammalike.search.sky.images import counts_image, model_image
 from gammalike.search.sky.pieces import Piece, Pieces
