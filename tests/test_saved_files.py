@@ -58,5 +58,8 @@ def test_other_tools_find_the_same_extensions_in_a_file_saved_again(path, tmp_pa
     with fits.open(path) as old, fits.open(tmp_path / "again.fits") as new:
         assert [hdu.name for hdu in new] == [hdu.name for hdu in old]
         for before, after in zip(old[:-1], new[:-1], strict=True):
+            if before.name == "SOURCES" and (added := set(after.columns.names) - set(before.columns.names)):
+                kept = [one for one in after.columns if one.name not in added]
+                after = fits.BinTableHDU.from_columns(kept, after.header)
             difference = fits.HDUDiff(before, after, ignore_keywords=["CREATOR", "GL_FMT"], rtol=1e-12)
             assert difference.identical, difference.report()

@@ -53,7 +53,7 @@ def test_2_galactic_centre(run, real_data):
     strong = catalogue[(np.abs((catalogue["GLON"] + 180) % 360 - 180) < 10) & (np.abs(catalogue["GLAT"]) < 5)]
     strong = {name for name in strong["Source_Name"][strong["Signif_Avg"] > 6] if not name.endswith("e")}
     assert strong <= set(table["counterpart"])
-    assert np.sum(table["counterpart"] == "") <= 1 < 15 <= len(table)
+    assert np.sum(table["counterpart"] == "") <= 1 < 13 <= len(table)
     assert table["sigma_global"][-1] < 2 < 5 < table["ts"][-1] ** 0.5
 
 

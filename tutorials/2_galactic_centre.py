@@ -8,26 +8,27 @@
 import gammalike as gl
 
 data, model = gl.load(gl.data_folder() / "galactic-centre/config.yaml")
-start = gl.fit(data, model)
-start
+model
 
 # %% [markdown]
 # ## The TS map
 #
 # At each pixel we add a point source, fit its flux along with the model's normalisations, and note twice the gain in
-# ln L.
+# ln L. This first map takes the diffuse model as exact, as the Fermitools do.
 
 # %%
-gl.ts_map(data, start.model, index=2.3)
+gl.ts_map(data, model, index=2.3, systematics=False)
 
 # %% [markdown]
 # ## The search
 #
 # A peak is not yet a source: a bright one hides its neighbours and raises false ones. The finder adds peaks to the
 # model, refits, and maps again until nothing is left. It then simulates the field to see how high noise gets.
+#
+# It also measures how wrong the diffuse model is here, and allows for that. `ts_statistical` is TS without it.
 
 # %%
-found = gl.find_sources(data, start.model, min_ts=25, counterparts="3FHL", seed=1)
+found = gl.find_sources(data, model, min_ts=25, counterparts="3FHL", seed=1)
 found
 
 # %% [markdown]

@@ -13,10 +13,11 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.joint import Joint
 from gammalike.likelihood.prediction import require_data_and_model
 from gammalike.likelihood.systematics.correction import Correction
+from gammalike.likelihood.systematics.prior import ErrorPrior
 from gammalike.models.model import Model
 
-# In degrees: an error of a smaller scale may be point sources that the model lacks, so they are looked for.
-_SHARP = 0.45
+# An error of a smaller scale in degrees, or of a larger size, is more likely to be sources than diffuse emission.
+_SHARP, _LARGE = 0.45, 0.3
 
 
 def allowing_for_errors(
@@ -37,13 +38,19 @@ def allowing_for_errors(
 
     def learnt() -> Correction | None:
         corrected, fitted = learn(plain, start() if start else model)
-        return (scouted(corrected, fitted) if _scale(corrected) < _SHARP else corrected).correction
+        return (scouted(corrected, fitted) if _may_be_sources(corrected) else corrected).correction
 
     return data._corrected(data.bins.learnt.get(structure_of(model), learnt))
 
 
-def _scale(data: Dataset) -> float:
-    return data.correction.diffuse.prior.scale if data.correction and data.correction.diffuse else math.inf
+def _prior_of(data: Dataset) -> ErrorPrior | None:
+    return data.correction.diffuse.prior if data.correction and data.correction.diffuse else None
+
+
+def _may_be_sources(data: Dataset) -> bool:
+    """Whether the diffuse error is as sharp or as large as one that was learnt from sources that the model lacks."""
+    prior = _prior_of(data)
+    return prior is not None and (prior.scale < _SHARP or math.hypot(prior.size, prior.hard_size) > _LARGE)
 
 
 def allowing_in_search(data: Dataset, model: Model, refit: str, systematics: bool | None) -> Dataset:
@@ -58,7 +65,7 @@ def allowing_in_search(data: Dataset, model: Model, refit: str, systematics: boo
 
     def learnt() -> Correction | None:
         corrected, fitted = learn(plain, model)
-        return (scouted(corrected, fitted) if _scale(corrected) < math.inf else corrected).correction
+        return (scouted(corrected, fitted) if _prior_of(corrected) else corrected).correction
 
     return data._corrected(data.bins.learnt.get(("search", structure_of(model)), learnt))
 

@@ -77,7 +77,8 @@ class Fit(Saved, kind="fit"):
         "not_converged", or "<source>: <warning>" with zero_flux, or <parameter>_at_limit, _degenerate or
         _unconstrained. A `Likelihood` has no sources, so its flags are the warnings alone.
     systematics
-        What was learnt of a sky model's errors; None if it was taken as exact.
+        What was learnt of a sky model's errors; None if it was taken as exact. A `Joint` allows for the errors of each
+        of its sky models too, but does not report them.
     """
 
     model: Annotated[Hypothesis, record_codec(_to_record, _from_record)]

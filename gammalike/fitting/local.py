@@ -55,7 +55,7 @@ class Expansion:
 
     def __init__(self, design: Design, model: Model, tested: Collection[str] = ()) -> None:
         """The normalisations of the `tested` sources take part even if they are fixed."""
-        self.design, self.model = design, model
+        self.design, self.model = design.for_model(model), model
         free, parameters = model.free_parameters, model.parameters
         norms = (model.source(name).norm_name for name in tested)
         names = list(dict.fromkeys([*free, *(parameters[norm].link or norm for norm in norms)]))

@@ -104,7 +104,7 @@ class TSMap(SearchMap, kind="tsmap"):
     shape: str = ""
     systematics: Systematics | None = None
 
-    extensions: ClassVar = {name: name.upper() for name in _UNITS}
+    extensions: ClassVar = {name: name.upper() for name in _UNITS} | {"systematics": "NULL"}
 
     @classmethod
     def from_layers(cls, layers: Layers, mapper: Mapper, refit: str) -> Self:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,11 +13,10 @@ from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.models.model import Model
 from gammalike.sky.skymap import SkyMap
-from gammalike.storage import Saved
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Systematics(Saved, kind="systematics"):
+class Systematics:
     """The errors of the model that a result allows for.
 
     Attributes
@@ -40,8 +39,6 @@ class Systematics(Saved, kind="systematics"):
     energy_size: float = 0.0
     correction: SkyMap | None = None
     images: tuple[str, ...] = ()
-
-    extensions: ClassVar = {"correction": "CORRECTION"}
 
     @classmethod
     def of(cls, data: Dataset, model: Model) -> Self:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from gammalike.likelihood.dataset import Dataset
 from gammalike.likelihood.footprints import Footprint, Split, fit_caps, fold, products, to_single
 from gammalike.likelihood.pixel_integrals import over_map
 from gammalike.likelihood.systematics.correction import Correction
+from gammalike.models.model import Model
 from gammalike.models.shapes import Extended, Shape, Template
 from gammalike.response.radial import Profiles
 from gammalike.sky.directions import axes_at
@@ -44,6 +45,8 @@ class Design:
     """In a local problem: the counts of all that its model leaves out."""
     modes: Modes | None = None
     """In a local problem: how that rest responds."""
+    varied: Collection[str] = ()
+    """With a rest and a correction: the emitters that are not in that rest."""
     expected: Array
     """In a local problem: the fitted counts in its rows."""
     correction: Correction | None = None
@@ -65,6 +68,14 @@ class Design:
         changed = copy.copy(self)
         changed.correction = correction
         return changed
+
+    def for_model(self, model: Model) -> Self:
+        """Without the errors of the images of sources that are gone, since those could stand in for them."""
+        if not self.correction or not self.correction.images:
+            return self
+        names = [one.source.name for one in self.correction.images]
+        gone = [name for name in names if name not in model and (self.rest is None or name in self.varied)]
+        return self.with_correction(self.correction.without(gone)) if gone else self
 
     def remembered[T](self, key: Any, make: Callable[[], T]) -> T:
         return self.bins.cache.get(key, make)

@@ -61,11 +61,11 @@ class SkyLikelihood(Objective):
 
         With `plain`, positions are their ra and dec.
         """
-        self._plain = plain
-        self.is_large = design.is_large or design.correction is not None
-        """Whether its information costs as much as several evaluations."""
         if not isinstance(model, Model):
             raise InputError(f"model must be a Model, not {type(model).__name__}.")
+        design, self._plain = design.for_model(model), plain
+        self.is_large = design.is_large or design.correction is not None
+        """Whether its information costs as much as several evaluations."""
         self.design, self.model, self.counts = design, model, design.bins.counts
         everything = model.parameters
         self.names = model.free_parameters if free is None else list(free)

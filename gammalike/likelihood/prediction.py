@@ -8,6 +8,7 @@ import numpy as np
 from gammalike.errors import InputError, unknown
 from gammalike.likelihood.component import scales_of
 from gammalike.likelihood.dataset import Dataset
+from gammalike.likelihood.design import Design
 from gammalike.likelihood.pixel_integrals import (
     AREA,
     EDGE_SAMPLES,
@@ -143,7 +144,7 @@ def null_simulator(data: Dataset, model: Model) -> Callable[[np.random.Generator
     weighted likelihood allows for, and so take back its allowance for systematic errors.
     """
     weights = [1.0 if one.weights is None else np.where(one.weights > 0, one.weights, 1) for one in data.components]
-    predicted, correction = [cube.data for cube in predict(data, model)], data.correction
+    predicted, correction = [cube.data for cube in predict(data, model)], Design(data).for_model(model).correction
 
     def draw(random: np.random.Generator) -> Dataset:
         cubes = [cube.copy() for cube in predicted]

@@ -166,6 +166,7 @@ class State:
         design, expected, total = self.design.with_correction(None), self.expected, self.total
         if (correction := self.design.correction) and self.solution and not errors_too:
             design = design.with_correction(correction.starting_at(self.solution))
+            design.varied = {one.name for one in emitters}
             expected = expected - correction.counts(self.solution.shifts)
             total -= correction.cost(self.solution.shifts)
         return design.with_rest(rest_of(design, expected, emitters, total))

@@ -251,6 +251,8 @@ def find_sources(
         names = (rows[name]["name"] if name in rows else name for name in learnt.images)
         learnt = replace(learnt, images=tuple(name for name in names if name in final))
     tsmap = TSMap.from_layers(first, mapper, refit)
+    if systematics:
+        tsmap = replace(tsmap, systematics=Systematics.of(mapper.design.data, tsmap.model))
     other = None if chosen.name == "ts" else StatisticMap.from_layers(first, mapper, refit)
     if other:
         table["ts_search"].description = f"highest {LABELS[chosen.name]} of the search map near the source"

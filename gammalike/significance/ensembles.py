@@ -174,6 +174,8 @@ def detection_probability(
         check_refit(refit),
     )
     detected, data = np.zeros(len(fluxes)), allowing_for_source(data, model, name, refit != "none" and systematics)
+    # The errors of its image are those for the flux that it has now.
+    data = data._corrected(data.correction and data.correction.without([name]))
     for row, flux in enumerate(fluxes):
         truth = model.with_values({source.norm_name: flux / per_norm})
         simulate = Problem(data).simulator(truth)

@@ -40,7 +40,9 @@ def nest(problem: Problem, null: Peak, alternative: Hypothesis) -> Nesting | Non
             return None
     free = alternative.free_parameters
     point = alternative.with_values({name: own[name].value for name in free if own[name].value != outer[name].value})
-    objective = problem.objective(point)
+    # A source of no flux must not bring the errors of its image with it.
+    absent = [name for name in point.names if name not in null.model] if isinstance(point, Model) else []
+    objective = problem.objective(point.without(*absent) if absent else point)
     if not abs(objective.log_likelihood(objective.start) - null.log_likelihood) < 0.05:
         return None
     return Nesting(point, [name for name in free if not own[name].free or own[name].link])

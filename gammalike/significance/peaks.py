@@ -69,7 +69,7 @@ def search_ts(
 def _on_cells(design: Design, targets: Targets, source: Source, null: Model, search: SearchRegion) -> float:
     """The highest TS at a few positions, from the local problem round them."""
     vectors, (likelihood, values) = targets.vectors, fit_null(design, null, search.refit)
-    held = [name for name in null.free_parameters if name not in likelihood.names]
+    design, held = likelihood.design, [name for name in null.free_parameters if name not in likelihood.names]
     null, centre = likelihood.model_at(values), vectors.mean(axis=0) / np.linalg.norm(vectors.mean(axis=0))
     test = placed(replace(source, spectrum=probe_spectrum(design.data, 2.0, 0.0)), centre)
     model = (null.frozen(*held) if held else null).with_sources(*Model([test]).frozen())

@@ -79,8 +79,8 @@ def test_a_source_that_one_component_lists_is_predicted_and_fitted_in_that_one(r
     assert list(photons_of("extra", data, model) > 0) == [False, True]
     alone, its_model = load(components=TYPES[:1])
     held = ("galdiff", "isodiff")
-    assert gl.fit(data, model.frozen(*held, "extra")).values["target.density"] == pytest.approx(
-        gl.fit(alone, its_model.frozen(*held)).values["target.density"], rel=2e-3, abs=0
+    assert gl.fit(data, model.frozen(*held, "extra"), systematics=False).values["target.density"] == pytest.approx(
+        gl.fit(alone, its_model.frozen(*held), systematics=False).values["target.density"], rel=2e-3, abs=0
     )
     data.write("data.fits")
     assert gl.read("data.fits").components[1].exposure_scales == {"target": 0}

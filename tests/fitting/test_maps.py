@@ -120,8 +120,10 @@ def test_refitted_norms_match_iminuit(name, brightness, samples):
         start = [weights @ template for template in templates[:3]] + [10] * (len(templates) - 3)
         seen, reference = (counts > 0) & (weights > 0), start[:3] @ shapes[:3]
 
+        weighted, ratios = (weights * counts)[seen], shapes[:, seen] / reference[seen]
+
         def logarithm(photons):
-            return (weights * counts)[seen] @ np.log(photons @ shapes[:, seen] / reference[seen])
+            return weighted @ np.log(photons @ ratios)
 
         return minimum(lambda photons: photons.sum() - logarithm(photons), start, np.sqrt(start), (0, None)).fval
 

@@ -113,6 +113,19 @@ def test_maps_are_close_to_real_refits():
             assert evidence.values.data.ravel()[pixel] == pytest.approx(laplace, rel=0.06, abs=0.7)
 
 
+def test_the_errors_of_an_image_go_with_their_source():
+    field = plane()
+    data = wrong_skies.observed(field, field.background, field.source("s", 0.03, 0.04, 2e4))
+    model = BACKGROUND.with_sources(field.source("s", 0.055, 0.04, 2e4))
+    result = gl.fit(data, model)
+    row = result.table[0]
+    assert result.systematics.images == ("s",)
+    assert row["ts"] == pytest.approx(gl.localize(data, model, "s").ts, rel=0.01)
+    assert gl.evidence(data, model, "s", seed=1).log_bayes_factor == pytest.approx(row["ts"] / 2, abs=20)
+    assert gl.source_significance(data, model.frozen("s.index"), "s").method == "chernoff"
+    assert gl.detection_probability(data, model, "s", [0.0], simulations=8, seed=1).table["probability"][0] == 0
+
+
 def test_weights_that_cover_the_error_leave_none_to_learn():
     data = wrong_skies.with_blobs(size=0.02)
     assert gl.fit(data, BACKGROUND).systematics.size > 0.01

@@ -120,6 +120,7 @@ def test_the_galactic_centre_is_the_same_as_from_the_fermitools_products(real_da
     model = gl.Model([gl.Background(), gl.Source("s", gl.Point(266.9958, -24.7776), spectrum)]).frozen("background")
     theirs = gl.read(real_data / "galactic-centre/gammapy-dataset.fits.gz")
     first, second = (
-        gl.fit(data, model).values for data in (theirs, gl.load(real_data / "galactic-centre/config.yaml")[0])
+        gl.fit(data, model, systematics=False).values
+        for data in (theirs, gl.load(real_data / "galactic-centre/config.yaml")[0])
     )
     assert first == pytest.approx(second, rel=0.005, abs=0)

@@ -119,7 +119,7 @@ def test_real_healpix_products(real_data):
         background=per_pixel,
     )
     mrk421 = gl.Point(166.114, 38.209).position
-    tsmap = gl.ts_map(gl.Dataset(component), gl.Model([gl.Background()]), region=(mrk421, 20))
+    tsmap = gl.ts_map(gl.Dataset(component), gl.Model([gl.Background()]), region=(mrk421, 20), systematics=False)
     assert tsmap.peak.separation(mrk421).deg < 1.5
     # 2FHL gives 1.24e-9 above 50 GeV.
     assert tsmap.flux.at(tsmap.peak) == pytest.approx(1.24e-9, rel=0.25, abs=0)

@@ -99,7 +99,7 @@ def test_catalogue_sources_are_freed_by_their_expected_ts_and_found_ones_associa
     assert {"3FHL J1745.6-2900.density", "3FHL J1745.6-2900.index", "3FHL J1811.2-2800.density"} <= free
     assert not {"3FHL J1811.2-2800.index", "3FHL J1748.0-2446.density"} & free
     removed = ["3FHL J1809.8-2332", "3FHL J1732.6-3131", "3FHL J1748.0-2446"]
-    found = gl.find_sources(data, model.without(*removed), min_ts=45, significance=False)
+    found = gl.find_sources(data, model.without(*removed), min_ts=45, significance=False, systematics=False)
     assert list(found.table["counterpart"]) == removed
     assert gl.associate(found.table, "4FGL-DR4")["counterpart"][0] == "4FGL J1809.8-2332"
     found.table["dec"] += 0.15
@@ -176,7 +176,8 @@ def test_the_example_configurations_that_fetch_writes(real_data, nova, tmp_path)
         for file in (real_data / name).glob("*.fits*"):
             text = text.replace(f": {file.name}", f": {file}")
         own, given = configure(tmp_path, text), gl.load(real_data / name / "config.yaml")
-        assert gl.fit(*own).log_likelihood == pytest.approx(gl.fit(*given).log_likelihood, abs=1e-3)
+        first, second = (gl.fit(*one, systematics=False).log_likelihood for one in (own, given))
+        assert first == pytest.approx(second, abs=1e-3)
 
 
 def test_a_source_under_an_associated_name_replaces_the_catalogue_s(real_data, tmp_path, caplog):

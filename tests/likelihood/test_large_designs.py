@@ -14,7 +14,7 @@ from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.quadratic import bounded_step, limited_step
 from gammalike.likelihood.sums import listed_counts
-from tests import fields
+from tests import fields, wrong_skies
 
 EDGES = np.geomspace(200, 2e4, 7)
 GRIDS = {
@@ -86,8 +86,29 @@ def test_a_fit_and_its_table_are_those_of_every_bin(name, monkeypatch):
         assert abs(quick.values[key] - exact.values[key]) < 0.1 * exact.errors[key]
         assert quick.errors[key] == pytest.approx(exact.errors[key], rel=0.02, abs=0)
     for row in table:
-        whole = 2 * (exact.log_likelihood - gl.fit(data, exact.model.without(row["name"])).log_likelihood)
+        whole = 2 * (
+            exact.log_likelihood - gl.fit(data, exact.model.without(row["name"]), systematics=False).log_likelihood
+        )
         assert row["ts"] == pytest.approx(whole, abs=0.1, rel=0.002)
+
+
+def test_a_wrong_background_is_allowed_for_alike_on_cells_and_on_every_bin(monkeypatch):
+    field = fields.Field(gl.WcsGrid.around((90, 42), 64, 0.1), EDGES, 1e6, 0.35)
+    sources = [field.source(f"s{n}", 0.7 * (n - 1), 0.4 * n, 3e3 * 2**n, 2.2) for n in range(3)]
+    data = wrong_skies.observed(field, field.background * (1 + wrong_skies.blobs(field, 0.06, 1.0, 1)[1]), *sources)
+    assert data.bins.size > 20_000
+
+    def measure(data):
+        best = gl.fit(data, gl.Model([gl.Background(), *sources]))
+        return best, gl.upper_limit(data, best.model, "s0").table[0]
+
+    (quick, limit), (exact, exact_limit) = measure(data), measure(on_every_bin(data, monkeypatch))
+    assert quick.systematics.size == pytest.approx(exact.systematics.size, rel=0.05) and exact.systematics.size > 0.03
+    for key in exact.model.free_parameters:
+        assert abs(quick.values[key] - exact.values[key]) < 0.1 * exact.errors[key]
+        assert quick.errors[key] == pytest.approx(exact.errors[key], rel=0.05, abs=0)
+    for key in ("ts", "flux_errp", "flux_ul"):
+        assert limit[key] == pytest.approx(exact_limit[key], rel=0.04, abs=0)
 
 
 def test_measurements_on_cells_are_those_of_every_bin(monkeypatch):

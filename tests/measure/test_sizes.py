@@ -83,7 +83,7 @@ def test_the_galactic_centre_s_remnant_and_pulsar(real_data):
         gl.Source("pulsar", gl.Point(272.46, -23.54), spectrum),
     )
     model = model.without(remnant.name).with_sources(*points)
-    wide, narrow = (gl.extension(data, model, point.name) for point in points)
+    wide, narrow = (gl.extension(data, model, point.name, systematics=False) for point in points)
     assert wide.radius.deg == pytest.approx(0.378, abs=0.06) and wide.ts_extension > 100 and narrow.ts_extension < 4
 
 

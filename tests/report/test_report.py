@@ -100,7 +100,7 @@ def test_a_cards_band_is_that_of_the_fit(search):
     found, data = search
     name = found.table["name"][0]
     spectrum = gl.sed(data, found.model, name)
-    band = cards.power_law_band(found.table[0], spectrum.table)
+    band = cards.fitted_band(found.table[0], spectrum.table, found.model.source(name).spectrum)
     for key in ("dnde", "dnde_err"):
         expected = np.exp(np.interp(np.log(band["e_ref"]), np.log(spectrum.band["e_ref"]), np.log(spectrum.band[key])))
         np.testing.assert_allclose(band[key], expected, rtol=0.02)

@@ -28,6 +28,8 @@ _STRONG = 50.0
 _POSTERIOR_POINTS = 10
 _MOST_CELLS = 40_000
 _MOST_POINTS = 150_000
+# In ln L: the part of a peak that holds all of an integral.
+_TOP = 20.0
 
 
 class Precision(NamedTuple):
@@ -164,7 +166,9 @@ class AreaIntegral:
     @property
     def error(self) -> float:
         """Of `log_whole`."""
-        return math.hypot(self.nodes.errors[WHOLE], self.trials.null_error, 0.01, 0.1 * self._miss)
+        # The miss is taken out in proportion to height, and only the top of a high peak counts.
+        miss = 0.1 * self._miss * min(_TOP / max(self.height, 1), 1)
+        return math.hypot(self.nodes.errors[WHOLE], self.trials.null_error, 0.01, miss)
 
     def cloud(self) -> Cloud:
         masses, own = self.nodes.log_masses(WHOLE), self.trials.priors.dimensions

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
@@ -49,6 +49,19 @@ class Correction:
         changed = copy.copy(self)
         changed.start = solution
         return changed
+
+    def without(self, names: Collection[str]) -> Correction | None:
+        """Without the modes of these sources' images; or None, if no others are left."""
+        kept = [not isinstance(one, ImageModes) or one.source.name not in names for one in self._groups]
+        if all(kept) or not any(kept):
+            return self if all(kept) else None
+        left = Correction(self._rows, self.diffuse, [one for one in self.images if one.source.name not in names])
+        chosen = np.repeat(kept, [one.size for one in self._groups])
+        # The factor of a leading block is that block of the factor.
+        shifts, factor = self.start
+        if factor is not None:
+            factor = np.asfortranarray(factor[: left.size, : left.size]) if chosen[: left.size].all() else None
+        return left.starting_at(Solution(shifts[chosen], factor))
 
     def on(self, rows: Rows, backgrounds: Array | None = None) -> Correction:
         """See `DiffuseModes.on`."""

@@ -33,7 +33,7 @@ SHAPE, PLACE = slice(0, 9), slice(9, 13)
 
 
 class ImageModes:
-    """On some rows. They are made from the source as it is, and stay if a later fit changes or removes it."""
+    """On some rows. They are made from the source as it is, and stay so if a later fit changes it."""
 
     def __init__(self, data: Dataset, source: Source, information: Array) -> None:
         """`information` is Σ n·(the source's share)² in each plane."""

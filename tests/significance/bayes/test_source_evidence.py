@@ -115,7 +115,7 @@ def test_a_posterior_far_narrower_than_a_pixel_is_laplace_s(name, photons):
     corner = field.grid.pixel_size * 0.13
     data, model = field.observe(field.source("new", corner, -corner, photons))
     model = model.freed("new.position")
-    best, null = gl.fit(data, model), gl.fit(data, model.without("new"))
+    best, null = gl.fit(data, model), gl.fit(data, model.without("new"), systematics=False)
     assert best.log_likelihood - null.log_likelihood > 5000
     to_sky = np.cos(np.radians(best.values["new.dec"]))
     volume = np.linalg.slogdet(2 * np.pi * best.covariance)[1] / 2 - np.log(2 * np.pi * null.covariance[0, 0]) / 2
@@ -144,7 +144,10 @@ def test_the_galactic_centre_reference(real_data):
     data, _ = gl.load(real_data / "galactic-centre/config.yaml")
     centre = (270.597, -30.691)
     source = gl.Source("new", gl.Point(*centre), gl.PowerLaw(density=1e-14))
-    model, settings = gl.Model([gl.Background(), source]).frozen(), {"flux": (1e-12, 1e-9), "index": 2.0}
+    model, settings = (
+        gl.Model([gl.Background(), source]).frozen(),
+        {"flux": (1e-12, 1e-9), "index": 2.0, "systematics": False},
+    )
     square = gl.evidence(data, model, "new", priors={"position": gl.BoxPrior(centre, 0.5)}, **settings)
     assert square.log_bayes_factor == pytest.approx(12.07, abs=0.1)
     assert gl.evidence(data, model, "new", radius=15 * u.arcmin, **settings).log_bayes_factor == pytest.approx(

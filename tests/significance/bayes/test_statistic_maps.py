@@ -63,7 +63,7 @@ def test_maps_match_careful_quadrature(name):
 def test_refitted_maps_of_several_indices_match_single_sources(make, photons, apart):
     field = make()
     data, model = field.observe(field.source("old", 0, 0, 5 * photons), field.source("new", apart, 0, 1.5 * photons))
-    null = model.without("new").frozen("old.index")
+    data, null = gl.Dataset(data.components, systematics=False), model.without("new").frozen("old.index")
     evidence, plr = (make_map(data, null, flux=FLUX, index=[1.7, 3]) for make_map in MAPS.values())
     on_neighbour = field.grid.locate(null["old"].shape.vector[None])
     for pixel in [*sample_pixels(evidence.values), *on_neighbour]:
