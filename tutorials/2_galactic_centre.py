@@ -37,8 +37,8 @@ found
 #
 # ## What is left
 #
-# A residual map shows deficits too. Those along the plane are errors in the diffuse model, which no simulation of that
-# model can reveal.
+# A residual map shows deficits too. Those along the plane are errors in the diffuse model, which the search has
+# allowed for. `found.systematics.plot()` draws the correction that it fitted.
 
 # %%
 gl.goodness_of_fit(data, found.model, seed=1)

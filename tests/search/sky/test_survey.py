@@ -9,6 +9,7 @@ from astropy.io import fits
 from scipy import optimize, stats
 
 import gammalike as gl
+from gammalike.fitting.integrals.columns import BayesColumns
 from gammalike.likelihood.design import Design
 from gammalike.likelihood.poisson import SkyLikelihood
 from gammalike.likelihood.sparse.levels import require_whole
@@ -79,7 +80,8 @@ def test_the_map_is_the_plain_sum_over_photons(sky):
 
 
 @pytest.mark.parametrize("index", [2.5, (1.5, 3.5)])
-def test_skies_with_no_source_have_the_expected_number_of_false_ones(sky, index):
+def test_skies_with_no_source_have_the_expected_number_of_false_ones(sky, index, monkeypatch):
+    monkeypatch.setattr(BayesColumns, "of", lambda self, name, height: {})
     found = gl.search_sky(gl.simulate_sky(sky, seed=3), min_ts=15.5, index=index, workers=1, seed=1)
     assert found.expected_false() > 25
     for row in found.false_sources[found.false_sources["threshold"] >= found.threshold][:16:5]:

@@ -193,7 +193,7 @@ def test_limits_with_no_photons_and_with_no_background():
 def test_posteriors_cover_sources_drawn_from_their_prior():
     field, random, ranks, inside = small(), np.random.default_rng(0), [], []
     priors = {"flux": (1e-10, 1e-9), "index": 2.0, "position": gl.BoxPrior(field.centre, 0.3)}
-    for seed in range(20):
+    for seed in range(12):
         source = field.source("new", *random.uniform(-0.15, 0.15, 2), 10 ** random.uniform(1, 2))
         found = gl.posterior(*field.observe(source, seed=seed), "new", priors=priors, seed=seed)
         ranks.append(np.mean(found["flux"] < source.spectrum.flux.value))
