@@ -223,9 +223,8 @@ class Finder:
         wanted = heights[candidates] >= self.threshold * (1 if self._on_map else _SEED)
         for source in self.model.sources:
             if source.shape.ra.free:
-                wanted |= separation(targets.vectors[candidates], source.shape.vector) < 2 * _BLENDED * self._width(
-                    source
-                )
+                beside = 2 * _BLENDED * self._width(source) + targets.grid.pixel_size
+                wanted |= separation(targets.vectors[candidates], source.shape.vector) < beside
         # A peak that failed is tried again only once it has grown.
         seeds = candidates[wanted & (best[candidates, TS] > 1.25 * self._tried[targets.pixels[candidates]])]
         added, count = False, len(self.found)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from astropy.io import fits
 from astropy.table import Table
 from astropy.wcs import WCS
@@ -39,6 +40,18 @@ def test_help_loads_no_numerical_library():
     )
     assert "localize" in traced.stdout
     assert not {line.split()[-1] for line in traced.stderr.splitlines()} & {"numpy", "astropy", "numba", "matplotlib"}
+
+
+def test_a_key_or_an_option_takes_the_model_as_exact(run, products):
+    def learnt(config, *options):
+        assert run("fit", config, "-o", "out", "--overwrite", *options)[0] == 0
+        return gl.read(products / "out/fit.fits").systematics is not None
+
+    settings = yaml.safe_load(CONFIG)
+    settings["model"]["systematics"] = False
+    (products / "exact.yaml").write_text(yaml.safe_dump(settings))
+    assert learnt("config.yaml") and learnt("exact.yaml", "--systematics")
+    assert not learnt("exact.yaml") and not learnt("config.yaml", "--no-systematics")
 
 
 def test_demo_finds_what_it_put_in(run, products):

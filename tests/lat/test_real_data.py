@@ -73,6 +73,25 @@ def galactic_centre(real_data, folder, npix, model):
     )
 
 
+def test_half_a_pixel_does_not_change_the_list(real_data, tmp_path):
+    source, tables = real_data / "galactic-centre", []
+    for shift in (0, 0.05):
+        data, model = configure(
+            tmp_path,
+            f"data: {{evfile: {source}/events.fits.gz, exposure: {source}/exposure.fits.gz, "
+            f"psf: {source}/psf.fits.gz}}\n"
+            f"binning: {{coordsys: GAL, proj: CAR, binsz: 0.1, roiwidth: 3, enumbins: 11}}\n"
+            f"selection: {{glon: {shift}, glat: {shift}, emin: 1e4, emax: 5e5}}\n"
+            f"model: {{galdiff: {source}/gll_iem_v06_cutout.fits.gz}}",
+        )
+        tables.append(gl.find_sources(data, model, significance=False).table)
+    first, second = tables
+    assert len(first) == len(second) >= 2
+    for key in ("ra", "dec"):
+        assert (np.abs(first[key] - second[key]) < first["r95"]).all()
+    np.testing.assert_array_equal(np.isnan(first["radius"]), np.isnan(second["radius"]))
+
+
 def test_the_galactic_centre_s_photons_and_diffuse_model(real_data, tmp_path):
     folder = real_data / "galactic-centre"
     whole = galactic_centre(real_data, tmp_path, [400, 200], "{galdiff: []}")[0].components[0]
