@@ -234,9 +234,10 @@ class Finder:
             )
             if added and self._is_explained(source, best[seed, TS]):
                 continue
-            pixel = targets.pixels[seed]
-            self._tried[[pixel, *targets.grid.neighbours[pixel]]] = best[seed, TS]
-            added |= self._try_adding(source)
+            pixel, kept = targets.pixels[seed], self._try_adding(source)
+            # The next pixel to a new source's may hold a blended neighbour's peak.
+            self._tried[[pixel] if kept else [pixel, *targets.grid.neighbours[pixel]]] = best[seed, TS]
+            added |= kept
         if added:
             self._settle_in(self.found[count:])
         log.debug("%d peaks tried, %d sources so far", len(seeds), len(self.found))
