@@ -80,10 +80,9 @@ def _highest_plain_peak(
 ) -> list[Candidate]:
     """With the model taken as exact. An error that was learnt from one source hides it, above all if it is a disk."""
     model = _fitted(plain := Design(data._corrected(None)), model)
-    found = disk_seeds(disks, plain, model, 0.0)
     if seen:
-        pixels = np.unique([np.argmax(points.vectors @ one.source.shape.vector) for one in seen])
-        found += _peaks(Mapper(plain, points.subset(pixels)), model)
+        points = points.subset(np.unique([np.argmax(points.vectors @ one.source.shape.vector) for one in seen]))
+    found = disk_seeds(disks, plain, model, 0.0) + _peaks(Mapper(plain, points), model)
     return sorted(found, key=lambda one: -one.ts)[:1]
 
 

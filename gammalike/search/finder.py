@@ -234,7 +234,9 @@ class Finder:
             )
             if added and self._is_explained(source, best[seed, TS]):
                 continue
-            pixel, kept = targets.pixels[seed], self._try_adding(source)
+            pixel, kept = targets.pixels[seed], self._try_adding(source, unsettled=self.found[count:])
+            if kept is None:
+                continue
             # The next pixel to a new source's may hold a blended neighbour's peak.
             self._tried[[pixel] if kept else [pixel, *targets.grid.neighbours[pixel]]] = best[seed, TS]
             added |= kept
@@ -252,8 +254,12 @@ class Finder:
         gain = maximise(likelihood, tolerance=0.1).log_likelihood - self._state.log_likelihood
         return 2 * gain < min(0.3 * ts, _SEED * self.min_ts)
 
-    def _try_adding(self, source: Source) -> bool:
-        """Fit it with the backgrounds and its neighbours, and keep it if it comes near the threshold."""
+    def _try_adding(self, source: Source, unsettled: Collection[str] = ()) -> bool | None:
+        """Fit it with the backgrounds and its neighbours, and keep it if it comes near the threshold.
+
+        None means that it must wait, since it would split an `unsettled` source. That one's spectrum and image are
+        yet to be chosen.
+        """
         owners = {background.name for background in self.model.backgrounds} | set(
             self._within(self.model, source, _NEIGHBOURING)
         )
@@ -267,6 +273,8 @@ class Finder:
         if optimum.log_likelihood < goal:
             return False
         fitted = likelihood.model_at(optimum.values)
+        if set(unsettled).intersection(self._within(fitted, fitted.source(source.name), _BLENDED)):
+            return None
         if source.shape.size:
             # A disk that fills its range is making up for the diffuse model, and one that is a point was tried as such.
             disk = fitted.source(source.name)
